@@ -1,0 +1,1 @@
+"""C sources and headers that generated programs include or call."""

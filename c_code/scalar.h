@@ -1,0 +1,66 @@
+/* The scalar functions of generated code, so_NAME_T, with NumPy's and SciPy's results for every input. */
+#ifndef SYMOP_SCALAR_H
+#define SYMOP_SCALAR_H
+
+#include "types.h"
+
+#define SO_PASTE(a, b) a##b
+#define SO_JOIN(a, b) SO_PASTE(a, b)
+
+/* For long functions: compiled once however often they are called, and not at all if they are not. */
+#define SO_OUTLINE static __attribute__((noinline, unused))
+
+#if defined(__FMA__) || defined(__aarch64__) || defined(__FP_FAST_FMA)
+#define SO_HAS_FMA 1
+#else
+#define SO_HAS_FMA 0
+#endif
+
+#define SO_PI 3.14159265358979323846
+#define SO_LN2 0.693147180559945309417
+
+#include "scalar_special.h"
+
+/* The two templates below are written once, for an element type `Elem` of SO_BITS bits. */
+#define SCALAR(name) SO_JOIN(so_##name##_, Elem)
+
+#define SO_SIGNED 1
+#define Elem i8
+#define SO_BITS 8
+#include "scalar_integer.h"
+#define Elem i16
+#define SO_BITS 16
+#include "scalar_integer.h"
+#define Elem i32
+#define SO_BITS 32
+#include "scalar_integer.h"
+#define Elem i64
+#define SO_BITS 64
+#include "scalar_integer.h"
+#undef SO_SIGNED
+
+#define SO_SIGNED 0
+#define Elem u8
+#define SO_BITS 8
+#include "scalar_integer.h"
+#define Elem u16
+#define SO_BITS 16
+#include "scalar_integer.h"
+#define Elem u32
+#define SO_BITS 32
+#include "scalar_integer.h"
+#define Elem u64
+#define SO_BITS 64
+#include "scalar_integer.h"
+#undef SO_SIGNED
+
+#define Elem f32
+#define SO_BITS 32
+#include "scalar_float.h"
+#define Elem f64
+#define SO_BITS 64
+#include "scalar_float.h"
+
+#undef SCALAR
+
+#endif

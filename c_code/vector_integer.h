@@ -1,0 +1,55 @@
+/* The vector functions of one integer type: a template that vector.h includes for each `Elem`. */
+
+#include "vector_lanes.h"
+
+SO_INLINE Vec FN(maximum)(Vec a, Vec b) { return FN(select)(a > b, a, b); }
+SO_INLINE Vec FN(minimum)(Vec a, Vec b) { return FN(select)(a < b, a, b); }
+
+SO_INLINE Vec FN(left_shift)(Vec a, Vec b) {
+    return (Vec)((Bits)a << ((Bits)b & (SO_BITS - 1))) & (Vec)((Bits)b < SO_BITS);
+}
+
+/* Division is written with vector operators so that a constant divisor becomes a vector multiplication.
+ * Divisors that would trap are replaced by 1. */
+#if SO_SIGNED
+
+SO_INLINE Vec FN(abs)(Vec a) { return FN(select)(a < 0, (Vec)-(Bits)a, a); }
+SO_INLINE Vec FN(sign)(Vec a) { return (Vec)(a < 0) - (Vec)(a > 0); }
+
+SO_INLINE Vec FN(right_shift)(Vec a, Vec b) {
+    return a >> FN(select)((Bits)b < SO_BITS, b, SPLAT(SO_BITS - 1));
+}
+
+SO_INLINE Vec FN(fmod)(Vec a, Vec b) { return a % FN(select)((Bits)b + 1 < 2, SPLAT(1), b); }
+
+SO_INLINE Vec FN(floor_divide)(Vec a, Vec b) {
+    Mask traps = (Bits)b + 1 < 2;
+    Vec divisor = FN(select)(traps, SPLAT(1), b), quotient = a / divisor;
+    quotient += (Vec)(quotient * divisor != a) & (Vec)((a ^ b) < 0);
+    return FN(select)(traps, (Vec)-(Bits)a & b, quotient);
+}
+
+SO_INLINE Vec FN(remainder)(Vec a, Vec b) {
+    Vec rest = FN(fmod)(a, b);
+    return rest + (b & (Vec)(rest != 0) & (Vec)((rest ^ b) < 0));
+}
+
+#else
+
+SO_INLINE Vec FN(abs)(Vec a) { return a; }
+SO_INLINE Vec FN(sign)(Vec a) { return (Vec)(a != 0) & 1; }
+SO_INLINE Vec FN(right_shift)(Vec a, Vec b) { return (a >> (b & (SO_BITS - 1))) & (Vec)(b < SO_BITS); }
+SO_INLINE Vec FN(fmod)(Vec a, Vec b) { return a % (b - (Vec)(b == 0)); }
+SO_INLINE Vec FN(floor_divide)(Vec a, Vec b) { return (a / (b - (Vec)(b == 0))) & (Vec)(b != 0); }
+SO_INLINE Vec FN(remainder)(Vec a, Vec b) { return FN(fmod)(a, b); }
+
+#endif
+
+LANEWISE_2(power, power)
+LANEWISE_2(gcd, gcd)
+LANEWISE_2(lcm, lcm)
+
+#include "vector_reduce.h"
+
+#undef Elem
+#undef SO_SIGNED

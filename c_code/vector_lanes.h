@@ -1,0 +1,112 @@
+/* Moving lanes about, for any element type: loads, stores and selection. A template of vector.h. */
+
+SO_INLINE Vec FN(splat)(Elem x) { return SPLAT(x); }
+SO_INLINE Vec FN(iota)(void) { return (Vec){SO_JOIN(SO_LIST_, SO_LANES)(SO_LANE_XOR, 0)}; }
+SO_INLINE Vec FN(select)(Mask mask, Vec a, Vec b) { return (Vec)((mask & (Mask)a) | (~mask & (Mask)b)); }
+
+typedef Vec FN(unaligned) __attribute__((aligned(sizeof(Elem)), may_alias));
+
+SO_INLINE Vec FN(load)(const Elem *p) { return *(const FN(unaligned) *)p; }
+SO_INLINE void FN(store)(Elem *p, Vec v) { *(FN(unaligned) *)p = v; }
+
+/* The mask of the first n lanes. */
+#define FIRST(n) \
+    ((Mask){SO_JOIN(SO_LIST_, SO_LANES)(SO_LANE_XOR, 0)} < (SO_JOIN(i, SO_BITS))(n < SO_LANES ? n : SO_LANES))
+
+SO_INLINE Vec FN(keep_n)(Vec a, Vec b, i64 n) { return FN(select)(FIRST(n), a, b); }
+
+/* load_n and store_n touch the first n elements only, for n >= 1. The other lanes load as 0. */
+#if SO_NATIVE_BYTES == 64 && BYTES <= 64
+
+/* Short vectors ride in the low part of a 16-byte register. */
+#if BYTES <= 16
+#define REGISTER_BYTES 16
+#define SUFFIX 128_mask
+#elif BYTES == 32
+#define REGISTER_BYTES 32
+#define SUFFIX 256_mask
+#else
+#define REGISTER_BYTES 64
+#define SUFFIX 512_mask
+#endif
+
+#if SO_BITS == 8
+#define PART char
+#define MASKED(verb) SO_JOIN(__builtin_ia32_##verb##dquqi, SUFFIX)
+#elif SO_BITS == 16
+#define PART short
+#define MASKED(verb) SO_JOIN(__builtin_ia32_##verb##dquhi, SUFFIX)
+#elif SO_BITS == 32
+#define PART int
+#define MASKED(verb) SO_JOIN(__builtin_ia32_##verb##dqusi, SUFFIX)
+#else
+#define PART long long
+#define MASKED(verb) SO_JOIN(__builtin_ia32_##verb##dqudi, SUFFIX)
+#endif
+
+typedef PART FN(register) __attribute__((vector_size(REGISTER_BYTES)));
+
+SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
+    u32 lanes = (1u << (n < SO_LANES ? n : SO_LANES)) - 1;
+    union { FN(register) whole; Vec low; } v = {MASKED(load)((const void *)p, (FN(register)){0}, lanes)};
+    return v.low;
+}
+
+SO_INLINE void FN(store_n)(Elem *p, Vec v, i64 n) {
+    union { FN(register) whole; Vec low; } padded = {{0}};
+    padded.low = v;
+    MASKED(store)((void *)p, padded.whole, (1u << (n < SO_LANES ? n : SO_LANES)) - 1);
+}
+
+#undef REGISTER_BYTES
+#undef SUFFIX
+#undef PART
+#undef MASKED
+
+#elif ON_AVX2 && SO_BITS >= 32
+
+#if BYTES == 16
+#define MASKED(verb) BY_WIDTH(__builtin_ia32_mask##verb##d, __builtin_ia32_mask##verb##q)
+#else
+#define MASKED(verb) BY_WIDTH(__builtin_ia32_mask##verb##d256, __builtin_ia32_mask##verb##q256)
+#endif
+
+typedef BY_WIDTH(int, long long) FN(register) __attribute__((vector_size(BYTES)));
+
+SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
+    return (Vec)MASKED(load)((const void *)p, (FN(register))FIRST(n));
+}
+
+SO_INLINE void FN(store_n)(Elem *p, Vec v, i64 n) {
+    if (n >= SO_LANES) /* a masked store is slow on AMD's processors */
+        FN(store)(p, v);
+    else
+        MASKED(store)((void *)p, (FN(register))FIRST(n), (FN(register))v);
+}
+
+#undef MASKED
+
+#else
+
+SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
+    if (n >= SO_LANES) return FN(load)(p);
+    Vec v = {p[0]};
+#pragma GCC unroll 16
+    for (int l = 1; l < SO_LANES - 1; l++)
+        if (l < n) v[l] = p[l];
+    return v;
+}
+
+SO_INLINE void FN(store_n)(Elem *p, Vec v, i64 n) {
+    if (n >= SO_LANES) {
+        FN(store)(p, v);
+        return;
+    }
+#pragma GCC unroll 16
+    for (int l = 0; l < SO_LANES - 1; l++)
+        if (l < n) p[l] = v[l];
+}
+
+#endif
+
+#undef FIRST

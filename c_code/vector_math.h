@@ -1,0 +1,27 @@
+/* The transcendental functions of f32 and f64 vectors of SO_LANES lanes, to within 4 ulp.
+ *
+ *     #define SO_LANES 16
+ *     #include "vector_math.h"
+ *
+ * Include it once for each lane count, after vector.h for that count.
+ */
+#include "vector_names.h"
+
+#if 4 * SO_LANES <= SO_VECTOR_BYTES
+#define Elem f32
+#define SO_BITS 32
+#include "vector_special.h"
+#undef Elem
+#undef SO_BITS
+#endif
+
+#if 8 * SO_LANES <= SO_VECTOR_BYTES
+#define Elem f64
+#define SO_BITS 64
+#include "vector_special.h"
+#undef Elem
+#undef SO_BITS
+#endif
+
+#include "vector_names.h"
+#undef SO_LANES

@@ -1,0 +1,43 @@
+/* What the vector headers need once: the processor's features, and macros that spell out lanes. */
+#ifndef SYMOP_VECTOR_TARGET_H
+#define SYMOP_VECTOR_TARGET_H
+
+#include "scalar.h"
+
+#if defined(__AVX512F__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
+#define SO_NATIVE_BYTES 64
+#elif defined(__AVX2__)
+#define SO_NATIVE_BYTES 32
+#else
+#define SO_NATIVE_BYTES 16
+#endif
+
+#ifndef SO_VECTOR_BYTES
+#define SO_VECTOR_BYTES SO_NATIVE_BYTES
+#endif
+
+#if SO_VECTOR_BYTES > SO_NATIVE_BYTES
+#pragma GCC diagnostic ignored "-Wpsabi" /* no vector is passed from one file to another */
+#endif
+
+/* F(0, ...), F(1, ...), ... for each lane. */
+#define SO_LIST_2(F, ...) F(0, __VA_ARGS__), F(1, __VA_ARGS__)
+#define SO_LIST_4(F, ...) SO_LIST_2(F, __VA_ARGS__), F(2, __VA_ARGS__), F(3, __VA_ARGS__)
+#define SO_LIST_8(F, ...) \
+    SO_LIST_4(F, __VA_ARGS__), F(4, __VA_ARGS__), F(5, __VA_ARGS__), F(6, __VA_ARGS__), F(7, __VA_ARGS__)
+#define SO_LIST_16(F, ...)                                                                                  \
+    SO_LIST_8(F, __VA_ARGS__), F(8, __VA_ARGS__), F(9, __VA_ARGS__), F(10, __VA_ARGS__), F(11, __VA_ARGS__), \
+        F(12, __VA_ARGS__), F(13, __VA_ARGS__), F(14, __VA_ARGS__), F(15, __VA_ARGS__)
+
+#define SO_LANE_XOR(lane, bits) (lane ^ bits)
+#define SO_LANE_VALUE(lane, l, ...) ({ const i64 l __attribute__((unused)) = lane; __VA_ARGS__; })
+
+/* SO_EACH_L(V, l, expression): the vector whose lane l is the expression. */
+#define SO_EACH_2(V, l, ...) ((V){SO_LIST_2(SO_LANE_VALUE, l, __VA_ARGS__)})
+#define SO_EACH_4(V, l, ...) ((V){SO_LIST_4(SO_LANE_VALUE, l, __VA_ARGS__)})
+#define SO_EACH_8(V, l, ...) ((V){SO_LIST_8(SO_LANE_VALUE, l, __VA_ARGS__)})
+#define SO_EACH_16(V, l, ...) ((V){SO_LIST_16(SO_LANE_VALUE, l, __VA_ARGS__)})
+
+#include "vector_convert.h"
+
+#endif

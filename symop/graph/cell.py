@@ -1,0 +1,127 @@
+"""The storage of a shared variable, and the locking that lets functions on several threads share it."""
+
+from __future__ import annotations
+
+import array as stdlib_array
+import itertools
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+ALIGNMENT = 64
+
+# Positions in `Cell.counters`; c_code/entry.c has the same two.
+_VERSION, _HOLDERS = 0, 1
+
+_serials = itertools.count()
+_cells: weakref.WeakSet[Cell] = weakref.WeakSet()
+_acquire = operator.methodcaller("acquire")
+_release = operator.methodcaller("release")
+
+
+def aligned_copy(value: ArrayLike) -> NDArray[Any]:
+    """A C-contiguous copy in native byte order that starts on a cache line."""
+    source = np.asarray(value)
+    memory = np.empty(source.nbytes + ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % ALIGNMENT
+    copy: NDArray[Any] = np.ndarray(source.shape, source.dtype.newbyteorder("="), memory.data, offset)
+    np.copyto(copy, source)
+    return copy
+
+
+class Cell:
+    """An array of fixed dtype and rank, with a lock and a version that rises on each write.
+
+    Use `array` only inside `locked`, and call `mark_written` after writing into it.
+    """
+
+    # The native entry reads `array` and `counters` in place. A call that keeps the GIL throughout
+    # needs no lock if it sees no holders, so take `lock` only by way of `locked`, which counts them.
+    __slots__ = ("__weakref__", "array", "counters", "lock", "serial")
+
+    def __init__(self, array: ArrayLike) -> None:
+        self.array = aligned_copy(array)
+        self.counters = stdlib_array.array("q", [0, 0])
+        self.lock = threading.RLock()
+        self.serial = next(_serials)
+        _cells.add(self)
+
+    @property
+    def version(self) -> int:
+        return self.counters[_VERSION]
+
+    def mark_written(self) -> None:
+        self.counters[_VERSION] += 1
+
+    def get(self) -> NDArray[Any]:
+        """A copy of the value."""
+        with locked([self]):
+            return self.array.copy()
+
+    def set(self, array: ArrayLike) -> None:
+        """Take a copy of `array`, which may have other lengths, as the value."""
+        # Never in place: a call that is under way on this thread may have checked the old value as indices.
+        new, old = aligned_copy(array), self.array
+        if new.dtype != old.dtype or new.ndim != old.ndim:
+            raise TypeError(
+                f"cannot store {new.dtype} with {new.ndim} axes in a cell of {old.dtype} with {old.ndim}"
+            )
+        with locked([self]):
+            self.mark_written()
+            self.array = new
+
+    def __reduce__(self) -> tuple[type[Cell], tuple[NDArray[Any]]]:
+        return Cell, (self.get(),)
+
+
+def lock_order(cells: Iterable[Cell]) -> list[Cell]:
+    """The distinct cells, in the one order in which every thread takes their locks."""
+    return sorted(set(cells), key=operator.attrgetter("serial"))
+
+
+class locked:
+    """Hold the locks of `cells` for a `with` block. A thread may take again what it already holds."""
+
+    __slots__ = ("_cells", "_locks")
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self._cells = lock_order(cells)
+
+    def __enter__(self) -> None:
+        self._locks = [cell.lock for cell in self._cells]
+        taken: list[bool] = []
+        try:
+            # One call into C, so that Ctrl-C cannot land between taking a lock and recording it.
+            taken.extend(map(_acquire, self._locks))
+            for cell in self._cells:
+                cell.counters[_HOLDERS] += 1
+        except BaseException:
+            list(map(_release, self._locks[: len(taken)]))
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            for cell in self._cells:
+                cell.counters[_HOLDERS] -= 1
+        finally:
+            list(map(_release, self._locks))
+
+
+def _free_orphaned_locks() -> None:
+    """In a forked child, replace the locks of threads that no longer exist."""
+    for cell in _cells:
+        if cell.lock.acquire(blocking=False):
+            cell.lock.release()
+        else:
+            cell.lock = threading.RLock()
+            cell.counters[_HOLDERS] = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_orphaned_locks)

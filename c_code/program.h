@@ -45,6 +45,7 @@ typedef struct so_runtime {
     /* Threaded, and unable to fail. */
     void (*gemm_f32)(const struct so_runtime *runtime, const so_product *product);
     void (*gemm_f64)(const struct so_runtime *runtime, const so_product *product);
+    const struct so_blas *blas; /* gemm's own: the BLAS for large products, or null */
 } so_runtime;
 
 typedef struct so_call {

@@ -1,0 +1,131 @@
+"""One run of the C compiler, in the background, from source text to a library in the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.resources
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from symop.graph.errors import CompileError
+from symop.runtime import cache
+
+T = TypeVar("T")
+
+_MESSAGE_CHARACTERS = 4000
+
+
+@functools.cache
+def c_code_folder() -> Path:
+    return Path(str(importlib.resources.files("symop.c_code")))
+
+
+@functools.cache
+def _c_code_digest() -> str:
+    """A hash of every file that a source may include."""
+    digest = hashlib.sha256()
+    for name in sorted(os.listdir(c_code_folder())):
+        if name.endswith((".h", ".c")):
+            digest.update(name.encode() + b"\0" + (c_code_folder() / name).read_bytes())
+    return digest.hexdigest()
+
+
+class Build:
+    """A library to be had from the cache or from the compiler. Not for several threads at once.
+
+    `identity` stands for whatever else decides the result: the compiler's version and the CPU.
+    """
+
+    def __init__(self, source: str, command: Sequence[str], identity: str) -> None:
+        self._source = source
+        self._command = tuple(command)
+        self._key = cache.make_key(source, _c_code_digest(), identity, *command)
+        self._compiler: _CompilerRun | None = None
+
+    def is_cached(self) -> bool:
+        return any(cache.find(self._key))
+
+    def start(self) -> None:
+        """Start the compiler if it is needed, without waiting for it."""
+        if not self._is_running() and not self.is_cached():
+            self._compiler = _CompilerRun(self._command, self._source)
+
+    def load(self, loader: Callable[[Path], T]) -> T:
+        """Wait for the library, and return what `loader` makes of its path."""
+        if not self._is_running():
+            for path in cache.find(self._key):
+                with contextlib.suppress(OSError, ImportError):
+                    return loader(path)
+            self._compiler = _CompilerRun(self._command, self._source)
+        compiler, self._compiler = self._compiler, None
+        assert compiler is not None
+        problem = "no folder could be written"
+        try:
+            for path in cache.publish(self._key, compiler.result()):
+                try:
+                    return loader(path)
+                except (OSError, ImportError) as error:  # The folder may be mounted noexec.
+                    problem = str(error)
+        except OSError as error:
+            problem = str(error)
+        raise CompileError(f"cannot load the compiled program: {problem}")
+
+    def _is_running(self) -> bool:
+        # A compiler started before a fork belongs to the parent.
+        return self._compiler is not None and self._compiler.parent == os.getpid()
+
+
+class _CompilerRun:
+    """A compiler at work in a scratch folder. Both go when this object does."""
+
+    def __init__(self, command: Sequence[str], source: str) -> None:
+        self.parent = os.getpid()
+        self._name = command[0]
+        folder = None
+        try:
+            self._folder = folder = Path(tempfile.mkdtemp(prefix="symop-build-"))
+            (folder / "program.c").write_bytes(source.encode(errors="backslashreplace"))
+            files = [str(folder / "program.c"), "-o", str(folder / "program.so")]
+            with open(folder / "messages", "wb") as messages:
+                self._process = subprocess.Popen(
+                    [*command, "-I", str(c_code_folder()), *files, "-lm"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=messages,
+                    stderr=messages,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            if folder is not None:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise CompileError(f"cannot run the C compiler {self._name}: {error}") from error
+        self._discard = weakref.finalize(self, _discard, self._process, folder, self.parent)
+
+    def result(self) -> bytes:
+        try:
+            status = self._process.wait()
+            if status == 0:
+                return (self._folder / "program.so").read_bytes()
+            messages = (self._folder / "messages").read_text(errors="replace")
+            messages = messages.replace(f"{self._folder}{os.sep}", "")[:_MESSAGE_CHARACTERS]
+            raise CompileError(f"the C compiler {self._name} failed with status {status}:\n{messages}")
+        finally:
+            self._discard()
+
+
+def _discard(process: subprocess.Popen[bytes], folder: Path, parent: int) -> None:
+    if os.getpid() != parent:
+        return
+    if process.poll() is None:
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGTERM)  # The driver's own children too.
+        process.wait()
+    shutil.rmtree(folder, ignore_errors=True)

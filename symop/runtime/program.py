@@ -1,0 +1,280 @@
+"""A generated C program, built, loaded and ready to call (see c_code/program.h)."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked
+from symop.graph.errors import SymopError
+from symop.runtime import abi
+from symop.runtime.abi import Library, address, ffi
+from symop.runtime.support import Runtimes, entry_module, prefetch
+from symop.runtime.toolchain import Toolchain
+
+Array = NDArray[Any]
+Form = Literal["single", "list", "tuple"]
+
+_BYTES = ffi.typeof("char[]")
+_LENGTHS = ffi.typeof("int64_t[]")
+_POINTERS = ffi.typeof("void *[]")
+
+# The entry keeps a call's tables on the stack.
+_MOST_FAST_WORDS = 8192
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array's dtype and rank. A `late` output's shape is known only once the program has run."""
+
+    dtype: str
+    ndim: int
+    late: bool = False
+
+
+@dataclass(frozen=True)
+class HostOp:
+    """An op that runs in Python: `run(inputs, outputs)` fills the outputs, and keeps none of the views."""
+
+    inputs: tuple[ArraySpec, ...]
+    outputs: tuple[ArraySpec, ...]
+    run: Callable[[list[Array], list[Array]], None]
+
+
+class NativeProgram:
+    """Calls a program by `run`, the general path, or by `fast`, which declines what it cannot serve.
+
+    `written` says which cells the program updates. `largest_product` is m * n * k of its largest gemm:
+    0 if it has none and -1 if that is unknown. `explain` turns `so_call.failure` into an exception.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        *,
+        toolchain: Toolchain,
+        inputs: Sequence[ArraySpec],
+        cells: Sequence[Cell],
+        written: Sequence[bool],
+        constants: Sequence[Array],
+        outputs: Sequence[ArraySpec],
+        host_ops: Sequence[HostOp],
+        largest_product: int,
+        explain: Callable[[int, int, int, int], Exception],
+        form: Form,
+    ) -> None:
+        if form == "single" and len(outputs) != 1:
+            raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
+        self._inputs = tuple(inputs)
+        self._cells = tuple(cells)
+        self._written = tuple(cell for cell, flag in zip(cells, written, strict=True) if flag)
+        self._constants = tuple(_aligned(constant) for constant in constants)
+        self._constant_pointers = [ffi.from_buffer(_BYTES, constant) for constant in self._constants]
+        self._outputs = tuple(outputs)
+        self._output_dtypes = [np.dtype(spec.dtype) for spec in outputs]
+        self._output_lengths = sum(spec.ndim for spec in outputs)
+        self._host_ops = tuple(host_ops)
+        self._explain = explain
+        self._form = form
+        self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
+
+        build = toolchain.build(source)
+        build.start()
+        prefetch(toolchain, products=largest_product != 0)
+        self._library = build.load(Library)
+        self._plan = self._library.function("symop_plan", "int(*)(void *)")
+        self._run = self._library.function("symop_run", "int(*)(void *)")
+        self._runtimes = Runtimes(toolchain, largest_product)
+        entry = entry_module(toolchain)
+        self._empty: Callable[[Sequence[int], np.dtype[Any]], Array] = entry.empty if entry else np.empty
+        self.fast: Callable[..., Any] = self._make_fast(entry) if entry else _decline
+
+    def _make_fast(self, entry: Any) -> Any:
+        ranks = [spec.ndim for spec in self._inputs + self._outputs] + [c.array.ndim for c in self._cells]
+        words = sum(ranks) + 3 * len(ranks) + len(self._constants)
+        if self._host_ops or any(spec.late for spec in self._outputs) or words > _MOST_FAST_WORDS:
+            return _decline
+        runtimes, written = self._runtimes, set(self._written)
+        return entry.Entry(
+            plan=address(self._plan),
+            run=address(self._run),
+            runtime=address(runtimes.plain),
+            blas_runtime=address(runtimes.with_blas),
+            blas_work=runtimes.blas_work,
+            inputs=tuple((np.dtype(spec.dtype), spec.ndim) for spec in self._inputs),
+            cells=tuple((c.array.dtype, c.array.ndim, c, c.counters, c in written) for c in self._cells),
+            constants=self._constants,
+            outputs=tuple((np.dtype(spec.dtype), spec.ndim) for spec in self._outputs),
+            lock_order=tuple(lock_order(self._cells)),
+            array_slot=vars(Cell)["array"],
+            workspaces=self._workspaces,
+            explain=self._explain,
+            form=("single", "list", "tuple").index(self._form),
+            keep_alive=(self._library, runtimes),
+        )
+
+    def run(self, arrays: Sequence[Array]) -> Any:
+        """The results, or NotImplemented if the program was not built for these shapes.
+
+        The arrays must be aligned, C-contiguous, and of the inputs' dtypes and ranks.
+        """
+        if len(arrays) != len(self._inputs):
+            raise TypeError(f"the program takes {len(self._inputs)} arrays, not {len(arrays)}")
+        if not self._cells:
+            return self._call(list(arrays))
+        with locked(self._cells):
+            return self._call([*arrays, *[cell.array for cell in self._cells]])
+
+    def _call(self, given: list[Array]) -> Any:
+        lengths = [length for array in given for length in array.shape]
+        shapes = ffi.new(_LENGTHS, lengths + [0] * self._output_lengths)
+        call = ffi.new(abi.CALL)
+        call.runtime, call.shapes = self._runtimes.plain, shapes
+        status = self._plan(call)
+        if status == abi.MISMATCH:
+            return NotImplemented
+        if status != abi.OK:
+            raise self._error(status, call)
+        call.runtime = self._runtimes.for_work(call.work)
+
+        planned = _split(shapes + len(lengths), self._outputs)
+        results: list[Any] = [
+            None if spec.late else self._allocate(shape, dtype)
+            for spec, dtype, shape in zip(self._outputs, self._output_dtypes, planned, strict=True)
+        ]
+        pointers = [ffi.from_buffer(_BYTES, array) for array in given] + self._constant_pointers
+        pointers += [ffi.NULL if result is None else ffi.from_buffer(_BYTES, result) for result in results]
+
+        workspace = self._take_workspace(call.workspace_bytes)
+        try:
+            while True:
+                call.arrays = table = ffi.new(_POINTERS, pointers)
+                status = self._attempt(call, workspace, (given, results))
+                if status != abi.NEEDS_WORKSPACE:
+                    break
+                workspace = self._grow(workspace, call.workspace_bytes)
+            if status != abi.OK:
+                raise self._error(status, call)
+            if any(spec.late for spec in self._outputs):
+                self._copy_late(results, table + (len(pointers) - len(results)), shapes + len(lengths))
+        finally:
+            self._workspaces.append(workspace)
+        if self._form == "single":
+            return results[0]
+        return results if self._form == "list" else tuple(results)
+
+    def _attempt(self, call: Any, workspace: Array, arrays: object) -> int:
+        memory = ffi.from_buffer(_BYTES, workspace)
+        call.workspace = memory + -address(memory) % ALIGNMENT
+        call.workspace_bytes = len(workspace) - ALIGNMENT
+        raised: list[BaseException] = []
+        if self._host_ops:
+            call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised)  # noqa: F841
+        status: int = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
+        try:
+            status = self._run(call)
+        finally:
+            if status == abi.OK:
+                for cell in self._written:
+                    cell.mark_written()
+        if raised:
+            raise raised.pop()
+        return status
+
+    def _copy_late(self, results: list[Any], pointers: Any, shapes: Any) -> None:
+        for index, shape in enumerate(_split(shapes, self._outputs)):
+            if self._outputs[index].late:
+                results[index] = result = self._allocate(shape, self._output_dtypes[index])
+                ffi.memmove(ffi.from_buffer(_BYTES, result), pointers[index], result.nbytes)
+
+    def _allocate(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        try:
+            return self._empty(shape, dtype)
+        except ValueError:
+            raise MemoryError(f"cannot allocate an array of {dtype} with shape {tuple(shape)}") from None
+
+    def _take_workspace(self, size: int) -> Array:
+        try:
+            if len(spare := self._workspaces.pop()) >= size + ALIGNMENT:
+                return spare
+            del spare
+        except IndexError:
+            pass
+        return _new_workspace(size)
+
+    def _grow(self, workspace: Array, size: int) -> Array:
+        try:
+            return _new_workspace(max(size, 2 * len(workspace)))
+        except MemoryError:
+            if size + ALIGNMENT <= len(workspace):
+                raise
+            return _new_workspace(size)
+
+    def _error(self, status: int, call: Any) -> Exception:
+        if status == abi.FAILED:
+            return self._explain(*call.failure)
+        if status == abi.TOO_LARGE:
+            return MemoryError("an array in this call is too large for the address space")
+        return SymopError(f"the compiled program returned the unexpected status {status}")
+
+
+def _decline(*arguments: object, **keywords: object) -> Any:
+    return NotImplemented
+
+
+def _aligned(constant: Array) -> Array:
+    array = np.asarray(constant)
+    usable = array.flags.c_contiguous and array.dtype.isnative and array.ctypes.data % ALIGNMENT == 0
+    return array if usable else aligned_copy(array)
+
+
+def _new_workspace(size: int) -> Array:
+    try:
+        return np.empty(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"cannot allocate a workspace of {size} bytes") from None
+
+
+def _split(lengths: Any, specs: Sequence[ArraySpec]) -> Iterator[list[int]]:
+    """The shapes that lie end to end from the pointer `lengths`."""
+    for spec in specs:
+        yield ffi.unpack(lengths, spec.ndim) if spec.ndim else []
+        lengths += spec.ndim
+
+
+class _Operand:
+    """Memory for NumPy to view. It keeps its `owners` alive, since a traceback can hold on to the view."""
+
+    def __init__(self, pointer: Any, dtype: str, shape: list[int], writable: bool, owners: object) -> None:
+        self.owners = owners
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(shape),
+            "typestr": np.dtype(dtype).str,
+            "data": (address(pointer) or ALIGNMENT, not writable),  # An empty operand may be null.
+        }
+
+
+def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseException]) -> Any:
+    """A `so_call.callback` that puts whatever an op raises into `raised`."""
+
+    def run_op(call: Any, number: int, operands: Any, shapes: Any) -> int:
+        op = host_ops[number]
+        specs, first_output = op.inputs + op.outputs, len(op.inputs)
+        views = [
+            np.asarray(_Operand(operands[index], spec.dtype, shape, index >= first_output, owners))
+            for index, spec, shape in zip(itertools.count(), specs, _split(shapes, specs))
+        ]
+        op.run(views[:first_output], views[first_output:])
+        return 0
+
+    def record(kind: type, error: BaseException, traceback: TracebackType | None) -> None:
+        raised.append(error.with_traceback(traceback))
+
+    return ffi.callback(abi.CALLBACK, run_op, error=1, onerror=record)

@@ -1,0 +1,1 @@
+"""The loop IR: what ops lower to, and what the printers print."""

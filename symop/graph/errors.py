@@ -1,0 +1,65 @@
+"""The exceptions. Each derives from SymopError and from the built-in that NumPy would raise."""
+
+
+class SymopError(Exception):
+    """The base of every error that symop raises."""
+
+
+class ShapeError(SymopError, ValueError):
+    """Lengths or ranks that do not fit together."""
+
+
+class DTypeError(SymopError, TypeError):
+    """A dtype that is unsupported, or wrong for its place."""
+
+
+class ArgumentError(SymopError, TypeError):
+    """An argument that is missing, extra or of the wrong kind."""
+
+
+class RankError(ShapeError, TypeError):
+    """An array with the wrong number of axes."""
+
+
+class InvalidValueError(SymopError, ValueError):
+    """A value that is not allowed, among them one that `check` refused."""
+
+
+class IntegerOverflowError(SymopError, OverflowError):
+    """A Python integer that does not fit the dtype that it meets."""
+
+
+class IndexingError(SymopError, IndexError):
+    """An index that is out of range or malformed."""
+
+
+class IndexShapeError(ShapeError, IndexingError):
+    """Index arrays or masks whose shapes do not fit."""
+
+
+class AxisError(ShapeError, IndexError):
+    """An axis that the tensor does not have."""
+
+
+class MissingInputError(SymopError, ValueError):
+    """A graph that needs a variable which is not among its inputs."""
+
+
+class GradientError(SymopError, ValueError, TypeError):
+    """A gradient that does not exist."""
+
+
+class DisconnectedError(GradientError):
+    """A gradient with respect to a variable that the cost does not depend on."""
+
+
+class OpError(SymopError, RuntimeError):
+    """An op that broke its contract."""
+
+
+class RewriteError(SymopError, RuntimeError):
+    """A rule that raised, returned something unusable or never settled."""
+
+
+class CompileError(SymopError, RuntimeError):
+    """A program that could not be built."""

@@ -1,0 +1,117 @@
+"""A graph that owns its nodes, knows who reads each variable, and can be edited in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symop.graph.errors import MissingInputError
+from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.op import Op
+from symop.graph.origin import Origin, located
+from symop.graph.requirements import Requirement, describe
+from symop.graph.traversal import toposort
+
+#: One edit: this input of this node used to be this variable.
+Change = tuple[Apply, int, Variable]
+
+
+class _Sink(Op):
+    """Reads the graph's roots, so that they have clients like any other variable."""
+
+
+class FunctionGraph:
+    """The graph of one function, or of one region inside it. It takes over the variables it is given.
+
+    `effects` are computed although nothing returns them: checks, and the sources of lengths that depend
+    on data. `requirements` are the conditions on those lengths, each checked as soon as it can be.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        effects: Sequence[Variable] = (),
+        requirements: Sequence[Requirement] = (),
+    ) -> None:
+        self.inputs = list(inputs)
+        self.requirements = list(requirements)
+        self.nodes: set[Apply] = set()
+        self.variables: set[Variable] = set(inputs)
+        #: Once set, the order in which the nodes must run.
+        self.order: list[Apply] | None = None
+        self._effect_count = len(effects)
+        self._constants: dict[tuple[Any, ...], Variable] = {}
+        self.sink = Apply.trusted(_Sink(), [*effects, *outputs], [], Origin("", 0))
+        self._attach(self.sink.inputs)
+        self._read_by(self.sink)
+
+    @property
+    def outputs(self) -> list[Any]:
+        """The results, and after them the new values of the updated shared variables."""
+        return self.sink.inputs[self._effect_count :]
+
+    @property
+    def effects(self) -> list[Any]:
+        """What is computed for its own sake."""
+        return self.sink.inputs[: self._effect_count]
+
+    def toposort(self) -> list[Apply]:
+        """The nodes, in an order in which they can run. Checks come as early as they can."""
+        return list(self.order) if self.order is not None else toposort(self.sink.inputs)
+
+    def replace(self, pairs: Sequence[tuple[Variable, Variable]]) -> tuple[list[Apply], list[Change]]:
+        """Makes the readers of each old variable read the new one. Returns the new nodes and the edits."""
+        pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
+        readers = [list(old.clients) for old, _ in pairs]
+        added = self._attach([new for _, new in pairs])
+        changes: list[Change] = []
+        for (old, new), clients in zip(pairs, readers, strict=True):
+            new = self._own(new)
+            if new.owner is not None and new.name is None:
+                new.name = old.name
+            for client in clients:
+                node, position = client
+                node.inputs[position] = new
+                del old.clients[client]
+                new.clients[client] = None
+                changes.append((node, position, old))
+        self._prune([old for old, _ in pairs])
+        return added, changes
+
+    def _own(self, variable: Variable) -> Variable:
+        """The graph's own copy of a constant; any other variable must be the graph's already."""
+        if variable in self.variables:
+            return variable
+        if not isinstance(variable, Constant):
+            message = f"{describe(variable)} is needed, but is not among the inputs"
+            raise MissingInputError(located(message, variable.origin))
+        signature = variable.signature()
+        if signature not in self._constants:
+            self._constants[signature] = variable.clone()
+            self.variables.add(self._constants[signature])
+        return self._constants[signature]
+
+    def _attach(self, roots: Sequence[Variable]) -> list[Apply]:
+        added = toposort(roots, self.variables)
+        for node in added:
+            self._read_by(node)
+            self.nodes.add(node)
+            self.variables.update(node.outputs)
+        return added
+
+    def _read_by(self, node: Apply) -> None:
+        for position, variable in enumerate(node.inputs):
+            node.inputs[position] = variable = self._own(variable)
+            variable.clients[node, position] = None
+
+    def _prune(self, stack: list[Variable]) -> None:
+        while stack:
+            node = stack.pop().owner
+            if node is None or node not in self.nodes or any(output.clients for output in node.outputs):
+                continue
+            self.nodes.remove(node)
+            self.variables.difference_update(node.outputs)
+            for position, variable in enumerate(node.inputs):
+                del variable.clients[node, position]
+                stack.append(variable)

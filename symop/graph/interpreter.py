@@ -1,0 +1,95 @@
+"""Runs a graph with NumPy, one `perform` at a time: the reference for every target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from symop.graph.errors import OpError
+from symop.graph.lengths import DataSymbol, Symbol, evaluate
+from symop.graph.nodes import Apply, Array, Constant, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, take_ready
+
+
+def defined_symbol(variable: Variable) -> DataSymbol | None:
+    """The length that becomes known when `variable` is computed, if there is one."""
+    value, node = variable.type.value, variable.owner
+    return value if isinstance(value, DataSymbol) and node and node.op.defines_length else None
+
+
+def perform(node: Apply, inputs: Sequence[Array]) -> list[Array]:
+    """`node`'s outputs, as arrays of their dtypes. An op that overwrites an input is given a copy."""
+    inputs = list(inputs)
+    for positions in node.op.destroy_map.values():
+        for position in positions:
+            inputs[position] = inputs[position].copy()
+    results = node.op.perform(node, inputs)
+    if not isinstance(results, list | tuple) or len(results) != len(node.outputs):
+        message = f"{node.op}.perform must return a list of {len(node.outputs)} array(s)"
+        raise OpError(located(message, node.origin))
+    arrays = []
+    for result, output in zip(results, node.outputs, strict=True):
+        array = np.asarray(result)
+        if array.dtype != output.dtype:
+            if not np.can_cast(array.dtype, output.dtype, "same_kind"):
+                message = f"{node.op}.perform returned {array.dtype} for an output of {output.dtype}"
+                raise OpError(located(message, node.origin))
+            array = array.astype(output.dtype)
+        arrays.append(array)
+    return arrays
+
+
+def check_result_shape(node: Apply, result: Array, shape: tuple[int, ...]) -> None:
+    """Raises unless what `perform` returned has the shape that `infer_shape` promised."""
+    if result.shape != shape:
+        message = f"{node.op}.perform returned shape {result.shape}, but infer_shape gives {shape}"
+        raise OpError(located(message, node.origin))
+
+
+class Interpreter:
+    """Computes `outputs` from `inputs` by running `nodes` in order."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        nodes: Sequence[Apply],
+        requirements: Sequence[Requirement] = (),
+    ) -> None:
+        self.inputs, self.outputs, self.requirements = inputs, outputs, requirements
+        last_reader = {x: node for node in nodes for x in (*node.outputs, *node.inputs)}
+        read = [*last_reader, *outputs]
+        self.constants: dict[Variable, Array] = {x: x.data for x in read if isinstance(x, Constant)}
+        finished: dict[Apply, list[Variable]] = {node: [] for node in nodes}
+        kept = set(outputs)
+        for variable, node in last_reader.items():
+            if variable not in kept:
+                finished[node].append(variable)
+        self.steps = [(node, defined_symbol(node.outputs[0]), finished[node]) for node in nodes]
+
+    def __call__(self, arrays: Sequence[Array], lengths: Mapping[Symbol, int]) -> list[Array]:
+        """The outputs' values, which may share memory with `arrays` and with each other."""
+        values = {**self.constants, **dict(zip(self.inputs, arrays, strict=True))}
+        lengths = dict(lengths)
+        pending = list(self.requirements)
+        with np.errstate(all="ignore"):
+            for node, symbol, finished in self.steps:
+                length = node.outputs[0].type.value
+                if length is not None and symbol is None:
+                    results = [np.array(evaluate(length, lengths), np.int64)]
+                else:
+                    results = perform(node, [values[x] for x in node.inputs])
+                if symbol is not None:
+                    lengths[symbol] = int(results[0])
+                    for requirement in take_ready(pending, lengths):
+                        requirement.check(lengths)
+                for output, result in zip(node.outputs, results, strict=True):
+                    if result.shape != output.type.shape:
+                        shape = tuple(evaluate(n, lengths) for n in output.type.shape)
+                        check_result_shape(node, result, shape)
+                    values[output] = result
+                for variable in finished:
+                    del values[variable]
+        return [values[x] for x in self.outputs]

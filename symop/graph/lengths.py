@@ -1,0 +1,405 @@
+"""Symbolic integers, in a normal form: the lengths of axes, and the indices of loops.
+
+A `Length` is an int or a polynomial over atoms. An atom is a symbol, or one of the few operations
+that are not polynomial. Two lengths that compare equal are equal for every value of their symbols.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+Length: TypeAlias = "int | Symbolic"
+Shape: TypeAlias = "tuple[Length, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+
+_serials = itertools.count()
+_MOST_CASE_SPLITS = 3
+_TYPICAL_LENGTH = 1024
+
+
+class Symbolic:
+    """A length that is not known yet. It has the arithmetic of an int."""
+
+    __slots__ = ("_hash", "key", "symbols", "terms")
+    key: tuple[Any, ...]  # decides equality, and the order of terms
+    symbols: tuple[Symbol, ...]
+    terms: Terms
+
+    def _identify(self, key: tuple[Any, ...], symbols: Iterable[Symbol]) -> None:
+        self.key = key
+        self._hash = hash(key)
+        self.symbols = tuple(dict.fromkeys(symbols))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Symbolic) and self.key == other.key)
+
+    def __add__(self, other: Length) -> Length:
+        return _from_terms(self.terms + terms_of(other))
+
+    __radd__ = __add__
+
+    def __mul__(self, other: Length) -> Length:
+        return _from_terms(
+            (tuple(sorted(left + right, key=_key)), a * b)
+            for left, a in self.terms
+            for right, b in terms_of(other)
+        )
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Length:
+        return self * -1
+
+    def __sub__(self, other: Length) -> Length:
+        return self + -other
+
+    def __rsub__(self, other: Length) -> Length:
+        return -self + other
+
+    def __pow__(self, exponent: int) -> Length:
+        if exponent < 0:
+            raise ValueError("a length has no negative powers")
+        return product([self] * exponent)
+
+    def __floordiv__(self, other: Length) -> Length:
+        return quotient(self, other)
+
+    def __rfloordiv__(self, other: Length) -> Length:
+        return quotient(other, self)
+
+    def __mod__(self, other: Length) -> Length:
+        return self - quotient(self, other) * other
+
+    def __rmod__(self, other: Length) -> Length:
+        return other - quotient(other, self) * self
+
+    def __repr__(self) -> str:
+        return render(self, str)
+
+
+class Atom(Symbolic):
+    """A factor of a monomial: a function of `arguments`."""
+
+    __slots__ = ("arguments",)
+
+    def __init__(self, *arguments: Length) -> None:
+        self.arguments = arguments
+        self.terms = (((self,), 1),)
+        key = (type(self).__name__, tuple(_key(a) for a in arguments))
+        self._identify(key, (s for a in arguments for s in symbols_of(a)))
+
+    def rebuild(self, *arguments: Length) -> Length:
+        """The same function of other arguments, simplified."""
+        raise NotImplementedError
+
+    def substituted(self, mapping: Mapping[Any, Length]) -> Length:
+        """This atom, with `mapping` applied inside it."""
+        return self.rebuild(*(substitute(a, mapping) for a in self.arguments))
+
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+        return 0, math.inf
+
+    def largest(self) -> Length:
+        """A length that this atom never exceeds."""
+        return self
+
+
+class Symbol(Atom):
+    """An unknown length. Symbols with one name are one symbol; those without a name are all distinct."""
+
+    __slots__ = ("hint", "name")
+
+    def __init__(self, name: str | None = None, *, hint: str = "n") -> None:
+        self.name = name
+        self.hint = name or hint
+        self.arguments = ()
+        self.terms = (((self,), 1),)
+        self._identify(("", (name or "", -1 if name else next(_serials))), [self])
+
+    def substituted(self, mapping: Mapping[Any, Length]) -> Length:
+        return self
+
+    def __str__(self) -> str:
+        return self.hint
+
+    __repr__ = __str__
+
+
+class DataSymbol(Symbol):
+    """An integer that is known only once the variable `source` has been computed."""
+
+    __slots__ = ("signed", "source")
+
+    def __init__(self, source: Any, *, signed: bool) -> None:
+        super().__init__(hint="?")
+        self.source = source
+        self.signed = signed
+
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self.signed else 0, math.inf
+
+
+class Quotient(Atom):
+    """Floor division; by zero it gives zero."""
+
+    __slots__ = ()
+
+    def rebuild(self, *arguments: Length) -> Length:
+        return quotient(*arguments)
+
+    def bounds(self) -> tuple[float, float]:
+        (low, high), (least, _) = map(bounds, self.arguments)
+        if low < 0 or least < 0:
+            return -math.inf, math.inf
+        return 0, high if math.isinf(high) else high // max(least, 1)
+
+    def __str__(self) -> str:
+        return "(" + " // ".join(f"({a})" if isinstance(a, Sum) else str(a) for a in self.arguments) + ")"
+
+
+class Positive(Atom):
+    """max(argument, 0). Every max and min is written with it, so that each has one spelling."""
+
+    __slots__ = ()
+
+    def rebuild(self, *arguments: Length) -> Length:
+        return positive(*arguments)
+
+    def bounds(self) -> tuple[float, float]:
+        return 0, bounds(self.arguments[0])[1]
+
+    def __str__(self) -> str:
+        return f"max({self.arguments[0]}, 0)"
+
+
+class Meet(Atom):
+    """What NumPy's broadcasting makes of several lengths: the one that is not 1."""
+
+    __slots__ = ()
+
+    def rebuild(self, *arguments: Length) -> Length:
+        return meet(*arguments)
+
+    def __str__(self) -> str:
+        return f"broadcast({', '.join(map(str, self.arguments))})"
+
+
+class Sum(Symbolic):
+    """A polynomial that is more than one atom."""
+
+    __slots__ = ()
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        key = ("~", tuple((tuple(a.key for a in monomial), factor) for monomial, factor in terms))
+        self._identify(key, (s for monomial, _ in terms for atom in monomial for s in atom.symbols))
+
+
+def _key(length: Length) -> tuple[Any, ...]:
+    return length.key if isinstance(length, Symbolic) else ("#", length)
+
+
+def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Length:
+    collected: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        collected[monomial] = collected.get(monomial, 0) + factor
+    kept = [term for term in collected.items() if term[1]]
+    if not kept:
+        return 0
+    if len(kept) == 1:
+        monomial, factor = kept[0]
+        if not monomial:
+            return factor
+        if len(monomial) == 1 and factor == 1:
+            return monomial[0]
+    kept.sort(key=lambda term: (not term[0], [atom.key for atom in term[0]]))
+    return Sum(tuple(kept))
+
+
+def terms_of(length: Length) -> Terms:
+    """The (monomial, factor) pairs that add up to `length`."""
+    if isinstance(length, Symbolic):
+        return length.terms
+    return (((), operator.index(length)),) if length else ()
+
+
+def symbols_of(length: Length) -> tuple[Symbol, ...]:
+    """The symbols anywhere inside `length`."""
+    return length.symbols if isinstance(length, Symbolic) else ()
+
+
+def depends_on_data(*lengths: Length) -> bool:
+    """Whether the arguments' shapes are not enough to know these lengths."""
+    return any(isinstance(s, DataSymbol) for length in lengths for s in symbols_of(length))
+
+
+def product(lengths: Iterable[Length]) -> Length:
+    """All the lengths multiplied."""
+    result: Length = 1
+    for length in lengths:
+        result = result * length
+    return result
+
+
+def split_off(length: Length, divisor: Length) -> tuple[Length, Length]:
+    """(q, r) with length = q * divisor + r, where q takes the terms that `divisor` divides."""
+    if len(terms_of(divisor)) != 1:
+        return _split_off_sum(length, divisor)
+    ((atoms, scale),) = terms_of(divisor)
+    whole, rest = [], []
+    for monomial, factor in terms_of(length):
+        left = list(monomial)
+        for atom in atoms:
+            if atom in left:
+                left.remove(atom)
+        if factor % scale == 0 and len(left) == len(monomial) - len(atoms):
+            whole.append((tuple(left), factor // scale))
+        else:
+            rest.append((monomial, factor))
+    return _from_terms(whole), _from_terms(rest)
+
+
+def _split_off_sum(length: Length, divisor: Length) -> tuple[Length, Length]:
+    whole = split_off(length, _from_terms(terms_of(divisor)[:1]))[0] if divisor != 0 else 0
+    rest = length - whole * divisor
+    return (whole, rest) if len(terms_of(rest)) < len(terms_of(length)) else (0, length)
+
+
+def quotient(dividend: Length, divisor: Length) -> Length:
+    """dividend // divisor. A symbolic divisor is taken not to be zero."""
+    if divisor == 0:
+        return 0
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor
+    whole, rest = split_off(dividend, divisor)
+    if isinstance(rest, int) and isinstance(divisor, int):
+        return whole + rest // divisor
+    if rest == 0 or (at_most(0, rest) and at_most(_largest(rest) + 1, divisor)):
+        return whole
+    return whole + Quotient(rest, divisor)
+
+
+def _largest(length: Length) -> Length:
+    """An upper bound of `length` in which loop indices stand at their last value."""
+    total: Length = 0
+    for monomial, factor in terms_of(length):
+        grows = factor > 0 and all(atom.bounds()[0] >= 0 for atom in monomial)
+        total += factor * product(atom.largest() if grows else atom for atom in monomial)
+    return total
+
+
+def positive(length: Length) -> Length:
+    """max(length, 0)."""
+    low, high = bounds(length)
+    if low >= 0:
+        return length
+    if high <= 0:
+        return 0
+    match terms_of(length):
+        case [((Positive() as inner,), 1), ((), offset)] if offset < 0:
+            return positive(inner.arguments[0] + offset)
+        case [(_, leading), *_] if leading < 0:
+            return positive(-length) + length
+    return Positive(length)
+
+
+def maximum(a: Length, b: Length) -> Length:
+    """The greater of two lengths."""
+    return b + positive(a - b)
+
+
+def minimum(a: Length, b: Length) -> Length:
+    """The lesser of two lengths."""
+    return a - positive(a - b)
+
+
+def meet(*lengths: Length) -> Length:
+    """The length of an axis along which these lengths broadcast, supposing that they do."""
+    parts = {p: None for n in lengths for p in (n.arguments if isinstance(n, Meet) else (n,)) if p != 1}
+    if len(parts) <= 1:
+        return next(iter(parts), 1)
+    for part in parts:
+        if isinstance(part, int):
+            return part
+    # Lengths that depend on data do not broadcast, so any of them will do.
+    for part in parts:
+        if depends_on_data(part):
+            return part
+    return Meet(*sorted(parts, key=_key))
+
+
+def bounds(length: Length, splits: int = _MOST_CASE_SPLITS) -> tuple[float, float]:
+    """An interval that holds every value of `length`."""
+    if isinstance(length, int):
+        return length, length
+    low: float = 0
+    high: float = 0
+    for monomial, factor in length.terms:
+        ends: tuple[float, ...] = (factor,)
+        for atom in monomial:
+            ends = tuple(a * b if a and b else 0 for a in ends for b in atom.bounds())
+        low, high = low + min(ends), high + max(ends)
+    if splits and len(length.terms) > 1:
+        for monomial, factor in length.terms:
+            if len(monomial) == 1 and isinstance(atom := monomial[0], Positive):
+                # rest + c * max(p, 0) is the max (for c > 0) or the min of rest and rest + c * p.
+                rest = length - factor * atom
+                a, b = bounds(rest, splits - 1), bounds(rest + factor * atom.arguments[0], splits - 1)
+                pick = max if factor > 0 else min
+                return max(low, pick(a[0], b[0])), min(high, pick(a[1], b[1]))
+    return low, high
+
+
+def at_most(a: Length, b: Length) -> bool:
+    """Whether a <= b is certain."""
+    return bounds(b - a)[0] >= 0
+
+
+def substitute(length: Length, mapping: Mapping[Any, Length]) -> Length:
+    """`length` with the keys of `mapping` (atoms, or whole polynomials) replaced."""
+    if isinstance(length, int):
+        return length
+    if length in mapping:
+        return mapping[length]
+    if isinstance(length, Atom):
+        return length.substituted(mapping)
+    terms: list[tuple[Monomial, int]] = []
+    for monomial, factor in length.terms:
+        terms += terms_of(product([factor, *(substitute(atom, mapping) for atom in monomial)]))
+    return _from_terms(terms)
+
+
+def evaluate(length: Length, values: Mapping[Symbol, int]) -> int:
+    """The value of `length`, all of whose symbols are in `values`."""
+    result = substitute(length, values)
+    if not isinstance(result, int):
+        raise KeyError(f"the length {result} is not known yet")
+    return result
+
+
+def typical(length: Length) -> float:
+    """A guess at `length`, for choosing between ways to run. No result depends on it."""
+    if isinstance(length, int):
+        return length
+    return max(evaluate(length, dict.fromkeys(length.symbols, _TYPICAL_LENGTH)), 1)
+
+
+def render(length: Length, atom_text: Callable[[Atom], str]) -> str:
+    """`length` as text that Python and C read alike, given the text of its atoms."""
+    text = ""
+    for monomial, factor in sorted(terms_of(length), key=lambda term: term[1] < 0):
+        parts = [atom_text(atom) for atom in monomial]
+        if abs(factor) != 1 or not parts:
+            parts.append(str(abs(factor)))
+        sign = (" - " if text else "-") if factor < 0 else (" + " if text else "")
+        text += sign + " * ".join(parts)
+    return text or "0"

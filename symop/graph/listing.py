@@ -1,0 +1,52 @@
+"""Prints a graph as a flat listing, one node to a line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symop.graph.nodes import Apply, Constant, Shared, Variable
+
+_LARGEST_CONSTANT_SHOWN = 6
+
+
+class Labels:
+    """Gives each variable a distinct label: its name where it has one, else a number."""
+
+    def __init__(self) -> None:
+        self._labels: dict[Variable, str] = {}
+        self._uses: dict[str, int] = {}
+
+    def __call__(self, variable: Variable) -> str:
+        if variable not in self._labels:
+            self._labels[variable] = self._invent(variable)
+        return self._labels[variable]
+
+    def _invent(self, variable: Variable) -> str:
+        if isinstance(variable, Constant) and not variable.name:
+            if variable.ndim == 0:
+                return str(variable.data)
+            if variable.data.size <= _LARGEST_CONSTANT_SHOWN:
+                return str(variable.data.tolist())
+        name = variable.name or ("constant" if isinstance(variable, Constant) else "")
+        name = name if name.isprintable() else repr(name)
+        count = self._uses[name] = self._uses.get(name, 0) + 1
+        return name if name and count == 1 else f"{name}%{count}"
+
+
+def node_line(node: Apply, labels: Labels, inputs: Sequence[Variable] | None = None) -> str:
+    """One node as `result: type = op(operands)`."""
+    operands = ", ".join(map(labels, node.inputs if inputs is None else inputs))
+    results = ", ".join(f"{labels(x)}: {x.type}" for x in node.outputs)
+    return f"{results} = {node.op}({operands})"
+
+
+def listing(inputs: Sequence[Variable], nodes: Sequence[Apply], outputs: Sequence[Variable]) -> str:
+    """The text of a whole graph."""
+    labels = Labels()
+    lines = [
+        f"{'shared' if isinstance(x, Shared) else 'input'} {labels(x)}: {x.type}"
+        for x in inputs
+        if not isinstance(x, Constant)
+    ]
+    lines += [node_line(node, labels) for node in nodes]
+    return "\n".join([*lines, f"return {', '.join(map(labels, outputs))}".rstrip()])

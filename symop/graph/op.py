@@ -1,0 +1,116 @@
+"""The Op protocol: all that symop knows of an operation."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from symop.graph.errors import OpError
+from symop.graph.lengths import Length, Shape, Symbolic
+from symop.graph.markers import grad_undefined
+from symop.graph.nodes import Apply, Array, Type, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+
+
+class Op:
+    """An operation. Subclasses are frozen dataclasses, so that equal ops on equal inputs merge."""
+
+    #: Whether running the op can raise. A call changes no shared variable until all such ops have run.
+    can_fail: ClassVar[bool] = True
+
+    @property
+    def destroy_map(self) -> Mapping[int, Sequence[int]]:
+        """For each output that overwrites an input: that input's position, in a list."""
+        return {}
+
+    @property
+    def view_map(self) -> Mapping[int, Sequence[int]]:
+        """For each output that shares an input's memory: that input's position, in a list."""
+        return {}
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """Checks the inputs and returns the node that applies this op to them."""
+        raise NotImplementedError(f"{self} has no make_node")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> Sequence[Sequence[Length]]:
+        """The shape of each output. By default, the one that `make_node` gave it."""
+        return [output.type.shape for output in node.outputs]
+
+    def shape_constraints(self, node: Apply) -> Iterable[tuple[Length, Length]]:
+        """Pairs of lengths that must be equal."""
+        return ()
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> Sequence[Any]:
+        """Computes the outputs with NumPy. This is the reference for every target."""
+        raise NotImplementedError(f"{self} has no perform")
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> Sequence[Any]:
+        """The gradient for each input, given that for each output. None means no influence."""
+        return [grad_undefined(self, i, x, "the op has no grad method") for i, x in enumerate(inputs)]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> Sequence[Any]:
+        """`grad`, for ops whose gradient uses their outputs."""
+        return self.grad(node.inputs, grads)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The output of a new node, or a list if there are several."""
+        node = self.make_node(*inputs)
+        if not isinstance(node, Apply):
+            raise OpError(located(f"{self}.make_node returned {node!r}, not an Apply"))
+        return node.outputs[0] if len(node.outputs) == 1 else list(node.outputs)
+
+    def __str__(self) -> str:
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        shown = [f"{f.name}={getattr(self, f.name)}" for f in fields if getattr(self, f.name) != f.default]
+        return type(self).__name__ + ("{" + ", ".join(shown) + "}" if shown else "")
+
+    # The rest is for symop's own ops, and is not public.
+
+    #: Whether the output is an integer scalar that brings a new data-dependent length into being.
+    defines_length: ClassVar[bool] = False
+
+    def format(self, *operands: str) -> str:
+        """How an application reads in a message."""
+        return f"{self}({', '.join(operands)})"
+
+    def output_types(self, node: Apply) -> list[Type]:
+        """The declared types of the outputs, with the shapes that `infer_shape` gives."""
+        shapes = self.infer_shape(node, [x.type.shape for x in node.inputs])
+        ranks = [output.ndim for output in node.outputs]
+        try:
+            shapes = [tuple(map(_as_length, shape)) for shape in shapes]
+        except TypeError:
+            shapes = []
+        if [len(shape) for shape in shapes] != ranks:
+            raise OpError(located(f"{self}.infer_shape must return a list of shapes, of ranks {ranks}"))
+        return [
+            dataclasses.replace(output.type, shape=tuple(shape), value=None)
+            for output, shape in zip(node.outputs, shapes, strict=True)
+        ]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        """What the lengths must satisfy for this node to make sense."""
+        for left, right in self.shape_constraints(node):
+            yield Requirement(
+                "equal",
+                _as_length(left),
+                _as_length(right),
+                lambda a, b: f"{describe(node.outputs[0])} needs two lengths to be equal, but they are {a} and {b}",
+            )
+
+    def inplace_choices(self, node: Apply) -> Mapping[tuple[int, int], str | None]:
+        """For (output, input) pairs that might share memory: None if they can, else why not."""
+        return {}
+
+    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
+        """The variant whose outputs overwrite the inputs that `pairs` gives them."""
+        return self
+
+
+def _as_length(value: Any) -> Length:
+    if isinstance(value, Variable) and value.type.value is not None:
+        return value.type.value
+    return value if isinstance(value, Symbolic) else operator.index(value)

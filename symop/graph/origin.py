@@ -1,0 +1,58 @@
+"""Finds the line of the user's program that is building a node."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Origin(NamedTuple):
+    """A file and a line in it."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        """The source of the line, or "" where it cannot be read."""
+        return linecache.getline(self.file, self.line).strip()
+
+
+_inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def current_origin() -> Origin:
+    """The inherited origin if there is one, else the innermost caller outside symop."""
+    if (origin := _inherited.get()) is not None:
+        return origin
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextmanager
+def inheriting(origin: Origin | None) -> Iterator[None]:
+    """Nodes built inside take `origin`: a gradient or a rewrite belongs to the line it came from."""
+    token = _inherited.set(origin)
+    try:
+        yield
+    finally:
+        _inherited.reset(token)
+
+
+def located(message: str, origin: Origin | None = None) -> str:
+    """`message`, with the user's line (by default the one now running) under it."""
+    origin = origin or current_origin()
+    return f"{message}\n  {origin}   {origin.text}".rstrip()

@@ -1,0 +1,109 @@
+"""Conditions on lengths, and the errors that they turn into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from symop.graph.errors import ShapeError, SymopError
+from symop.graph.lengths import Length, Symbol, at_most, depends_on_data, evaluate, symbols_of
+from symop.graph.nodes import Constant, Variable
+from symop.graph.origin import Origin, located
+
+_LONGEST_DESCRIPTION = 48
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A relation between two lengths, and the message for two values that break it.
+
+    "broadcast" lets either side be 1, and "stretch" only the left.
+    """
+
+    kind: Literal["equal", "broadcast", "stretch", "at_most"]
+    left: Length
+    right: Length
+    message: Callable[[int, int], str]
+    error: type[SymopError] = ShapeError
+    origin: Origin | None = None
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The symbols on both sides."""
+        return symbols_of(self.left) + symbols_of(self.right)
+
+    @property
+    def late(self) -> bool:
+        """Whether it can only be checked in the middle of a call."""
+        return depends_on_data(self.left, self.right)
+
+    def stretchable(self) -> tuple[Length, ...]:
+        """The sides that may be 1 whatever the other is. Lengths that depend on data do not broadcast."""
+        sides = {"broadcast": (self.left, self.right), "stretch": (self.left,)}.get(self.kind, ())
+        return tuple(side for side in sides if not depends_on_data(side))
+
+    def is_certain(self) -> bool:
+        """Whether it holds for all values of the symbols."""
+        if self.kind == "at_most":
+            return at_most(self.left, self.right)
+        return self.left == self.right or 1 in self.stretchable()
+
+    def check(self, values: Mapping[Symbol, int], note: str = "") -> None:
+        """Raises unless it holds for these values of the symbols."""
+        left, right = evaluate(self.left, values), evaluate(self.right, values)
+        if left == right or (self.kind == "at_most" and left < right):
+            return
+        if not any(evaluate(side, values) == 1 for side in self.stretchable()):
+            raise self.failure(left, right, note)
+
+    def check_if_known(self) -> None:
+        """Raises if both sides are plain ints that break it."""
+        if isinstance(self.left, int) and isinstance(self.right, int):
+            self.check({})
+
+    def failure(self, left: int, right: int, note: str = "") -> SymopError:
+        """The error for these values."""
+        if self.late and self.kind != "at_most" and 1 in (left, right):
+            note += " (a length that depends on data does not broadcast)"
+        return self.error(located(self.message(left, right) + note, self.origin))
+
+
+def take_ready(pending: list[Requirement], known: Iterable[Symbol]) -> list[Requirement]:
+    """Removes from `pending`, and returns, the requirements whose symbols are all known."""
+    known = set(known)
+    ready = [r for r in pending if known.issuperset(r.symbols)]
+    pending[:] = [r for r in pending if not known.issuperset(r.symbols)]
+    return ready
+
+
+def describe(variable: Variable, depth: int = 3) -> str:
+    """A variable in the user's terms: its name, or a short formula."""
+    if variable.name:
+        return variable.name
+    if isinstance(variable, Constant):
+        return str(variable.data) if variable.ndim == 0 else f"a constant of shape {variable.data.shape}"
+    if (node := variable.owner) is None:
+        return f"an unnamed {variable.dtype} tensor"
+    if depth == 0:
+        return "..."
+    text = node.op.format(*(describe(x, depth - 1) for x in node.inputs))
+    return text if len(text) <= _LONGEST_DESCRIPTION or depth == 1 else describe(variable, depth - 1)
+
+
+def matching(
+    kind: Literal["equal", "broadcast", "stretch"],
+    action: str,
+    a: Variable,
+    a_axis: int,
+    b: Variable,
+    b_axis: int,
+) -> Requirement:
+    """That an axis of `a` fits an axis of `b`, in order to do `action`."""
+    return Requirement(
+        kind,
+        a.type.shape[a_axis],
+        b.type.shape[b_axis],
+        lambda m, n: f"cannot {action}: {describe(a)} has length {m} on axis {a_axis}, "
+        f"but {describe(b)} has {n} on axis {b_axis}",
+    )

@@ -1,0 +1,88 @@
+"""The ways in which an op says how to run natively: what its `lower` method returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from symop.graph.lengths import Length, Shape
+from symop.loops.expressions import Expr, Function, Point
+
+#: Gives an operand's element at a point.
+Reader: TypeAlias = Callable[[Point], Expr]
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """Each element of the result is a formula of its position, so it can be computed wherever it is read.
+
+    `stored` lists the operands that should be read from memory and never inlined.
+    """
+
+    value: Callable[[Sequence[Reader], Point], Expr]
+    cost: float = 0
+    stored: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A sweep over `extents`. At each point, `write` gives a place in the result and a value for it.
+
+    The value is combined with what is there, or replaces it if `combine` is None. In an `ordered` pass
+    several points may replace one place, and the last must win.
+    """
+
+    extents: Shape
+    write: Callable[[Sequence[Reader], Point], tuple[Point, Expr]]
+    combine: Function | None = None
+    ordered: bool = False
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """The result starts as a literal, as a copy of the operand at a position, or unset; passes fill it in."""
+
+    start: Expr | int | None
+    passes: Sequence[Pass]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An argument of a routine: the address of one of the node's inputs or outputs, or of a scratch array."""
+
+    role: Literal["input", "output", "scratch"]
+    position: int = 0
+
+
+@dataclass(frozen=True)
+class Stride:
+    """An argument of a routine: the step, in elements, along an axis of an input. It is 0 for a length of 1."""
+
+    position: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A call of a C function from the file `template` in c_code.
+
+    The template is included once for each distinct `types`, with those macros set to C type names
+    (`{"T": "float32"}` gives `#define T f32`); `function` may name them in braces (`so_sort_{T}`). The
+    function takes `so_call *call` and then `arguments`, where a length is an i64, a tuple is an array of
+    them and None is a null pointer. Inputs are contiguous, except those whose `Stride` is asked for.
+    With `error` it returns an int: not zero for a failure, with up to three values for the message in
+    call->failure[1], [2] and [3].
+    """
+
+    template: str
+    function: str
+    arguments: Sequence[Pointer | Stride | Length | tuple[Stride | Length, ...] | None]
+    types: Mapping[str, str] = field(default_factory=dict)
+    scratch: Sequence[tuple[str, Length]] = ()
+    error: Callable[[int, int, int], Exception] | None = None
+    #: The m * n * k of the matrix product that it asks the runtime for.
+    product_size: Length = 0
+
+
+Definition: TypeAlias = Pointwise | Assembled | Routine

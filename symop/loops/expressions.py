@@ -1,0 +1,270 @@
+"""Scalar expressions over buffers. Equal expressions are one object, so sharing is identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from symop.graph.lengths import Atom, Length, Shape, Symbol, bounds, substitute, symbols_of, terms_of
+
+#: One length per axis: where an element is.
+Point: TypeAlias = tuple[Length, ...]
+
+
+class Axis(Symbol):
+    """A loop's index, which runs from 0 to below `extent`."""
+
+    __slots__ = ("extent",)
+
+    def __init__(self, extent: Length, hint: str = "i") -> None:
+        super().__init__(hint=hint)
+        self.extent = extent
+
+    def bounds(self) -> tuple[float, float]:
+        return 0, max(bounds(self.extent)[1] - 1, 0)
+
+    def largest(self) -> Length:
+        return self.extent - 1
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A dense array in memory. `layout` lists its axes from the outermost in; None is C order."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    layout: tuple[int, ...] | None = None
+
+    def strides(self) -> Point:
+        """The step along each axis, in elements."""
+        strides: list[Length] = [0] * len(self.shape)
+        step: Length = 1
+        for axis in reversed(self.layout or range(len(self.shape))):
+            strides[axis] = step
+            step = step * self.shape[axis]
+        return tuple(strides)
+
+    def offset(self, point: Point) -> Length:
+        """How many elements `point` lies from the start."""
+        total: Length = 0
+        for index, stride in zip(point, self.strides(), strict=True):
+            total = total + index * stride
+        return total
+
+
+@dataclass(frozen=True)
+class Function:
+    """A scalar function. `code` is a C expression of {0}, {1}, ..., in which {T} is the operands' type.
+
+    `cost` is roughly the time that it takes, in additions.
+    """
+
+    name: str
+    code: str
+    cost: float = 1
+
+
+# The functions that the simplifier, the scheduler or the printers have to recognise.
+ADD = Function("add", "{0} + {1}")
+SUBTRACT = Function("subtract", "{0} - {1}")
+MULTIPLY = Function("multiply", "{0} * {1}")
+NEGATIVE = Function("negative", "-{0}")
+FMA = Function("fma", "so_fma_{T}({0}, {1}, {2})")
+MAXIMUM = Function("maximum", "so_maximum_{T}({0}, {1})", 2)
+MINIMUM = Function("minimum", "so_minimum_{T}({0}, {1})", 2)
+EQUAL = Function("equal", "{0} == {1}")
+WHERE = Function("where", "{0} ? {1} : {2}")
+CAST = Function("cast", "{0}")
+
+Kind: TypeAlias = Literal["literal", "length", "load", "call", "local"]
+
+
+class Expr:
+    """A scalar. `subject` is its literal's bytes, its length, its buffer, its function or its local."""
+
+    __slots__ = ("__weakref__", "dtype", "kind", "operands", "point", "subject", "symbols")
+    kind: Kind
+    dtype: str
+    subject: Any
+    operands: tuple[Expr, ...]
+    point: Point
+    symbols: frozenset[Symbol]
+
+    @property
+    def number(self) -> Any:
+        """A literal's value."""
+        return np.frombuffer(self.subject, self.dtype)[0]
+
+
+_made: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+def _make(kind: Kind, dtype: str, subject: Any, operands: tuple[Expr, ...] = (), point: Point = ()) -> Expr:
+    key = (kind, dtype, subject, operands, point)
+    if (expr := _made.get(key)) is None:
+        expr = Expr()
+        expr.kind, expr.dtype, expr.subject, expr.operands, expr.point = key
+        lengths = (subject,) if kind == "length" else point
+        expr.symbols = frozenset().union(*map(symbols_of, lengths), *(x.symbols for x in operands))
+        _made[key] = expr
+    return expr
+
+
+def literal(value: Any, dtype: str) -> Expr:
+    """A number."""
+    return _make("literal", dtype, np.array(value, dtype).tobytes())
+
+
+def identity(combine: Function, dtype: str) -> Expr:
+    """The value that combining with changes nothing."""
+    if combine in (ADD, MULTIPLY):
+        return literal(combine is MULTIPLY, dtype)
+    least, greatest = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return literal(least if combine is MAXIMUM else greatest, dtype)
+
+
+def length_value(length: Length) -> Expr:
+    """A length or an index, as an int64."""
+    if isinstance(length, Indirect):
+        return length.expr
+    return literal(length, "int64") if isinstance(length, int) else _make("length", "int64", length)
+
+
+def load(buffer: Buffer, point: Sequence[Length]) -> Expr:
+    """An element of a buffer."""
+    point = tuple(0 if n == 1 else i for i, n in zip(point, buffer.shape, strict=True))
+    return _make("load", buffer.dtype, buffer, point=point)
+
+
+def local_value(local: Any) -> Expr:
+    """What a local variable of the program holds."""
+    return _make("local", local.dtype, local)
+
+
+def call(function: Function, *operands: Expr, dtype: str | None = None) -> Expr:
+    """A function of expressions, by default of the dtype of the last."""
+    return _make("call", dtype or operands[-1].dtype, function, operands)
+
+
+def cast(expr: Expr, dtype: str) -> Expr:
+    """`expr` in another dtype."""
+    if expr.dtype == dtype:
+        return expr
+    if expr.kind == "literal":
+        with np.errstate(all="ignore"):
+            return literal(expr.number.astype(dtype), dtype)
+    return call(CAST, expr, dtype=dtype)
+
+
+def contract(expr: Expr, position: int) -> Expr:
+    """A sum or a difference as one fused multiply-add, if its operand at `position` is a product."""
+    if expr.subject not in (ADD, SUBTRACT) or not expr.dtype.startswith("float"):
+        return expr
+    term, other = expr.operands[position], expr.operands[1 - position]
+    if term.subject is not MULTIPLY:
+        return expr
+    a, b = term.operands
+    if expr.subject is ADD:
+        return call(FMA, a, b, other)
+    return call(FMA, call(NEGATIVE, a), b, other) if position else call(FMA, a, b, call(NEGATIVE, other))
+
+
+class Indirect(Atom):
+    """An index that is read from memory, and already known to be in range."""
+
+    __slots__ = ("expr",)
+
+    def __init__(self, expr: Expr, serial: Symbol) -> None:
+        self.expr = expr
+        self.arguments = (serial,)
+        self.terms = (((self,), 1),)
+        self._identify(("Indirect", (serial.key, id(expr))), sorted(expr.symbols, key=lambda s: s.key))
+
+    def substituted(self, mapping: Mapping[Any, Length]) -> Length:
+        return self.holding(rewrite(self.expr, mapping))
+
+    def holding(self, expr: Expr) -> Length:
+        """The index in the same role that `expr` gives."""
+        serial = self.arguments[0]
+        assert isinstance(serial, Symbol)
+        return as_index(expr, serial)
+
+
+def as_index(expr: Expr, serial: Symbol) -> Length:
+    """An int64 expression as an index. `serial` fixes its place among the terms of an offset."""
+    if expr.kind == "literal":
+        return int(expr.number)
+    if expr.kind == "length":
+        length: Length = expr.subject
+        return length
+    return Indirect(expr, serial)
+
+
+def indirections(length: Length) -> Iterator[Indirect]:
+    """The indices inside `length` that are read from memory."""
+    for monomial, _ in terms_of(length):
+        for atom in monomial:
+            if isinstance(atom, Indirect):
+                yield atom
+            elif not isinstance(atom, Symbol):
+                for argument in atom.arguments:
+                    yield from indirections(argument)
+
+
+def walk(roots: Iterable[Expr], into_indices: bool = True) -> list[Expr]:
+    """Every expression under `roots`, once each, operands first."""
+    seen: dict[Expr, None] = {}
+
+    def visit(expr: Expr) -> None:
+        if expr not in seen:
+            for operand in expr.operands:
+                visit(operand)
+            if into_indices:
+                for length in (expr.subject,) if expr.kind == "length" else expr.point:
+                    for index in indirections(length):
+                        visit(index.expr)
+            seen[expr] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+class Rewriter:
+    """Substitutes `mapping` in indices, and passes each load through `reload`, in any number of places."""
+
+    def __init__(
+        self, mapping: Mapping[Any, Length], reload: Callable[[Buffer, Point], Expr] | None = None
+    ) -> None:
+        self.mapping, self.reload = mapping, reload
+        self._done: dict[Expr, Expr] = {}
+
+    def length(self, length: Length) -> Length:
+        """The new form of an index."""
+        indirect = {index: index.holding(self(index.expr)) for index in indirections(length)}
+        return substitute(length, {**self.mapping, **indirect}) if indirect or self.mapping else length
+
+    def point(self, point: Point) -> Point:
+        """The new form of a point."""
+        return tuple(map(self.length, point))
+
+    def __call__(self, expr: Expr) -> Expr:
+        if expr not in self._done:
+            if expr.kind == "call":
+                result = _make("call", expr.dtype, expr.subject, tuple(map(self, expr.operands)))
+            elif expr.kind == "load":
+                result = (self.reload or load)(expr.subject, self.point(expr.point))
+            else:
+                result = length_value(self.length(expr.subject)) if expr.kind == "length" else expr
+            self._done[expr] = result
+        return self._done[expr]
+
+
+def rewrite(expr: Expr, mapping: Mapping[Any, Length]) -> Expr:
+    """`expr` with `mapping` substituted in its indices."""
+    return Rewriter(mapping)(expr)

@@ -1,0 +1,131 @@
+"""NumPy's broadcasting, for lengths that may be unknown, and its transpose."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import RankError
+from symop.graph.lengths import Shape, meet
+from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe, matching
+from symop.loops.definitions import Assembled, Definition, Pass, Pointwise
+from symop.loops.expressions import ADD, Point, literal
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import Primitive, first_only
+from symop.tensor.shapes import as_lengths, non_negative, values_of
+from symop.tensor.views import View
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """The shape that operands of these shapes broadcast to."""
+    columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
+    return tuple(meet(*column) for column in columns)[::-1]
+
+
+def broadcast_requirements(action: str, operands: Sequence[Variable], core: int = 0) -> Iterator[Requirement]:
+    """That the operands broadcast together, leaving out their last `core` axes."""
+    for a, b in itertools.combinations(operands, 2):
+        for back in range(core + 1, min(a.ndim, b.ndim) + 1):
+            m, n = a.type.shape[-back], b.type.shape[-back]
+            if m != n and m != 1 and n != 1:
+                yield matching("broadcast", action, a, a.ndim - back, b, b.ndim - back)
+
+
+def stretched(point: Point, shape: Shape) -> Point:
+    """The element of an operand of `shape` that broadcasting puts at `point`."""
+    return tuple(0 if n == 1 else i for i, n in zip(point[len(point) - len(shape) :], shape, strict=True))
+
+
+@dataclass(frozen=True)
+class BroadcastTo(View):
+    """Stretches a tensor to the shape that the other inputs give."""
+
+    def make_node(self, x: Any, *shape: Any) -> Apply:
+        if x.ndim > len(shape):
+            raise RankError(located(f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}"))
+        return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x, shape = node.inputs[0], values_of(node.inputs[1:])
+        yield from non_negative(shape)
+        for axis in range(x.ndim):
+            yield _stretches(x, axis, shape)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.broadcast_to(inputs[0], [int(n) for n in inputs[1:]])]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return first_only(node, sum_like(grads[0], node.inputs[0]))
+
+    def source(self, node: Apply, point: Point) -> Point:
+        return stretched(point, node.inputs[0].type.shape)
+
+    def __str__(self) -> str:
+        return "broadcast_to"
+
+
+def _stretches(x: Variable, axis: int, shape: Shape) -> Requirement:
+    return Requirement(
+        "stretch",
+        x.type.shape[axis],
+        shape[axis - x.ndim],
+        lambda m, n: f"cannot broadcast: {describe(x)} has length {m} on axis {axis}, where {n} is needed",
+    )
+
+
+@dataclass(frozen=True)
+class SumTo(Primitive):
+    """Sums over the axes along which the shape that the other inputs give was broadcast."""
+
+    def make_node(self, x: Any, *shape: Any) -> Apply:
+        return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        for m, n in zip(values_of(node.inputs[:0:-1]), node.inputs[0].type.shape[::-1], strict=False):
+            yield Requirement("stretch", m, n, lambda m, n: f"lengths {m} and {n} do not broadcast")
+
+    @staticmethod
+    def summed_axes(source: Sequence[Any], target: Sequence[Any]) -> tuple[int, ...]:
+        """The axes to sum over, once it is known which lengths are 1."""
+        extra = len(source) - len(target)
+        return tuple(a for a, n in enumerate(source) if a < extra or (target[a - extra] == 1 and n != 1))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        x, shape = inputs[0], [int(n) for n in inputs[1:]]
+        return [x.sum(self.summed_axes(x.shape, shape), dtype=x.dtype).reshape(shape)]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return first_only(node, broadcast_to(grads[0], node.inputs[0].shape))
+
+    def lower(self, node: Apply) -> Definition:
+        source, target = node.inputs[0].type.shape, node.outputs[0].type.shape
+        if not self.summed_axes(source, target):
+            return Pointwise(lambda operands, point: operands[0](point))
+        summing = Pass(source, lambda operands, point: (stretched(point, target), operands[0](point)), ADD)
+        return Assembled(literal(0, node.outputs[0].dtype), [summing])
+
+    def __str__(self) -> str:
+        return "sum_to"
+
+
+def broadcast_to(array: Any, shape: Any) -> Any:
+    """`array` stretched to `shape`."""
+    array, lengths = as_tensor(array), as_lengths(shape)
+    return array if values_of(lengths) == array.type.shape else BroadcastTo()(array, *lengths)
+
+
+def sum_like(gradient: Any, operand: Any) -> Any:
+    """A gradient summed back to the shape of an operand that was broadcast."""
+    return gradient if gradient.type.shape == operand.type.shape else SumTo()(gradient, *operand.shape)

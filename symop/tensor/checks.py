@@ -1,0 +1,149 @@
+"""The ops that can stop a call: the user's own checks, and the check of an index array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError
+from symop.graph.lengths import Shape, product
+from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Definition, Pointer, Routine
+from symop.tensor.dtypes import is_integer
+from symop.tensor.elemwise import coerce
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.primitive import Primitive
+from symop.tensor.ranges import Iota
+from symop.tensor.shapes import as_length, out_of_range
+from symop.tensor.views import DimShuffle, Unchanged
+
+
+@dataclass(frozen=True)
+class Assert(Primitive):
+    """Raises with `message` unless every element of a bool tensor is true. Its output is True."""
+
+    message: str
+    can_fail: ClassVar[bool] = True
+
+    def make_node(self, condition: Any) -> Apply:
+        return self.node([condition], "bool")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [()]
+
+    def _error(self, node: Apply) -> Exception:
+        return InvalidValueError(located(self.message, node.origin))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        if not inputs[0].all():
+            raise self._error(node)
+        return [True]
+
+    def lower(self, node: Apply) -> Definition:
+        arguments = [Pointer("input"), product(node.inputs[0].type.shape), Pointer("output")]
+        return Routine("assert.h", "so_assert", arguments, error=lambda *_: self._error(node))
+
+    def __str__(self) -> str:
+        return f"assert{{{self.message!r}}}"
+
+
+@dataclass(frozen=True)
+class Checked(Unchanged):
+    """A tensor that may only be used once its second input, an Assert, has passed."""
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return [self(grads[0], node.inputs[1]), None]
+
+
+def check(value: Any, condition: Any, message: str = "a check failed") -> Any:
+    """`value`, but a call raises a ValueError with `message` unless all of `condition` is true."""
+    if not isinstance(message, str):
+        raise ArgumentError(located(f"the message of a check must be a string, not {message!r}"))
+    return Checked()(value, Assert(message)(coerce(condition, "bool")))
+
+
+def _counted(index: Any) -> Any:
+    """The n of an index that is `arange(n)`, perhaps with axes of length 1 added; else None."""
+    if index.owner and isinstance(index.owner.op, DimShuffle):
+        index = index.owner.inputs[0]
+    return index.owner.inputs[0].type.value if index.owner and index.owner.op == Iota() else None
+
+
+@dataclass(frozen=True)
+class CheckIndex(Primitive):
+    """Indices as int64 in [0, size), the second input. Negative ones count from the end if `wrap`.
+
+    `name` and `axis` say, for the error, what is being indexed.
+    """
+
+    wrap: bool
+    name: str = field(compare=False)
+    axis: int = field(compare=False)
+    can_fail: ClassVar[bool] = True
+
+    def make_node(self, index: Any, size: Any) -> Apply:
+        return self.node([index, as_length(size)], "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        index, size = node.inputs
+        if (count := _counted(index)) is not None:
+            yield Requirement(
+                "at_most",
+                count,
+                size.type.value,
+                lambda _, n: out_of_range(n, self.name, self.axis, n),
+                IndexingError,
+            )
+
+    @staticmethod
+    def is_settled_by_lengths(node: Apply) -> bool:
+        """Whether the node's requirement leaves nothing to check at run time."""
+        return _counted(node.inputs[0]) is not None
+
+    def _error(self, node: Apply, index: int, size: int) -> Exception:
+        if node.inputs[0].dtype == "uint64":
+            index %= 2**64
+        return IndexingError(located(out_of_range(index, self.name, self.axis, size), node.origin))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        index, size = inputs[0], int(inputs[1])
+        bad = (index >= size) | (index < (-size if self.wrap else 0))
+        if bad.any():
+            raise self._error(node, int(index[bad].flat[0]), size)
+        index = index.astype(np.int64)
+        return [np.where(index < 0, index + size, index)]
+
+    def lower(self, node: Apply) -> Definition:
+        index, size = node.inputs
+        return Routine(
+            "check_index.h",
+            "so_check_index_{T}",
+            [Pointer("input"), product(index.type.shape), size.type.value, int(self.wrap), Pointer("output")],
+            {"T": index.dtype},
+            error=lambda value, length, _: self._error(node, value, length),
+        )
+
+    def __str__(self) -> str:
+        return "check_index"
+
+    def format(self, *operands: str) -> str:
+        return operands[0]
+
+
+def checked_index(index: Any, x: Any, axis: int, *, wrap: bool = True, name: str | None = None) -> Any:
+    """An integer tensor made fit for Gather and Scatter along an axis of `x`. A call raises if it is not."""
+    index = as_tensor(index)
+    if not is_integer(index.dtype):
+        raise IndexingError(located(f"indices must be integers, but {describe(index)} is {index.dtype}"))
+    result = CheckIndex(wrap, name or describe(x), axis)(index, x.shape[axis])
+    if isinstance(index, Constant) and isinstance(size := x.type.shape[axis], int):
+        return constant(result.owner.op.perform(result.owner, [index.data, np.array(size)])[0])
+    return result

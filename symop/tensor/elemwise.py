@@ -1,0 +1,277 @@
+"""The elementwise op, and NumPy's rules for the dtypes that it computes in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError
+from symop.graph.lengths import Length, Shape
+from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops import expressions
+from symop.loops.definitions import Definition, Pointwise, Reader
+from symop.loops.expressions import WHERE, Expr, Function, Point, call
+from symop.tensor.broadcast import (
+    broadcast_requirements,
+    broadcast_shape,
+    broadcast_to,
+    stretched,
+    sum_like,
+)
+from symop.tensor.dtypes import dtype_name, is_float, is_integer, widened
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.primitive import Primitive
+from symop.tensor.variable import is_weak
+
+_LARGEST_LENGTH = 2**62
+
+
+class Broadcasting(Primitive):
+    """An op that broadcasts its inputs and applies a scalar function to each element."""
+
+    @property
+    def cost(self) -> float:
+        """Roughly the time per element, in additions."""
+        return 1
+
+    def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
+        """One output element, from the inputs' elements."""
+        raise NotImplementedError
+
+    def partials(self, node: Apply, grad: Any) -> Sequence[Any]:
+        """The gradient for each input before it is summed back to that input's shape."""
+        raise NotImplementedError
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [broadcast_shape(input_shapes)]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return broadcast_requirements(str(self), node.inputs)
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return [result for result, _ in self.masked_vjp(node, grads[0], None)]
+
+    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
+        return [
+            _for_operand(node, x, partial if mask is None or partial is None else where(mask, partial, 0), mask)
+            for x, partial in zip(node.inputs, self.partials(node, grad), strict=True)
+        ]
+
+    def lower(self, node: Apply) -> Definition:
+        shapes = [x.type.shape for x in node.inputs]
+
+        def value(operands: Sequence[Reader], point: Point) -> Expr:
+            elements = [read(stretched(point, shape)) for read, shape in zip(operands, shapes, strict=True)]
+            return self.scalar_value(node, elements)
+
+        return Pointwise(value, self.cost)
+
+
+def _for_operand(node: Apply, x: Any, partial: Any, mask: Any) -> tuple[Any, Any]:
+    """A partial and its mask, brought back from the output's shape to that of the operand `x`."""
+    if partial is None or isinstance(x, Constant) or not is_float(x.dtype):
+        return None, None
+    if mask is not None and x.type.shape != node.outputs[0].type.shape:
+        mask = sum_like(broadcast_to(mask, node.outputs[0].shape).astype(x.dtype), x) > 0
+    return sum_like(partial, x), mask
+
+
+@dataclass(frozen=True, repr=False)
+class Elemwise(Broadcasting):
+    """One row of the table of scalar functions.
+
+    `ufunc` is the reference (a name is one in scipy.special), and decides the dtypes unless `like` does.
+    `derivative(g, y, *xs)` gives each input's gradient from the output's; without one they are zero.
+    `native` is the C code, unless `for_integers` replaces it. `on_lengths` keeps arithmetic on shapes
+    symbolic.
+    """
+
+    name: str
+    ufunc: Callable[..., Any] | str = field(compare=False)
+    native: Function = field(compare=False)
+    derivative: Callable[..., Any] | None = field(default=None, compare=False)
+    symbol: str | None = field(default=None, compare=False)
+    like: np.ufunc | None = field(default=None, compare=False)
+    for_integers: Callable[..., Expr] | None = field(default=None, compare=False)
+    on_lengths: Callable[..., Length | None] | None = field(default=None, compare=False)
+
+    @property
+    def reference(self) -> Any:
+        """The NumPy or SciPy function."""
+        return _special(self.ufunc) if isinstance(self.ufunc, str) else self.ufunc
+
+    @property
+    def cost(self) -> float:
+        return self.native.cost
+
+    def make_node(self, *inputs: Any) -> Apply:
+        ufunc = self.like or self.reference
+        if len(inputs) != ufunc.nin:
+            raise ArgumentError(located(f"{self} takes {ufunc.nin} operand(s), but got {len(inputs)}"))
+        operands = [x if is_weak(x) else as_tensor(x) for x in inputs]
+        try:
+            *dtypes, result = _resolve(ufunc, tuple(map(_promoting_type, operands)))
+        except TypeError:
+            found = ", ".join(f"{describe(x)} ({x.dtype})" for x in map(as_tensor, operands))
+            raise DTypeError(located(f"{self} is not defined for {found}")) from None
+        return self.node([coerce(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)], result)
+
+    def infer_value(self, node: Apply) -> Length | None:
+        values = [x.type.value for x in node.inputs]
+        if self.on_lengths is None or any(value is None for value in values):
+            return None
+        value = self.on_lengths(*values)
+        return None if isinstance(value, int) and abs(value) > _LARGEST_LENGTH else value
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [self.reference(*inputs)]
+
+    def partials(self, node: Apply, grad: Any) -> Sequence[Any]:
+        if self.derivative is None:
+            return [None] * len(node.inputs)
+        result = self.derivative(grad, node.outputs[0], *node.inputs)
+        return result if isinstance(result, tuple) else [result]
+
+    def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
+        dtype, result = node.inputs[-1].dtype, node.outputs[0].dtype
+        if dtype == "bool" and self.symbol not in ("&", "|", "^"):
+            if self.symbol == "~":
+                return call(st.bitwise_xor.native, operands[0], expressions.literal(True, "bool"))
+            operands = [expressions.cast(x, "uint8") for x in operands]
+        if self.for_integers and not is_float(dtype):
+            return expressions.cast(self.for_integers(*operands), result)
+        compares = self.symbol in ("==", "!=", "<", "<=", ">", ">=")
+        return expressions.cast(call(self.native, *operands, dtype="bool" if compares else None), result)
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+    def format(self, *operands: str) -> str:
+        if self.symbol is None:
+            return super().format(*operands)
+        parts = [f"({text})" if " " in text and not text.endswith((")", "]")) else text for text in operands]
+        return f" {self.symbol} ".join(parts) if len(parts) == 2 else self.symbol + parts[0]
+
+
+def _special(name: str) -> Any:
+    import scipy.special  # Deferred: it is slow to import, and compiled functions do not need it.
+
+    return getattr(scipy.special, name)
+
+
+def _promoting_type(operand: Any) -> Any:
+    """A dtype, or for a weak operand the Python type that it stands for."""
+    dtype = getattr(operand, "dtype", None)
+    if dtype is None:
+        return "bool" if isinstance(operand, bool) else type(operand)
+    return (float if is_float(dtype) else int) if operand.weak else dtype
+
+
+@cache
+def _resolve(ufunc: np.ufunc, types: tuple[Any, ...]) -> list[str]:
+    if not any(isinstance(t, str) for t in types):
+        types = tuple(np.dtype(t).name for t in types)
+    given = tuple(np.dtype(t) if isinstance(t, str) else t for t in types)
+    return [widened(dtype) for dtype in ufunc.resolve_dtypes((*given, None))]
+
+
+def result_type(*operands: Any) -> str:
+    """The dtype that NumPy promotes these tensors and Python numbers to."""
+    types = (_promoting_type(x if is_weak(x) else as_tensor(x)) for x in operands)
+    return widened(np.result_type(*(t if isinstance(t, str) else t() for t in types)))
+
+
+def coerce(operand: Any, dtype: str) -> Any:
+    """A tensor or a Python number as a variable of `dtype`."""
+    if type(operand) not in (int, float, bool):
+        operand = as_tensor(operand)
+        return operand if operand.dtype == dtype else cast(operand, dtype)
+    try:
+        with np.errstate(over="ignore"):
+            return constant(np.array(operand, dtype))
+    except OverflowError:
+        raise IntegerOverflowError(located(f"the Python integer {operand} does not fit {dtype}")) from None
+
+
+@dataclass(frozen=True)
+class Cast(Broadcasting):
+    """Converts to another dtype."""
+
+    dtype: str
+
+    def make_node(self, x: Any) -> Apply:
+        return self.node([x], self.dtype)
+
+    def infer_value(self, node: Apply) -> Length | None:
+        x = node.inputs[0]
+        if self.dtype == "int64" and isinstance(x, Constant) and x.ndim == 0 and is_integer(x.dtype):
+            return int(x.data.astype(np.int64))
+        value: Length | None = x.type.value if self.dtype == "int64" else None
+        return value
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0].astype(self.dtype)]
+
+    def partials(self, node: Apply, grad: Any) -> Sequence[Any]:
+        return [cast(grad, node.inputs[0].dtype)]
+
+    def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
+        return expressions.cast(operands[0], self.dtype)
+
+    def __str__(self) -> str:
+        return f"cast{{{self.dtype}}}"
+
+    def format(self, *operands: str) -> str:
+        return operands[0]
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """`x` in another dtype, as `astype` converts."""
+    x, dtype = as_tensor(x), dtype_name(dtype)
+    return x if x.dtype == dtype and not x.weak else Cast(dtype)(x)
+
+
+@dataclass(frozen=True)
+class Where(Broadcasting):
+    """Chooses between two tensors, element by element."""
+
+    def make_node(self, condition: Any, x: Any, y: Any) -> Apply:
+        dtype = result_type(x, y)
+        return self.node([coerce(condition, "bool"), coerce(x, dtype), coerce(y, dtype)], dtype)
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return broadcast_requirements("choose with where", node.inputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.where(*inputs)]
+
+    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
+        condition, x, y = node.inputs
+        taken, other = (condition, ~condition) if mask is None else (mask & condition, mask & ~condition)
+        return [
+            (None, None),
+            _for_operand(node, x, where(condition, grad, 0), taken),
+            _for_operand(node, y, where(condition, 0, grad), other),
+        ]
+
+    def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
+        return call(WHERE, *operands)
+
+    def __str__(self) -> str:
+        return "where"
+
+
+def where(condition: Any, *choices: Any) -> Any:
+    """`where(c, x, y)` is `x` where `c` holds and `y` elsewhere; `where(c)` is `nonzero(c)`."""
+    if len(choices) not in (0, 2):
+        raise ArgumentError(located("where takes a condition and either both choices or neither"))
+    return Where()(condition, *choices) if choices else st.nonzero(condition)

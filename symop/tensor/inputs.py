@@ -1,0 +1,125 @@
+"""Makes the variables that a graph starts from: inputs, constants and shared variables."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.cell import Cell
+from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
+from symop.graph.lengths import Length, Shape, Symbol
+from symop.graph.nodes import Array, Variable, unknown_length
+from symop.graph.origin import current_origin, located
+from symop.tensor.dtypes import dtype_name, widened
+from symop.tensor.variable import SharedVariable, TensorConstant, TensorType, TensorVariable
+
+ShapeSpec = Sequence[int | str | None]
+_LARGEST_SIZE = 2**60
+
+
+def _declared(shape: Any, name: str | None) -> Shape:
+    if name is not None and not isinstance(name, str):
+        raise ArgumentError(located(f"a variable's name must be a string, not {name!r}"))
+    lengths: list[Length] = []
+    for axis, length in enumerate(shape if isinstance(shape, tuple | list) else [shape]):
+        if length is None:
+            lengths.append(unknown_length(name, axis))
+        elif isinstance(length, str) and length:
+            lengths.append(Symbol(length))
+        elif isinstance(length, int | np.integer) and 0 <= length < _LARGEST_SIZE:
+            lengths.append(operator.index(length))
+        else:
+            raise ShapeError(located(f"a length must be a non-negative int, None or a name, not {length!r}"))
+    return tuple(lengths)
+
+
+def tensor(name: str | None = None, *, shape: ShapeSpec, dtype: Any = "float64") -> TensorVariable:
+    """An input. Each length is an int, None (unknown), or a name (unknown, and equal wherever it appears)."""
+    variable = TensorVariable(TensorType(dtype_name(dtype), _declared(shape, name)), name)
+    variable.origin = current_origin()
+    return variable
+
+
+def _of_rank(kind: str, rank: int, name: str | None, shape: ShapeSpec | None, dtype: Any) -> TensorVariable:
+    variable = tensor(name, shape=[None] * rank if shape is None else shape, dtype=dtype)
+    if variable.ndim != rank:
+        raise RankError(located(f"a {kind} has rank {rank}, but the shape given is {shape}"))
+    return variable
+
+
+def scalar(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: Any = "float64") -> Any:
+    """An input with no axes."""
+    return _of_rank("scalar", 0, name, shape, dtype)
+
+
+def vector(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: Any = "float64") -> Any:
+    """An input with one axis."""
+    return _of_rank("vector", 1, name, shape, dtype)
+
+
+def matrix(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: Any = "float64") -> Any:
+    """An input with two axes."""
+    return _of_rank("matrix", 2, name, shape, dtype)
+
+
+def tensor3(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: Any = "float64") -> Any:
+    """An input with three axes."""
+    return _of_rank("tensor3", 3, name, shape, dtype)
+
+
+def tensor4(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: Any = "float64") -> Any:
+    """An input with four axes."""
+    return _of_rank("tensor4", 4, name, shape, dtype)
+
+
+def _as_array(value: Any, dtype: Any = None) -> Array:
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise ArgumentError(located("a masked array cannot be a tensor: its mask would be lost"))
+    try:
+        array = np.asarray(value, None if dtype is None else dtype_name(dtype))
+    except (ValueError, OverflowError) as error:
+        raise ShapeError(located(f"cannot make a tensor of this {type(value).__name__}: {error}")) from None
+    if array.dtype.kind in "OUS":
+        raise DTypeError(located(f"cannot make a tensor of {value!r:.60}"))
+    return array.astype(widened(array.dtype), copy=False)
+
+
+def constant(value: Any, name: str | None = None, dtype: Any = None) -> Any:
+    """A tensor that holds a copy of `value` for good."""
+    data = _as_array(value, dtype).copy()
+    data.flags.writeable = False
+    dtype = dtype_name(data.dtype)
+    length = int(data) if dtype == "int64" and data.ndim == 0 else None
+    return TensorConstant(TensorType(dtype, data.shape, length), data, name)
+
+
+def _holds_variables(value: Any) -> bool:
+    return isinstance(value, Variable) or (
+        isinstance(value, list | tuple) and any(map(_holds_variables, value))
+    )
+
+
+def as_tensor(value: Any, dtype: Any = None) -> Any:
+    """A variable as it is, a nested list with variables in it stacked, and anything else as a constant."""
+    if not isinstance(value, Variable):
+        if not _holds_variables(value):
+            return constant(value, dtype=dtype)
+        value = st.stack(value)
+    return value if dtype is None else st.cast(value, dtype)
+
+
+def shared(value: Any, name: str | None = None, shape: ShapeSpec | None = None) -> Any:
+    """A variable that holds a copy of `value`. Its shape is static unless `shape` says otherwise."""
+    array = _as_array(value)
+    lengths = _declared(array.shape if shape is None else shape, name)
+    if len(lengths) != array.ndim or any(
+        isinstance(n, int) and n != found for n, found in zip(lengths, array.shape, strict=True)
+    ):
+        raise ShapeError(located(f"the value has shape {array.shape}, which does not fit {shape}"))
+    variable = SharedVariable(TensorType(dtype_name(array.dtype), lengths), Cell(array), name)
+    variable.origin = current_origin()
+    return variable

@@ -1,0 +1,176 @@
+"""The matrix product: loops that fuse when it is small or thin, and the runtime's GEMM when it is not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import RankError
+from symop.graph.lengths import Shape, product, typical
+from symop.graph.nodes import Apply, Array
+from symop.graph.op import Op
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine, Stride
+from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, literal
+from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
+from symop.tensor.dtypes import is_float
+from symop.tensor.elemwise import cast, coerce, result_type
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import Primitive
+from symop.tensor.views import dimshuffle, expand_dims, reshape
+
+# GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
+_THINNEST_FOR_GEMM = 5
+_LEAST_WORK_FOR_GEMM = 8192
+
+
+def _product_shape(a: Shape, b: Shape) -> Shape:
+    return (*broadcast_shape([a[:-2], b[:-2]]), a[-2], b[-1])
+
+
+def uses_gemm(a: Any, b: Any) -> bool:
+    """Whether `a @ b` is worth a library call."""
+    sizes = [typical(n) for n in (*a.type.shape[-2:], b.type.shape[-1])]
+    return is_float(a.dtype) and min(sizes) >= _THINNEST_FOR_GEMM and math.prod(sizes) >= _LEAST_WORK_FOR_GEMM
+
+
+def _gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
+    """The call of product.h, given the positions of the factors and of (addend, alpha, beta)."""
+    shape, inner = node.outputs[0].type.shape, node.inputs[a].type.shape[-1]
+    arguments: list[Any] = [len(shape), shape, inner]
+    for position in (a, b, addend[0]):
+        if position is None:
+            arguments += [None, None]
+        else:
+            ndim = node.inputs[position].ndim
+            strides = (*[0] * (len(shape) - ndim), *(Stride(position, axis) for axis in range(ndim)))
+            arguments += [Pointer("input", position), strides]
+    arguments += [None if position is None else Pointer("input", position) for position in addend[1:]]
+    return Routine(
+        "product.h",
+        "so_product_{T}",
+        [*arguments, Pointer("output")],
+        {"T": node.outputs[0].dtype},
+        product_size=product(shape) * inner,
+    )
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """`a @ b`, for operands of one dtype with at least two axes each. Leading axes broadcast."""
+
+    def make_node(self, a: Any, b: Any) -> Apply:
+        return self.node([a, b], a.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [_product_shape(*input_shapes)]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        a, b = node.inputs
+        yield from broadcast_requirements("multiply matrices", node.inputs, core=2)
+        yield Requirement(
+            "equal",
+            a.type.shape[-1],
+            b.type.shape[-2],
+            lambda m, n: f"cannot multiply matrices: {describe(a)} has length {m} on its last axis, "
+            f"but {describe(b)} has {n} on axis {b.ndim - 2}",
+        )
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.matmul(*inputs)]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        (a, b), g = inputs, grads[0]
+        for_a = sum_like(self(g, b.mT), a)
+        if b.ndim == 2 < a.ndim and uses_gemm(a, b):
+            # One product over all the rows, in place of one per batch entry and a sum.
+            rows = math.prod(a.shape[:-1])
+            a, g = reshape(a, (rows, a.shape[-1])), reshape(g, (rows, g.shape[-1]))
+        return [for_a, sum_like(self(a.mT, g), b)]
+
+    def lower(self, node: Apply) -> Definition:
+        a, b = node.inputs
+        if uses_gemm(a, b):
+            return _gemm_routine(node, 0, 1, [None] * 3)
+
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            *batch, i, k, j = point
+            left = operands[0](stretched((*batch, i, k), a.type.shape))
+            right = operands[1](stretched((*batch, k, j), b.type.shape))
+            return (*batch, i, j), call(MULTIPLY, left, right)
+
+        *outer, columns = node.outputs[0].type.shape
+        return Assembled(literal(0, a.dtype), [Pass((*outer, a.type.shape[-1], columns), write, ADD)])
+
+    def __str__(self) -> str:
+        return "matmul"
+
+    def format(self, *operands: str) -> str:
+        return " @ ".join(f"({text})" if " " in text else text for text in operands)
+
+
+@dataclass(frozen=True)
+class Gemm(Primitive):
+    """`beta * addend + alpha * (a @ b)`, on the inputs (addend, a, b, alpha, beta). Rules make it.
+
+    The addend broadcasts to the product's shape, and the two factors are scalars.
+    """
+
+    inplace: bool = False
+
+    @property
+    def destroy_map(self) -> Mapping[int, Sequence[int]]:
+        return {0: [0]} if self.inplace else {}
+
+    def make_node(self, addend: Any, a: Any, b: Any, alpha: Any, beta: Any) -> Apply:
+        return self.node([addend, a, b, coerce(alpha, a.dtype), coerce(beta, a.dtype)], a.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [_product_shape(*input_shapes[1:3])]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        addend, a, b, alpha, beta = inputs
+        return [beta * addend + alpha * (a @ b)]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        (addend, a, b, alpha, beta), g = inputs, grads[0]
+        return [
+            sum_like(beta * g, addend),
+            *MatMul().grad([a, b], [alpha * g]),
+            (g * (a @ b)).sum(),
+            (g * addend).sum(),
+        ]
+
+    def lower(self, node: Apply) -> Definition:
+        return _gemm_routine(node, 1, 2, [0, 3, 4])
+
+    def inplace_choices(self, node: Apply) -> Mapping[tuple[int, int], str | None]:
+        return {(0, 0): None} if node.inputs[0].type == node.outputs[0].type else {}
+
+    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
+        return Gemm(bool(pairs))
+
+    def __str__(self) -> str:
+        return "gemm{inplace}" if self.inplace else "gemm"
+
+
+def matmul(x1: Any, x2: Any) -> Any:
+    """The matrix product, as `@` gives it."""
+    a, b = as_tensor(x1), as_tensor(x2)
+    for x in (a, b):
+        if x.ndim == 0:
+            raise RankError(located(f"cannot multiply matrices: {describe(x)} is a scalar"))
+    dtype = result_type(a, b)
+    if dtype == "bool":
+        return cast(matmul(cast(a, "int64"), cast(b, "int64")), "bool")
+    left, right = coerce(a, dtype), coerce(b, dtype)
+    result = MatMul()(
+        expand_dims(left, 0) if a.ndim == 1 else left, expand_dims(right, 1) if b.ndim == 1 else right
+    )
+    dropped = [result.ndim - 2] * (a.ndim == 1) + [result.ndim - 1] * (b.ndim == 1)
+    return dimshuffle(result, [axis for axis in range(result.ndim) if axis not in dropped])

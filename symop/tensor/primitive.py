@@ -1,0 +1,69 @@
+"""The base of the built-in ops, which run natively, and the handling of axis arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from symop.graph.errors import ArgumentError, AxisError, ShapeError
+from symop.graph.lengths import Length
+from symop.graph.nodes import Apply, Type, Variable
+from symop.graph.op import Op
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.loops.definitions import Definition
+from symop.tensor.variable import TensorType
+
+
+class Primitive(Op):
+    """An op with one output and a lowering to the loop IR."""
+
+    can_fail: ClassVar[bool] = False
+
+    def node(self, inputs: Sequence[Variable], dtype: str) -> Apply:
+        """The node on `inputs`. Its output has `dtype`, and the shape that `infer_shape` gives."""
+        return Apply(self, inputs, [TensorType(dtype, ()).variable()])
+
+    def output_types(self, node: Apply) -> list[Type]:
+        (shape,) = self.infer_shape(node, [x.type.shape for x in node.inputs])
+        return [TensorType(node.outputs[0].dtype, tuple(shape), self.infer_value(node))]
+
+    def infer_value(self, node: Apply) -> Length | None:
+        """The output as a length, if it is an integer scalar that follows from lengths alone."""
+        return None
+
+    def lower(self, node: Apply) -> Definition:
+        """How the output is computed natively."""
+        raise NotImplementedError
+
+    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
+        """`vjp` for a gradient that is exactly zero outside `mask`: a (gradient, mask) pair per input."""
+        return [(result, None) for result in self.vjp(node, [grad])]
+
+
+def first_only(node: Apply, gradient: Any) -> list[Any]:
+    """The gradients of a node that only its first input influences."""
+    return [gradient, *[None] * (len(node.inputs) - 1)]
+
+
+def normalize_axis(axis: Any, x: Variable, ndim: int | None = None) -> int:
+    """`axis` as a position among the axes of `x`, or among `ndim` axes."""
+    ndim = x.ndim if ndim is None else ndim
+    try:
+        position = operator.index(axis)
+    except TypeError:
+        raise ArgumentError(located(f"an axis must be an int, not {axis!r}")) from None
+    if not -ndim <= position < ndim:
+        raise AxisError(located(f"axis {position} is out of range for {describe(x)}, of rank {x.ndim}"))
+    return position % ndim
+
+
+def normalize_axes(axes: Any, x: Variable, ndim: int | None = None) -> tuple[int, ...]:
+    """One axis, several, or None for all, as distinct positions in the order given."""
+    if axes is None:
+        return tuple(range(x.ndim if ndim is None else ndim))
+    result = tuple(normalize_axis(a, x, ndim) for a in (axes if isinstance(axes, tuple | list) else [axes]))
+    if len(set(result)) != len(result):
+        raise ShapeError(located(f"axes {tuple(axes)} of {describe(x)} name one axis twice"))
+    return result

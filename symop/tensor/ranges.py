@@ -1,0 +1,43 @@
+"""The op that counts: 0, 1, 2 and so on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symop.graph.lengths import Shape
+from symop.graph.nodes import Apply, Array
+from symop.graph.requirements import Requirement
+from symop.loops.definitions import Definition, Pointwise
+from symop.loops.expressions import length_value
+from symop.tensor.primitive import Primitive
+from symop.tensor.shapes import as_length, non_negative, values_of
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """The int64 vector 0, 1, ..., n - 1."""
+
+    def make_node(self, n: Any) -> Apply:
+        return self.node([as_length(n)], "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs)]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return non_negative(values_of(node.inputs))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.arange(int(inputs[0]), dtype=np.int64)]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [None]
+
+    def lower(self, node: Apply) -> Definition:
+        return Pointwise(lambda operands, point: length_value(point[0]))
+
+    def __str__(self) -> str:
+        return "arange"

@@ -1,0 +1,138 @@
+"""The reduction op, and the four reductions that it gives directly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.lengths import Shape
+from symop.graph.nodes import Apply, Array
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
+from symop.loops.expressions import Expr, Point, identity
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.elemwise import Elemwise, cast, coerce
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import Primitive, normalize_axes
+from symop.tensor.scalars import add, maximum, minimum, multiply
+from symop.tensor.views import dimshuffle, expand_dims, reshape, transpose
+
+_NAMES = {add: "sum", multiply: "prod", maximum: "max", minimum: "min"}
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines the elements along `axes` (ascending), which the result lacks, in the input's dtype."""
+
+    combine: Elemwise
+    axes: tuple[int, ...]
+
+    def make_node(self, x: Any) -> Apply:
+        return self.node([x], x.dtype)
+
+    def kept(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        """Of one item per input axis, those of the axes that remain."""
+        return tuple(item for axis, item in enumerate(items) if axis not in self.axes)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [self.kept(input_shapes[0])]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        if self.combine in (maximum, minimum):
+            for axis in self.axes:
+                yield self._not_empty(node.inputs[0], axis)
+
+    def _not_empty(self, x: Any, axis: int) -> Requirement:
+        return Requirement(
+            "at_most",
+            1,
+            x.type.shape[axis],
+            lambda *_: f"{describe(x)} has length 0 on axis {axis}, so it has no {_NAMES[self.combine]}",
+        )
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        x = inputs[0]
+        # NumPy sums pairwise only along a contiguous axis, and float32 drifts along the others.
+        dtype = np.float64 if self.combine == add and x.dtype == np.float32 else x.dtype
+        return [self.combine.reference.reduce(x, self.axes, dtype)]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        x, grad = node.inputs[0], expand_dims(grads[0], self.axes)
+        if self.combine == add:
+            return [broadcast_to(grad, x.shape)]
+        if self.combine == multiply:
+            return [grad * self._product_of_others(x)]
+        chosen = cast(x == expand_dims(node.outputs[0], self.axes), x.dtype)
+        return [chosen * (grad / sum(chosen, self.axes, keepdims=True))]
+
+    def _product_of_others(self, x: Any) -> Any:
+        """For each element, the product of the rest. It does not divide, so zeros do no harm."""
+        order = [*self.kept(range(x.ndim)), *self.axes]
+        moved = transpose(x, order)
+        rows = reshape(moved, (*self.kept(x.shape), math.prod(x.shape[axis] for axis in self.axes)))
+        before = st.cumulative.product_before(rows, rows.ndim - 1)
+        after = st.cumulative.product_before(rows[..., ::-1], rows.ndim - 1)[..., ::-1]
+        return transpose(reshape(before * after, moved.shape), np.argsort(order).tolist())
+
+    def lower(self, node: Apply) -> Definition:
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            return self.kept(point), operands[0](point)
+
+        x = node.inputs[0]
+        if not self.axes:
+            return Pointwise(lambda operands, point: operands[0](point))
+        return Assembled(identity(self.combine.native, x.dtype), [Pass(x.type.shape, write, self.combine.native)])
+
+    def __str__(self) -> str:
+        return f"{_NAMES[self.combine]}{{axes={list(self.axes)}}}"
+
+    def format(self, *operands: str) -> str:
+        return f"{_NAMES[self.combine]}({operands[0]})"
+
+
+def _reduce(combine: Elemwise, a: Any, axis: Any, keepdims: bool) -> Any:
+    axes = tuple(sorted(normalize_axes(axis, a)))
+    if a.dtype == "bool":
+        # The loops have no boolean accumulators.
+        return cast(_reduce(combine, cast(a, "int64"), axis, keepdims), "bool")
+    result = Reduce(combine, axes)(a)
+    if not keepdims:
+        return result
+    kept = iter(range(result.ndim))
+    return dimshuffle(result, [None if position in axes else next(kept) for position in range(a.ndim)])
+
+
+def accumulator_dtype(a: Any, dtype: Any = None) -> str:
+    """The dtype in which NumPy sums or multiplies `a`."""
+    if dtype is not None:
+        return dtype_name(dtype)
+    result: str = a.dtype if is_float(a.dtype) else "uint64" if a.dtype.startswith("u") else "int64"
+    return result
+
+
+def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The sum over `axis`: one axis, several, or None for all."""
+    a = as_tensor(a)
+    return _reduce(add, coerce(a, accumulator_dtype(a, dtype)), axis, keepdims)
+
+
+def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The product over `axis`."""
+    a = as_tensor(a)
+    return _reduce(multiply, coerce(a, accumulator_dtype(a, dtype)), axis, keepdims)
+
+
+def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The greatest element over `axis`; NaN if there is one. Tied maxima share the gradient equally."""
+    return _reduce(maximum, as_tensor(a), axis, keepdims)
+
+
+def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The least element over `axis`; NaN if there is one."""
+    return _reduce(minimum, as_tensor(a), axis, keepdims)

@@ -1,0 +1,189 @@
+"""The ops that index with arrays, and those that write into part of a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import IndexShapeError
+from symop.graph.lengths import Shape, Symbol
+from symop.graph.nodes import Apply, Array
+from symop.graph.requirements import Requirement, matching
+from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
+from symop.loops.expressions import ADD, Expr, Function, Point, as_index
+from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched
+from symop.tensor.primitive import Primitive, first_only
+from symop.tensor.scalars import bitwise_or
+from symop.tensor.shapes import as_length, values_of
+from symop.tensor.views import Selection, Slice
+
+Mode = Literal["set", "add"]
+
+
+def _combine(mode: Mode, dtype: str) -> Function | None:
+    return None if mode == "set" else bitwise_or.native if dtype == "bool" else ADD
+
+
+def _indices_broadcast(indices: Sequence[Any]) -> Iterator[Requirement]:
+    return (replace(r, error=IndexShapeError) for r in broadcast_requirements("index", indices))
+
+
+class _Locator:
+    """Finds the element of a tensor that index arrays on its leading axes put at each point."""
+
+    def __init__(self, indices: Sequence[Any]) -> None:
+        self.shapes = [index.type.shape for index in indices]
+        self.serials = [Symbol() for _ in indices]
+        self.rank = max(map(len, self.shapes))
+
+    def __call__(self, indices: Sequence[Reader], point: Point) -> Point:
+        found = (
+            as_index(read(stretched(point[: self.rank], shape)), serial)
+            for read, shape, serial in zip(indices, self.shapes, self.serials, strict=True)
+        )
+        return (*found, *point[self.rank :])
+
+
+@dataclass(frozen=True)
+class Gather(Selection):
+    """`x[i, j, ...]`, for int64 index arrays on the leading axes. Each must be a `checked_index`."""
+
+    def make_node(self, x: Any, *indices: Any) -> Apply:
+        return self.node([x, *indices], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        x, *indices = input_shapes
+        return [broadcast_shape(indices) + x[len(indices) :]]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return _indices_broadcast(node.inputs[1:])
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0][tuple(inputs[1:])]]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        x, *indices = node.inputs
+        return first_only(node, Scatter("add")(st.zeros_like(x), grads[0], *indices))
+
+    def lower(self, node: Apply) -> Definition:
+        locate = _Locator(node.inputs[1:])
+        return Pointwise(lambda operands, point: operands[0](locate(operands[1:], point)), cost=1)
+
+    def __str__(self) -> str:
+        return "gather"
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}[{', '.join(operands[1:])}]"
+
+
+@dataclass(frozen=True)
+class Scatter(Primitive):
+    """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. Indices are as Gather's."""
+
+    mode: Mode
+
+    def make_node(self, x: Any, values: Any, *indices: Any) -> Apply:
+        return self.node([x, values, *indices], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x, values, *indices = node.inputs
+        yield from _indices_broadcast(indices)
+        shape = broadcast_shape([index.type.shape for index in indices]) + x.type.shape[len(indices) :]
+        for found, needed in zip(values.type.shape, shape, strict=True):
+            yield Requirement("equal", found, needed, lambda m, n: f"cannot put {m} values in {n} places")
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        result, values, *indices = inputs
+        result = result.copy()
+        if self.mode == "add":
+            np.add.at(result, tuple(indices), values)
+        else:
+            # In C order, NumPy assigns in index order.
+            ordered = [np.array(index, order="C") for index in np.broadcast_arrays(*indices)]
+            result[tuple(ordered)] = np.array(values, order="C")
+        return [result]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        x, values, *indices = node.inputs
+        grad = grads[0]
+        picked = Gather()(grad, *indices)
+        if self.mode == "set":
+            grad = self(grad, st.zeros_like(values), *indices)
+            # Of the values written to one place, only the last has any influence.
+            trailing = x.ndim - len(indices)
+            places = values.shape[: values.ndim - trailing]
+            turn = st.reshape(st.ranges.Iota()(math.prod(places)), places)
+            last = Gather()(self(st.zeros(x.shape[: len(indices)], "int64"), turn, *indices), *indices)
+            picked = st.where(st.expand_dims(last == turn, tuple(range(-trailing, 0))), picked, 0)
+        return [grad, picked, *[None] * len(indices)]
+
+    def lower(self, node: Apply) -> Definition:
+        locate, values = _Locator(node.inputs[2:]), node.inputs[1]
+
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            return locate(operands[2:], point), operands[1](point)
+
+        combine = _combine(self.mode, values.dtype)
+        return Assembled(0, [Pass(values.type.shape, write, combine, ordered=combine is None)])
+
+    def __str__(self) -> str:
+        return f"scatter{{{self.mode}}}"
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}.at[{', '.join(operands[2:])}].{self.mode}({operands[1]})"
+
+
+@dataclass(frozen=True)
+class UpdateSlice(Primitive):
+    """`x` with `values` set at, or added to, a slice whose shape they have. The other inputs are its starts."""
+
+    part: Slice
+    mode: Mode
+
+    def make_node(self, x: Any, values: Any, *starts: Any) -> Apply:
+        return self.node([x, values, *map(as_length, starts)], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x, values = node.inputs[:2]
+        for axis in range(x.ndim):
+            if axis not in self.part.axes:
+                yield matching("equal", "update a slice", x, axis, values, axis)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        result, values, *starts = inputs
+        result = result.copy()
+        index = self.part.index(result.ndim, starts, [values.shape[axis] for axis in self.part.axes])
+        result[index] = values if self.mode == "set" else result[index] + values
+        return [result]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        _, values, *starts = node.inputs
+        grad = grads[0]
+        bounds = [n for axis, s in zip(self.part.axes, starts, strict=True) for n in (s, values.shape[axis])]
+        rest = grad if self.mode == "add" else self(grad, st.zeros_like(values), *starts)
+        return [rest, self.part(grad, *bounds), *[None] * len(starts)]
+
+    def lower(self, node: Apply) -> Definition:
+        values, starts = node.inputs[1], values_of(node.inputs[2:])
+
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            return self.part.place(starts, point), operands[1](point)
+
+        return Assembled(0, [Pass(values.type.shape, write, _combine(self.mode, values.dtype))])
+
+    def __str__(self) -> str:
+        return f"{self.mode}_{self.part}"
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}.at[...].{self.mode}({operands[1]})"

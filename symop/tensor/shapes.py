@@ -1,0 +1,168 @@
+"""Lengths as variables. An op takes a length as an int64 scalar whose type says which length it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symop.graph.errors import DTypeError, IndexingError
+from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
+from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Definition, Pointwise
+from symop.loops.expressions import length_value
+from symop.tensor.dtypes import is_integer
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.primitive import Primitive
+
+
+class _LengthOp(Primitive):
+    """An op whose output is a length."""
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return self.node(inputs, "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [()]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [None] * len(inputs)
+
+    def lower(self, node: Apply) -> Definition:
+        return Pointwise(lambda operands, point: length_value(node.outputs[0].type.value))
+
+
+@dataclass(frozen=True)
+class ShapeAt(_LengthOp):
+    """The length of one axis of a tensor."""
+
+    axis: int
+
+    def infer_value(self, node: Apply) -> Length:
+        length: Length = node.inputs[0].type.shape[self.axis]
+        return length
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.int64(inputs[0].shape[self.axis])]
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}.shape[{self.axis}]"
+
+
+@dataclass(frozen=True)
+class Position(_LengthOp):
+    """Where a constant index, perhaps negative, lies along an axis of a tensor. It must be in range."""
+
+    axis: int
+    index: int
+
+    def infer_value(self, node: Apply) -> Length:
+        length: Length = node.inputs[0].type.shape[self.axis]
+        return self.index if self.index >= 0 else length + self.index
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x = node.inputs[0]
+        yield Requirement(
+            "at_most",
+            max(self.index + 1, -self.index),
+            x.type.shape[self.axis],
+            lambda _, n: out_of_range(self.index, describe(x), self.axis, n),
+            IndexingError,
+        )
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.int64(range(inputs[0].shape[self.axis])[self.index])]
+
+    def format(self, *operands: str) -> str:
+        return str(self.index)
+
+
+def out_of_range(index: int, name: str, axis: int, length: int) -> str:
+    """The message for a bad index."""
+    return f"index {index} is out of range for axis {axis} of {name}, whose length is {length}"
+
+
+@dataclass(frozen=True)
+class AsLength(_LengthOp):
+    """Makes a length of an int64 scalar that depends on data. Unless `signed`, it is never negative."""
+
+    signed: bool = True
+    defines_length: ClassVar[bool] = True
+
+    def infer_value(self, node: Apply) -> Length:
+        known: Length | None = node.inputs[0].type.value
+        return DataSymbol(node.outputs[0], signed=self.signed) if known is None else known
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0]]
+
+    def format(self, *operands: str) -> str:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class LengthValue(_LengthOp):
+    """A length in a compiled graph. Its inputs are the sources of the data-dependent symbols in it."""
+
+    length: Length
+
+    def infer_value(self, node: Apply) -> Length:
+        return self.length
+
+    def __str__(self) -> str:
+        return f"length{{{self.length}}}"
+
+    def format(self, *operands: str) -> str:
+        return str(self.length)
+
+
+def length_variable(length: Length) -> Any:
+    """A variable that holds `length`, for a graph that is being compiled."""
+    if isinstance(length, int):
+        return constant(length)
+    return LengthValue(length)(*(s.source for s in symbols_of(length) if isinstance(s, DataSymbol)))
+
+
+def shape_of(x: Variable) -> tuple[Any, ...]:
+    """What `x.shape` gives."""
+    shape = []
+    for axis, length in enumerate(x.type.shape):
+        entry: Any = length
+        if not isinstance(length, int):
+            entry = ShapeAt(axis)(x)
+            entry.weak = True
+        shape.append(entry)
+    return tuple(shape)
+
+
+def as_length(value: Any, *, signed: bool = True) -> Any:
+    """An int or an integer scalar variable as a variable whose `type.value` is set."""
+    variable = as_tensor(value)
+    if variable.ndim != 0 or not is_integer(variable.dtype):
+        raise DTypeError(located(f"a length must be an integer, but {describe(variable)} is {variable.type}"))
+    if variable.type.value is None and variable.dtype != "int64":
+        variable = variable.astype("int64")
+    return variable if variable.type.value is not None else AsLength(signed)(variable)
+
+
+def as_lengths(shape: Any) -> list[Any]:
+    """A shape (one length, a sequence of them, or an integer vector of static length) as `as_length`s."""
+    several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
+    return [as_length(length) for length in (shape if several else [shape])]
+
+
+def values_of(lengths: Sequence[Variable]) -> Shape:
+    """The lengths that some `as_length` variables hold."""
+    values = tuple(x.type.value for x in lengths if x.type.value is not None)
+    assert len(values) == len(lengths)
+    return values
+
+
+def non_negative(shape: Shape) -> Iterator[Requirement]:
+    """That no length of a shape which the user gave is negative."""
+    for length in shape:
+        yield Requirement("at_most", 0, length, lambda _, n: f"a length cannot be negative, but is {n}")

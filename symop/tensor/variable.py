@@ -1,0 +1,207 @@
+"""TensorVariable: a variable with ndarray's operators and methods, each of which builds a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.conversion import convert_argument
+from symop.graph.errors import ArgumentError, ShapeError
+from symop.graph.nodes import Array, Constant, Shared, Type, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+
+
+@dataclass(frozen=True)
+class TensorType(Type):
+    """The type of a tensor: calling it makes a variable."""
+
+    def variable(self, name: str | None = None) -> TensorVariable:
+        return TensorVariable(self, name)
+
+
+def is_weak(value: Any) -> bool:
+    """Whether `value` promotes as a Python number does."""
+    return type(value) in (int, float, bool) or (isinstance(value, TensorVariable) and value.weak)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: TensorVariable, *other: Any) -> Any:
+        if other and (other[0] is None or isinstance(other[0], str)):
+            return NotImplemented
+        operands = (*other, self) if reflected else (self, *other)
+        result = getattr(st, name)(*operands)
+        if result.dtype != "bool" and all(map(is_weak, operands)):
+            result.weak = True
+        return result
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: TensorVariable, *args: Any, **kwargs: Any) -> Any:
+        # NumPy's functions call the method of the same name with these, meaning "the default".
+        for unset in ("out", "dtype"):
+            if kwargs.get(unset, ...) is None:
+                del kwargs[unset]
+        return getattr(st, name)(self, *args, **kwargs)
+
+    method.__doc__ = f"`symop.tensor.{name}` of this variable."
+    return method
+
+
+def _spread(arguments: tuple[Any, ...]) -> Any:
+    """The sequence meant by a call of either form, f(1, 2) or f((1, 2))."""
+    only = arguments[0] if len(arguments) == 1 else None
+    return only if isinstance(only, tuple | list | np.ndarray) else arguments
+
+
+class TensorVariable(Variable):
+    """A symbolic array."""
+
+    #: Set on a length, and on what Python's operators make of lengths and Python numbers.
+    weak = False
+    # Makes an ndarray on the left hand over to the reflected operators.
+    __array_ufunc__ = None
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each static length, and an integer scalar variable for each other."""
+        return st.shapes.shape_of(self)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        """This variable with its axes reversed."""
+        return st.transpose(self)
+
+    @property
+    def mT(self) -> Any:
+        """This variable with its last two axes exchanged."""
+        return st.swapaxes(self, -1, -2)
+
+    @property
+    def at(self) -> Any:
+        """`x.at[i].set(v)` and `x.at[i].add(v)` give `x` with the elements `x[i]` changed."""
+        return st.indexing.At(self)
+
+    def astype(self, dtype: Any) -> Any:
+        """This variable in another dtype."""
+        return st.cast(self, dtype)
+
+    def dimshuffle(self, *pattern: Any) -> Any:
+        """The axes in the order given: "x" adds one of length 1, and one left out must have length 1."""
+        return st.views.dimshuffle(self, _spread(pattern))
+
+    def reshape(self, *shape: Any) -> Any:
+        """The same elements in another shape."""
+        return st.reshape(self, _spread(shape))
+
+    def transpose(self, *axes: Any) -> Any:
+        """This variable with its axes permuted, by default reversed."""
+        return st.transpose(self, None if axes in ((), (None,)) else _spread(axes))
+
+    def copy(self) -> TensorVariable:
+        """This variable: no operation changes one."""
+        return self
+
+    def eval(self, values: Mapping[Variable, Any] | None = None) -> Array:
+        """The value of this variable, given those of its inputs."""
+        from symop.compile.evaluation import evaluate
+
+        return evaluate(self, values or {})
+
+    def __getitem__(self, index: Any) -> Any:
+        return st.indexing.select(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise ArgumentError(located("a variable cannot be assigned to: use x = x.at[index].set(value)"))
+
+    def __len__(self) -> int:
+        length = self.type.shape[0] if self.ndim else None
+        if not isinstance(length, int):
+            raise ArgumentError(located(f"{describe(self)} has no static length on axis 0"))
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[i] for i in range(len(self))])
+
+    def __bool__(self) -> NoReturn:
+        message = f"{describe(self)} is symbolic and has no truth value: use where, or cond, to choose"
+        raise ArgumentError(located(message))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        message = f"{describe(self)} is symbolic: use symop.tensor's functions on it, or eval for its value"
+        raise ArgumentError(located(message))
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __round__(self, decimals: int = 0) -> Any:
+        return st.round(self, decimals)
+
+    def __repr__(self) -> str:
+        return f"<{describe(self)}: {self.type}>"
+
+    def __str__(self) -> str:
+        return describe(self)
+
+    __hash__ = object.__hash__
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("abs"), _operator("invert")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("python_power"), _operator("python_power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin, all, any = map(_method, ("max", "min", "argmax", "argmin", "all", "any"))
+    cumsum, cumprod, argsort, nonzero = map(_method, ("cumsum", "cumprod", "argsort", "nonzero"))
+    ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    clip, round, take, repeat, dot = map(_method, ("clip", "round", "take", "repeat", "dot"))
+    diagonal, trace, searchsorted = map(_method, ("diagonal", "trace", "searchsorted"))
+
+
+class TensorConstant(TensorVariable, Constant):
+    """A tensor whose value is fixed."""
+
+
+class SharedVariable(TensorVariable, Shared):
+    """A tensor that keeps its value between calls."""
+
+    def get_value(self) -> Array:
+        """A copy of the value."""
+        return self.cell.get()
+
+    def set_value(self, value: Any) -> None:
+        """Copies `value` in. It must fit the dtype without loss, and the static lengths."""
+        array = convert_argument(value, self)
+        for axis, (expected, found) in enumerate(zip(self.type.shape, array.shape, strict=True)):
+            if isinstance(expected, int) and expected != found:
+                message = f"{describe(self)} has length {expected} on axis {axis}, but the value has {found}"
+                raise ShapeError(located(message))
+        self.cell.set(array)

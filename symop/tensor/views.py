@@ -1,0 +1,344 @@
+"""The ops that only rearrange elements: permute, reshape, slice, and those that change nothing at all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import ArgumentError, RankError
+from symop.graph.lengths import Length, Shape, product
+from symop.graph.nodes import Apply, Array
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Definition, Pointwise
+from symop.loops.expressions import Point
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import Primitive, first_only, normalize_axes, normalize_axis
+from symop.tensor.shapes import as_length, as_lengths, non_negative, values_of
+
+
+class Selection(Primitive):
+    """An op each of whose output elements is an element of its first input."""
+
+    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
+        # The vjp of the mask itself counts the live outputs that each input element went to.
+        live = st.broadcast_to(mask, grad.shape).astype(grad.dtype)
+        counts = self.vjp(node, [live])
+        return [
+            (result, None if count is None else count > 0)
+            for result, count in zip(self.vjp(node, [grad]), counts, strict=True)
+        ]
+
+
+class View(Selection):
+    """A selection that is index arithmetic alone. Its other inputs are lengths."""
+
+    @property
+    def view_map(self) -> Mapping[int, Sequence[int]]:
+        return {0: [0]}
+
+    def source(self, node: Apply, point: Point) -> Point:
+        """Where in the input the output's element at `point` is."""
+        raise NotImplementedError
+
+    def lower(self, node: Apply) -> Definition:
+        return Pointwise(lambda operands, point: operands[0](self.source(node, point)))
+
+
+@dataclass(frozen=True)
+class DimShuffle(View):
+    """Reorders axes. None in `pattern` is a new axis of length 1, and an axis left out has length 1."""
+
+    pattern: tuple[int | None, ...]
+
+    def make_node(self, x: Any) -> Apply:
+        return self.node([x], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [tuple(1 if axis is None else input_shapes[0][axis] for axis in self.pattern)]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x = node.inputs[0]
+        for axis in range(x.ndim):
+            if axis not in self.pattern:
+                yield _has_length(x, axis, 1, "cannot drop an axis: ")
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        x = inputs[0]
+        kept = [axis for axis in self.pattern if axis is not None]
+        order = kept + [axis for axis in range(x.ndim) if axis not in kept]
+        return [x.transpose(order).reshape([1 if axis is None else x.shape[axis] for axis in self.pattern])]
+
+    def inverse(self, ndim: int) -> tuple[int | None, ...]:
+        """The pattern that undoes this one, for an input of rank `ndim`."""
+        return tuple(self.pattern.index(a) if a in self.pattern else None for a in range(ndim))
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return [DimShuffle(self.inverse(node.inputs[0].ndim))(grads[0])]
+
+    def source(self, node: Apply, point: Point) -> Point:
+        return tuple(0 if axis is None else point[axis] for axis in self.inverse(node.inputs[0].ndim))
+
+    def __str__(self) -> str:
+        return "dimshuffle{" + ", ".join("x" if a is None else str(a) for a in self.pattern) + "}"
+
+    def format(self, *operands: str) -> str:
+        kept = [axis for axis in self.pattern if axis is not None]
+        if kept == sorted(kept):
+            return operands[0]
+        return f"{operands[0]}.T" if self.pattern == (1, 0) else f"transpose({operands[0]})"
+
+
+def _has_length(x: Any, axis: int, length: Length, prefix: str = "") -> Requirement:
+    return Requirement(
+        "equal",
+        x.type.shape[axis],
+        length,
+        lambda found, wanted: f"{prefix}{describe(x)} has length {found} on axis {axis}, not {wanted}",
+    )
+
+
+def dimshuffle(x: Any, pattern: Sequence[int | str | None]) -> Any:
+    """`x` with its axes in the order of `pattern`, where "x" or None is a new axis."""
+    x = as_tensor(x)
+    axes = tuple(None if a is None or a == "x" else normalize_axis(a, x) for a in pattern)
+    normalize_axes([a for a in axes if a is not None], x)
+    return x if axes == tuple(range(x.ndim)) else DimShuffle(axes)(x)
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """The same elements, in C order, in the shape that the other inputs give."""
+
+    def make_node(self, x: Any, *shape: Any) -> Apply:
+        return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x, shape = node.inputs[0], values_of(node.inputs[1:])
+        yield from non_negative(shape)
+        yield Requirement(
+            "equal",
+            product(x.type.shape),
+            product(shape),
+            lambda have, want: f"cannot reshape {describe(x)}, which has {have} elements, to hold {want}",
+        )
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0].reshape([int(n) for n in inputs[1:]])]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return first_only(node, Reshape()(grads[0], *node.inputs[0].shape))
+
+    def source(self, node: Apply, point: Point) -> Point:
+        old, new = node.inputs[0].type.shape, node.outputs[0].type.shape
+        result: list[Length] = [0] * len(old)
+        for old_axes, new_axes in _segments(old, new):
+            flat: Length = 0
+            for axis in new_axes:
+                flat = flat * new[axis] + point[axis]
+            for axis in reversed(old_axes[1:]):
+                result[axis] = flat % old[axis]
+                flat = flat // old[axis]
+            if old_axes:
+                result[old_axes[0]] = flat
+        return tuple(result)
+
+    def lower(self, node: Apply) -> Definition:
+        # The divisions that merging axes needs cancel out only in the offset of a dense buffer.
+        merges = any(len(old) > 1 for old, _ in _segments(node.inputs[0].type.shape, node.outputs[0].type.shape))
+        return Pointwise(lambda operands, point: operands[0](self.source(node, point)), stored=(0,) * merges)
+
+    def __str__(self) -> str:
+        return "reshape"
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}.reshape({', '.join(operands[1:])})"
+
+
+def _segments(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """Cuts both shapes, less their 1s, into the shortest runs of axes that surely have equal sizes."""
+    left = [axis for axis, n in enumerate(old) if n != 1]
+    right = [axis for axis, n in enumerate(new) if n != 1]
+    segments = []
+    while left and right:
+        cuts = (
+            (i, j)
+            for i in range(1, len(left) + 1)
+            for j in range(1, len(right) + 1)
+            if 0 != product(old[a] for a in left[:i]) == product(new[a] for a in right[:j])
+        )
+        i, j = next(cuts, (len(left), len(right)))
+        segments.append((left[:i], right[:j]))
+        left, right = left[i:], right[j:]
+    return segments
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """Along each of `axes`, every `steps`-th element. The inputs after the first are (start, count) pairs.
+
+    Whoever makes the node sees to it that the elements exist; a start does not matter if its count is 0.
+    """
+
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def make_node(self, x: Any, *bounds: Any) -> Apply:
+        return self.node([x, *map(as_length, bounds)], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        counts = dict(zip(self.axes, values_of(node.inputs[2::2]), strict=True))
+        return [tuple(counts.get(axis, n) for axis, n in enumerate(input_shapes[0]))]
+
+    def index(self, ndim: int, starts: Sequence[Any], counts: Sequence[Any]) -> tuple[Any, ...]:
+        """The NumPy index for known starts and counts."""
+        index = [slice(None)] * ndim
+        for axis, step, start, count in zip(self.axes, self.steps, starts, counts, strict=True):
+            stop = int(start) + int(count) * step
+            index[axis] = slice(int(start), stop if stop >= 0 else None, step) if count else slice(0)
+        return (*index, ...)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0][self.index(inputs[0].ndim, inputs[1::2], inputs[2::2])]]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        update = st.scatter.UpdateSlice(self, "add")
+        return first_only(node, update(st.zeros_like(node.inputs[0]), grads[0], *node.inputs[1::2]))
+
+    def place(self, starts: Shape, point: Point) -> Point:
+        """Where in the whole tensor the slice's element at `point` is."""
+        result = list(point)
+        for axis, step, start in zip(self.axes, self.steps, starts, strict=True):
+            result[axis] = start + step * point[axis]
+        return tuple(result)
+
+    def source(self, node: Apply, point: Point) -> Point:
+        return self.place(values_of(node.inputs[1::2]), point)
+
+    def __str__(self) -> str:
+        steps = "" if set(self.steps) == {1} else f", steps={list(self.steps)}"
+        return f"slice{{axes={list(self.axes)}{steps}}}"
+
+    def format(self, *operands: str) -> str:
+        return f"{operands[0]}[...]"
+
+
+class Unchanged(View):
+    """An op that returns its first input."""
+
+    #: Whether it only matters while a graph is being built, so that compiling drops it.
+    transient: ClassVar[bool] = True
+
+    def make_node(self, x: Any, *others: Any) -> Apply:
+        x = as_tensor(x)
+        return self.node([x, *others], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0]]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return first_only(node, grads[0])
+
+    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
+        return [(result, mask) for result in self.vjp(node, [grad])]
+
+    def source(self, node: Apply, point: Point) -> Point:
+        return point
+
+    def format(self, *operands: str) -> str:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Identity(Unchanged):
+    """A variable that rules cannot see through while a gradient is being built."""
+
+
+@dataclass(frozen=True)
+class StopGradient(Unchanged):
+    """Lets no gradient through."""
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return [None]
+
+
+@dataclass(frozen=True)
+class SpecifyShape(Unchanged):
+    """Gives a tensor the lengths of the other inputs, which its own must equal."""
+
+    transient: ClassVar[bool] = False
+
+    def make_node(self, x: Any, *shape: Any) -> Apply:
+        return super().make_node(x, *as_lengths(shape))
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        for axis, length in enumerate(values_of(node.inputs[1:])):
+            yield _has_length(node.inputs[0], axis, length)
+
+    def __str__(self) -> str:
+        return "specify_shape"
+
+
+def specify_shape(x: Any, shape: Sequence[Any]) -> Any:
+    """`x`, whose shape must be `shape`; an entry of None leaves that length as it is."""
+    x = as_tensor(x)
+    shape = shape if isinstance(shape, tuple | list) else [shape]
+    if len(shape) != x.ndim:
+        raise RankError(located(f"{describe(x)} has rank {x.ndim}, but the shape given has {len(shape)}"))
+    if any(isinstance(n, str) for n in shape):
+        raise ArgumentError(located("a name cannot be given to a length here: pass other.shape[axis]"))
+    lengths = as_lengths([own if n is None else n for own, n in zip(x.shape, shape, strict=True)])
+    return x if values_of(lengths) == x.type.shape else SpecifyShape()(x, *lengths)
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, as a constant for the purposes of differentiation."""
+    return StopGradient()(x)
+
+
+def reshape(a: Any, shape: Any) -> Any:
+    """The elements of `a` in another shape, one of whose lengths may be -1."""
+    a, lengths = as_tensor(a), as_lengths(shape)
+    free = [axis for axis, n in enumerate(values_of(lengths)) if n == -1]
+    if len(free) == 1:
+        known = math.prod(lengths[: free[0]] + lengths[free[0] + 1 :])
+        lengths[free[0]] = as_length(st.floor_divide(a.size, known))
+    return a if values_of(lengths) == a.type.shape else Reshape()(a, *lengths)
+
+
+def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
+    """`a` with its axes permuted, by default reversed."""
+    a = as_tensor(a)
+    order = range(a.ndim)[::-1] if axes is None else normalize_axes(list(np.ravel(axes)), a)
+    if len(order) != a.ndim:
+        raise RankError(located(f"{describe(a)} has rank {a.ndim}, but {len(order)} axes were given"))
+    return dimshuffle(a, order)
+
+
+def expand_dims(a: Any, axis: int | Sequence[int]) -> Any:
+    """`a` with new axes of length 1, at these positions in the result."""
+    a = as_tensor(a)
+    ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, old = normalize_axes(axis, a, ndim), iter(range(a.ndim))
+    return dimshuffle(a, [None if position in new else next(old) for position in range(ndim)])
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    """`a` with two axes exchanged."""
+    a = as_tensor(a)
+    i, j = normalize_axis(axis1, a), normalize_axis(axis2, a)
+    return dimshuffle(a, [{i: j, j: i}.get(axis, axis) for axis in range(a.ndim)])

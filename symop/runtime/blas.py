@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +34,12 @@ def load_blas() -> Any:
 def _thread_controls(scipy_blas: Library) -> tuple[Any, Any]:
     """The functions that get and set the library's thread count, or two nulls.
 
-    threadpoolctl knows their names. Looking those up through SciPy's module tells its BLAS from NumPy's.
+    threadpoolctl knows the getters' names. A look-up through SciPy's module skips NumPy's own BLAS.
     """
     controller = importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
-    names = [name for library in controller.lib_controllers for name in library.check_symbols]
-
-    def find(pattern: str) -> Any:
-        for name in names:
-            if re.search(pattern, name, re.IGNORECASE):
-                try:
-                    return scipy_blas.function(name)
-                except AttributeError:
-                    continue
-        return ffi.NULL
-
-    getter, setter = find(r"get_(num|max)_threads(64_)?$"), find(r"set_num_threads(64_)?$")
-    return (getter, setter) if getter and setter else (ffi.NULL, ffi.NULL)
+    for getter in (name for library in controller.lib_controllers for name in library.check_symbols):
+        setter = getter.replace("get_num_threads", "set_num_threads").replace("Get_Max", "Set_Num")
+        if setter != getter:
+            with contextlib.suppress(AttributeError):
+                return scipy_blas.function(getter), scipy_blas.function(setter)
+    return ffi.NULL, ffi.NULL

@@ -97,7 +97,8 @@ class _CompilerRun:
             files = [str(folder / "program.c"), "-o", str(folder / "program.so")]
             with open(folder / "messages", "wb") as messages:
                 self._process = subprocess.Popen(
-                    [*command, "-I", str(c_code_folder()), *files, "-lm"],
+                    # Not -I: none of our headers may stand in for a system header of the same name.
+                    [*command, "-iquote", str(c_code_folder()), *files, "-lm"],
                     stdin=subprocess.DEVNULL,
                     stdout=messages,
                     stderr=messages,

@@ -176,7 +176,7 @@ class NativeProgram:
         raised: list[BaseException] = []
         if self._host_ops:
             call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised)  # noqa: F841
-        status: int = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
+        status = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
         try:
             status = self._run(call)
         finally:
@@ -185,7 +185,7 @@ class NativeProgram:
                     cell.mark_written()
         if raised:
             raise raised.pop()
-        return status
+        return int(status)
 
     def _copy_late(self, results: list[Any], pointers: Any, shapes: Any) -> None:
         for index, shape in enumerate(_split(shapes, self._outputs)):

@@ -42,7 +42,7 @@ static const element double_precision = {8, multiply_f64, combine_f64};
 
 enum {
     /* Work is counted in vector multiply-adds. A thread is worth its hand-over from this much, */
-    THREAD_WORK = 1 << 15,
+    THREAD_WORK = 1 << 14,
     /* and up to this many pieces each, none with less than PIECE_WORK, let a fast thread help a slow one. */
     PIECES_PER_THREAD = 4,
     PIECE_WORK = 1 << 18,

@@ -10,9 +10,12 @@ typedef struct so_blas {
     void (*set_threads)(long);
 } so_blas;
 
-/* Our kernel is tuned for x86's wide vectors. Elsewhere BLAS may have matrix units that we cannot reach. */
-#if SO_TARGET_VECTOR_BYTES >= 32
+/* BLAS gets a product whose m * n * k reaches BLAS_PRODUCT, with no length below BLAS_LENGTH. On x86 our
+ * kernel keeps up with OpenBLAS until then. Elsewhere BLAS may have matrix units that we cannot reach. */
+#if SO_TARGET_VECTOR_BYTES == 64
 enum { BLAS_PRODUCT = 1 << 30, BLAS_LENGTH = 512 };
+#elif SO_TARGET_VECTOR_BYTES == 32
+enum { BLAS_PRODUCT = 1 << 28, BLAS_LENGTH = 256 };
 #else
 enum { BLAS_PRODUCT = 1 << 23, BLAS_LENGTH = 64 };
 #endif

@@ -42,7 +42,7 @@ enum {
 
 #define VECTOR TYPED(vector)
 typedef REAL VECTOR __attribute__((vector_size(SO_TARGET_VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
-typedef LANE_INDEX TYPED(lane_indices) __attribute__((vector_size(SO_TARGET_VECTOR_BYTES), unused));
+typedef LANE_INDEX TYPED(lane_indices) __attribute__((vector_size(SO_TARGET_VECTOR_BYTES)));
 
 /* c = alpha * terms + beta * d */
 static __attribute__((noinline)) void TYPED(combine)(const so_product *p, const void *terms, i64 terms_row)
@@ -140,6 +140,9 @@ static __attribute__((noinline)) void TYPED(pack)(REAL *panel, i64 width, const 
                                                   i64 depth, i64 columns)
 {
     i64 whole = columns / LANES * LANES, done = 0;
+    TYPED(lane_indices) wanted = {0};
+    for (int lane = 0; lane < columns - whole; lane++)
+        wanted[lane] = -1;
     if (b_column == 1) {
         for (; done < depth; done++)
             for (i64 j = 0; j < whole; j += LANES)
@@ -154,6 +157,12 @@ static __attribute__((noinline)) void TYPED(pack)(REAL *panel, i64 width, const 
         i64 first = step < done ? whole : 0;
         for (i64 j = whole; j < width; j += LANES)
             *(VECTOR *)(panel + step * width + j) = (VECTOR){0};
+        if (first < columns && b_column == 1 && (depth - 1 - step) * b_row >= LANES) {
+            /* A whole vector from here runs on into later rows, but not past the end of b. */
+            VECTOR last = *(const VECTOR *)(b + step * b_row + whole);
+            *(VECTOR *)(panel + step * width + whole) = (VECTOR)((TYPED(lane_indices))last & wanted);
+            continue;
+        }
         for (i64 j = first; j < columns; j++)
             panel[step * width + j] = b[step * b_row + j * b_column];
     }

@@ -81,7 +81,8 @@ def _python_includes() -> list[str]:
 
 
 def _describe_entry(toolchain: Toolchain) -> Build:
-    flags = [word for folder in _python_includes() for word in ("-I", folder)]
+    # -O1 builds in two thirds of the time, and a call's time is nearly all NumPy's allocations.
+    flags = ["-O1", "-DNDEBUG", *(word for folder in _python_includes() for word in ("-I", folder))]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     versions = f"Python {sys.hexversion:x}{sys.abiflags}, NumPy {np.__version__}"

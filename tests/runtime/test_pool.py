@@ -1,0 +1,106 @@
+"""The thread pool. It is made once in a process, so tests of its size run in processes of their own."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from symop.runtime.threads import ThreadCountError, cgroup_quota, thread_count
+from tests.runtime.handwritten import chunks, run_python
+
+linux_only = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="reads /proc")
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_each_chunk_runs_once_and_every_worker_can_join(threads):
+    run_python(
+        f"""
+        import time
+        run = chunks()
+        for outer in [0, 1, 2, 3, 6, 7, 8, 100, 1001]:
+            runs, threads, faults, _ = run(outer, 3, rounds=300)
+            assert (runs == 300).all() and threads == {threads} and faults == 0, outer
+        for _ in range(3):
+            time.sleep(0.02)  # So that the workers have to be woken.
+            assert run({threads}, 1, meet={threads})[3] == {threads}
+        """,
+        SYMOP_NUM_THREADS=str(threads),
+    )
+
+
+def test_many_callers_at_once():
+    run = chunks()
+    with ThreadPoolExecutor(4) as threads:
+        for runs, _, faults, _ in threads.map(lambda outer: run(outer, 2, rounds=2000), range(2, 30)):
+            assert (runs == 2000).all() and faults == 0
+
+
+@linux_only
+def test_workers_start_lazily_and_block_signals():
+    run_python(
+        """
+        import re, signal
+        run = chunks()
+        before = set(os.listdir("/proc/self/task"))
+        run(1, 1)
+        assert set(os.listdir("/proc/self/task")) == before
+        run(3, 1, meet=3)
+        workers = set(os.listdir("/proc/self/task")) - before
+        assert len(workers) == 2
+        for worker in workers:
+            blocked = re.search(r"SigBlk:\\s*(\\w+)", open(f"/proc/self/task/{worker}/status").read())[1]
+            assert int(blocked, 16) >> (signal.SIGINT - 1) & 1
+        assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        """,
+        SYMOP_NUM_THREADS="3",
+    )
+
+
+def test_forked_child_has_a_pool_even_if_another_thread_was_using_it():
+    run_python(
+        """
+        import signal
+        run = chunks()
+        run(3, 1, meet=3)
+        threading.Thread(target=run, args=(50, 50, 10**15), daemon=True).start()
+        for _ in range(5):
+            run(3, 1, rounds=1000)
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                runs, _, faults, joined = run(9, 2, meet=3)
+                os._exit(0 if (runs == 1).all() and faults == 0 and joined == 3 else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+        """,
+        SYMOP_NUM_THREADS="3",
+    )
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "two", "1.5", "257", "²", pytest.param("9" * 5000, id="long")])
+def test_bad_thread_count_is_named(monkeypatch, text):
+    monkeypatch.setenv("SYMOP_NUM_THREADS", text)
+    with pytest.raises(ThreadCountError, match="SYMOP_NUM_THREADS must be"):
+        thread_count()
+
+
+@linux_only
+def test_default_follows_affinity():
+    code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(chunks()(4, 1)[1])"
+    assert run_python(code, SYMOP_NUM_THREADS="") == "1"
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({}, None),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_cgroup_quota(tmp_path, files, quota):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert cgroup_quota(tmp_path) == quota

@@ -1,0 +1,105 @@
+"""Finding a compiler, and what its flags promise."""
+
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from symop.runtime.abi import Library
+from symop.runtime.toolchain import find_toolchain
+
+REAL = shutil.which("cc")
+x86_only = pytest.mark.skipif(os.uname().machine != "x86_64", reason="tests x86's flags")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMOP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("CC", raising=False)
+
+
+def script(path, body):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\nPATH={shlex.quote(os.environ['PATH'])}\n{body}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def evaluate(toolchain, body):
+    library = toolchain.build(f"int value(void) {{ {body} }}").load(Library)
+    return library.function("value", "int(*)(void)")()
+
+
+@pytest.mark.parametrize("cc", ["no-such-compiler", "false", "true", "cc --no-such-flag", "cc 'unclosed"])
+def test_broken_cc_is_not_replaced(monkeypatch, cc):
+    assert find_toolchain() is not None
+    monkeypatch.setenv("CC", cc)
+    assert find_toolchain() is None
+
+
+def test_cc_may_hold_arguments_and_spaces(tmp_path, monkeypatch):
+    compiler = script(tmp_path / "my tools" / "compile", f'exec {REAL} "$@"')
+    monkeypatch.setenv("CC", f"{shlex.quote(compiler)} '-DVALUE=3 + 4'")
+    assert evaluate(find_toolchain(), "return VALUE;") == 7
+    monkeypatch.setenv("CC", compiler)
+    assert find_toolchain().command == (compiler,)
+
+
+def test_search_passes_over_a_compiler_that_fails(tmp_path, monkeypatch):
+    script(tmp_path / "bin" / "cc", "exit 1")
+    working = script(tmp_path / "bin" / "clang", f'exec {REAL} "$@"')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert find_toolchain() is None
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert find_toolchain().command == (working,)
+
+
+def test_compiler_without_native_flags_is_probed_once_until_it_changes(tmp_path, monkeypatch):
+    log = tmp_path / "log"
+    body = f'echo >> {log}\ncase "$*" in *=native*) exit 1;; esac\nexec {REAL} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "picky", body))
+
+    def find_afresh():
+        log.write_text("")
+        monkeypatch.setenv("PATH", os.environ["PATH"] + ":/nowhere")
+        return find_toolchain(), len(log.read_text())
+
+    toolchain, runs = find_afresh()
+    assert runs == 3 and toolchain.vector_bytes == 16
+    assert find_afresh() == (toolchain, 0)
+    script(tmp_path / "picky", body + "\n# a new version")
+    assert find_afresh()[1] == 3
+
+
+@x86_only
+def test_cc_may_choose_the_target(monkeypatch):
+    monkeypatch.setenv("CC", "cc -march=x86-64")
+    assert find_toolchain().vector_bytes == 16
+
+
+def test_arithmetic_is_exact_whatever_cc_asks(monkeypatch):
+    monkeypatch.setenv("CC", "cc -ffast-math")
+    toolchain = find_toolchain()
+    assert evaluate(toolchain, "volatile double zero = 0; double x = zero / zero; return x != x;")
+    assert evaluate(toolchain, "volatile double v = 0.1; return v * 10 - 1 == 0;")  # Not with an FMA.
+    assert evaluate(toolchain, "volatile int v = 2147483647; int x = v; return x + 1 < x;")
+
+
+@x86_only
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("target", "size", "register"), [("skylake-avx512", 64, "zmm"), ("haswell", 32, "ymm")]
+)
+def test_widest_registers_are_used(monkeypatch, compiler, target, size, register):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    monkeypatch.setenv("CC", f"{compiler} -march={target}")
+    toolchain = find_toolchain()
+    assert toolchain.vector_bytes == size
+    source = f"typedef float v __attribute__((vector_size({size}))); void f(v *x) {{ *x *= *x; }}"
+    command = [*toolchain.command, *toolchain.flags, "-S", "-o", "-", "-x", "c", "-"]
+    assert (
+        register in subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    )

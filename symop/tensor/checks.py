@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError
+from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, ShapeError, SymopError
 from symop.graph.lengths import Shape, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
@@ -17,9 +17,9 @@ from symop.loops.definitions import Definition, Pointer, Routine
 from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor, constant
-from symop.tensor.primitive import Primitive
+from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.ranges import Iota
-from symop.tensor.shapes import as_length, out_of_range
+from symop.tensor.shapes import as_length, out_of_range, values_of
 from symop.tensor.views import DimShuffle, Unchanged
 
 
@@ -65,6 +65,45 @@ def check(value: Any, condition: Any, message: str = "a check failed") -> Any:
     if not isinstance(message, str):
         raise ArgumentError(located(f"the message of a check must be a string, not {message!r}"))
     return Checked()(value, Assert(message)(coerce(condition, "bool")))
+
+
+@dataclass(frozen=True)
+class Require(Unchanged):
+    """A tensor that may only be used if two lengths, the other inputs, are related as `kind` says.
+
+    In `message`, {0} and {1} stand for their values.
+    """
+
+    kind: Literal["equal", "at_most"]
+    message: str
+    error: type[SymopError]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        left, right = values_of(node.inputs[1:])
+        yield Requirement(self.kind, left, right, self._message, self.error)
+
+    def _message(self, left: int, right: int) -> str:
+        return self.message.replace("{0}", str(left)).replace("{1}", str(right))
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return first_only(node, self(grads[0], *node.inputs[1:]))
+
+    def __str__(self) -> str:
+        return f"require{{{self.kind}}}"
+
+
+def require(
+    value: Any,
+    kind: Literal["equal", "at_most"],
+    left: Any,
+    right: Any,
+    message: str,
+    error: type[SymopError] = ShapeError,
+) -> Any:
+    """`value`, provided that two lengths are related. It is checked before a call runs, if not at once."""
+    result = Require(kind, message, error)(value, as_length(left), as_length(right))
+    (requirement,) = result.owner.op.requirements(result.owner)
+    return value if requirement.is_certain() else result
 
 
 def _counted(index: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import symop.tensor as st
 from symop.graph.errors import DTypeError, IndexingError
 from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
 from symop.graph.nodes import Apply, Array, Variable
@@ -153,6 +154,16 @@ def as_lengths(shape: Any) -> list[Any]:
     """A shape (one length, a sequence of them, or an integer vector of static length) as `as_length`s."""
     several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
     return [as_length(length) for length in (shape if several else [shape])]
+
+
+def greater_length(a: Any, b: Any) -> Any:
+    """The greater of two ints or length variables."""
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else st.maximum(a, b)
+
+
+def lesser_length(a: Any, b: Any) -> Any:
+    """The lesser of two ints or length variables."""
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else st.minimum(a, b)
 
 
 def values_of(lengths: Sequence[Variable]) -> Shape:

@@ -1,0 +1,128 @@
+"""The elementwise functions that are compositions: powers, rounding, clipping and their like."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import ArgumentError, InvalidValueError
+from symop.graph.lengths import at_most
+from symop.graph.nodes import Constant
+from symop.graph.origin import located
+from symop.tensor import scalars
+from symop.tensor.checks import check
+from symop.tensor.comparisons import isnan, isneginf, isposinf
+from symop.tensor.dtypes import is_float, is_integer, widened
+from symop.tensor.elemwise import cast, coerce, result_type, where
+from symop.tensor.inputs import as_tensor
+from symop.tensor.variable import is_weak
+
+_HIGHEST_POWER_OF_A_LENGTH = 8
+
+
+def as_float(x: Any) -> Any:
+    """`x` in the float dtype that functions such as `exp` compute it in."""
+    x = as_tensor(x)
+    return coerce(x, widened(np.promote_types(x.dtype, np.float16)))
+
+
+def power(x1: Any, x2: Any) -> Any:
+    """`x1` to the power `x2`. An integer has no negative integer powers."""
+    result = scalars.raw_power(x1, x2)
+    if is_float(result.dtype):
+        return result
+    exponent, message = as_tensor(x2), "an integer cannot be raised to a negative integer power"
+    if isinstance(exponent, Constant):
+        if (exponent.data < 0).any():
+            raise InvalidValueError(located(f"{message}, such as {exponent.data.min()}"))
+        return result
+    length = exponent.type.value
+    if not exponent.dtype.startswith("int") or (length is not None and at_most(0, length)):
+        return result
+    return check(result, exponent >= 0, message)
+
+
+def python_power(base: Any, exponent: Any) -> Any:
+    """`base ** exponent`: `power`, except that a length behaves as a Python int does."""
+    if is_weak(base) and type(exponent) is int:
+        if exponent < 0:
+            return power(base, float(exponent))
+        if base.type.value is not None and 0 < exponent <= _HIGHEST_POWER_OF_A_LENGTH:
+            return math.prod([base] * exponent)
+    return power(base, exponent)
+
+
+def float_power(x1: Any, x2: Any) -> Any:
+    """`power`, in float64."""
+    return power(cast(x1, "float64"), cast(x2, "float64"))
+
+
+def divmod(x1: Any, x2: Any) -> tuple[Any, Any]:
+    """The floor quotient and the remainder."""
+    return scalars.floor_divide(x1, x2), scalars.remainder(x1, x2)
+
+
+def fabs(x: Any) -> Any:
+    """The absolute value, as a float."""
+    return scalars.abs(as_float(x))
+
+
+def round(a: Any, decimals: int = 0) -> Any:
+    """`a` rounded to `decimals` places, halves going to the even neighbour."""
+    a = as_tensor(a)
+    try:
+        decimals = operator.index(decimals)
+    except TypeError:
+        raise ArgumentError(located(f"decimals must be an int, not {decimals!r}")) from None
+    if is_integer(a.dtype) and decimals >= 0:
+        return a
+    if decimals == 0:
+        return scalars.rint(a)
+    scale = float(f"1e{abs(decimals)}")
+    return cast(scalars.rint(a * scale) / scale if decimals > 0 else scalars.rint(a / scale) * scale, a.dtype)
+
+
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    """`a` limited to an interval. A limit of None leaves that side open."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ArgumentError(located("clip got one limit under both of its names"))
+    a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if is_integer(a.dtype):
+        # A Python int beyond the dtype's range limits nothing.
+        limits = np.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    a = coerce(a, result_type(a, *(limit for limit in (low, high) if limit is not None)))
+    a = a if low is None else scalars.maximum(a, low)
+    return a if high is None else scalars.minimum(a, high)
+
+
+def deg2rad(x: Any) -> Any:
+    """Degrees as radians."""
+    return as_float(x) * (math.pi / 180)
+
+
+def rad2deg(x: Any) -> Any:
+    """Radians as degrees."""
+    return as_float(x) * (180 / math.pi)
+
+
+def heaviside(x1: Any, x2: Any) -> Any:
+    """0 where `x1` is negative, `x2` where it is zero, and 1 where it is positive."""
+    dtype = scalars.hypot(x1, x2).dtype
+    x1 = coerce(x1, dtype)
+    return where(x1 == 0, coerce(x2, dtype), scalars.maximum(scalars.sign(x1), 0))
+
+
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    """`x` with numbers in place of NaN and the infinities, by default 0 and the ends of the dtype's range."""
+    x = as_tensor(x)
+    if not is_float(x.dtype):
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    result = where(isnan(x), coerce(nan, x.dtype), x)
+    result = where(isposinf(x), coerce(largest if posinf is None else posinf, x.dtype), result)
+    return where(isneginf(x), coerce(-largest if neginf is None else neginf, x.dtype), result)

@@ -1,0 +1,166 @@
+"""Tensors made from lengths and scalars. None is stored: each is a formula of its position."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import DTypeError, InvalidValueError, RankError
+from symop.graph.nodes import Constant, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.checks import check
+from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.elemwise import cast, coerce, result_type, where
+from symop.tensor.inputs import as_tensor
+from symop.tensor.ranges import Iota
+from symop.tensor.scalars import ceil, floor, maximum
+from symop.tensor.shapes import as_length, greater_length
+from symop.tensor.views import dimshuffle
+
+_LONGEST_RANGE = 2**60
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """A tensor of `shape` that holds `fill_value` everywhere."""
+    dtype = as_tensor(fill_value).dtype if dtype is None else dtype_name(dtype)
+    return broadcast_to(cast(coerce(fill_value, dtype), dtype), shape)
+
+
+def zeros(shape: Any, dtype: Any = None) -> Any:
+    """A tensor of zeros, float64 by default."""
+    return full(shape, 0.0, dtype)
+
+
+def ones(shape: Any, dtype: Any = None) -> Any:
+    """A tensor of ones, float64 by default."""
+    return full(shape, 1.0, dtype)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    """`full`, by default with the shape and dtype of `a`."""
+    a = as_tensor(a)
+    return full(a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
+
+
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    """Zeros, by default with the shape and dtype of `a`."""
+    return full_like(a, 0, dtype, shape=shape)
+
+
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    """Ones, by default with the shape and dtype of `a`."""
+    return full_like(a, 1, dtype, shape=shape)
+
+
+def _range_argument(value: Any) -> Any:
+    """An argument of `arange` as a Python number, or as an int64 or float64 scalar."""
+    value = as_tensor(value)
+    if value.ndim:
+        raise RankError(located(f"arange takes scalars, but {describe(value)} has rank {value.ndim}"))
+    dtype = result_type(value, np.int64(0))
+    return value.data.astype(dtype).item() if isinstance(value, Constant) else coerce(value, dtype)
+
+
+def _range_length(span: Any, step: Any) -> Any:
+    """How many steps start within `span`."""
+    message = "arange needs a step that is not zero, and finite bounds"
+    if not isinstance(step, Variable) and step == 0:
+        raise InvalidValueError(located(message))
+    if not is_float(result_type(span, step)):
+        if isinstance(step, Variable):
+            step = check(step, step != 0, message)
+            return as_length(maximum(-(-span // step), 0), signed=False)
+        span = span if step > 0 else -span
+        count = greater_length(span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step), 0)
+        return as_length(count, signed=False)
+    steps = span / step
+    if isinstance(steps, Variable):
+        steps = check(steps, abs(steps) < _LONGEST_RANGE, message)
+        return as_length(cast(maximum(ceil(steps), 0), "int64"), signed=False)
+    if not abs(steps) < _LONGEST_RANGE:
+        raise InvalidValueError(located(message))
+    return max(math.ceil(steps), 0)
+
+
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    """The numbers from `start` (by default 0) up to but not including `stop`, `step` apart."""
+    if stop is None:
+        start, stop = None, start
+    start, stop, step = map(_range_argument, (0 if start is None else start, stop, 1 if step is None else step))
+    dtype = result_type(start, stop, step) if dtype is None else dtype_name(dtype)
+    if dtype == "bool":
+        raise DTypeError(located("arange cannot count in bool"))
+    from_zero = isinstance(start, int) and start == 0
+    result = Iota()(_range_length(stop if from_zero else stop - start, step))
+    if not is_float(result_type(start, step)) or not is_float(dtype):
+        # As in NumPy, the first two elements are converted to the dtype, and the rest follow from them.
+        if is_float(result_type(start, step)):
+            start, step = cast(start, "int64"), cast(start + step, "int64") - cast(start, "int64")
+    else:
+        step = (start + step) - start
+    if not (isinstance(step, int) and step == 1):
+        result = result * step
+    return cast(result if from_zero else result + start, dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced numbers from `start` to `stop`; with `retstep`, their spacing too."""
+    working = result_type(start, stop, 1.0)
+    start, stop, num = coerce(start, working), coerce(stop, working), as_length(num)
+    span, intervals = stop - start, num - 1 if endpoint else num
+    step = span / cast(maximum(intervals, 1), working)
+    position = dimshuffle(Iota()(num), [0, *[None] * span.ndim])
+    result = cast(position, working) * step + start
+    if endpoint:
+        result = where(position == maximum(intervals, 1), stop, result)
+    if dtype is not None:
+        result = cast(result if is_float(dtype_name(dtype)) else floor(result), dtype)
+    result = st.moveaxis(result, 0, axis)
+    return (result, where(intervals > 0, step, math.nan)) if retstep else result
+
+
+def _offsets(rows: Any, columns: Any) -> Any:
+    """The matrix whose entry (i, j) is j - i: the number of the diagonal that it lies on."""
+    rows = as_length(rows)
+    return Iota()(rows if columns is None else columns) - dimshuffle(Iota()(rows), [0, None])
+
+
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = "float64") -> Any:
+    """An N by M matrix with ones on diagonal `k`."""
+    return cast(_offsets(N, M) == k, dtype)
+
+
+def identity(n: Any, dtype: Any = "float64") -> Any:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = "float64") -> Any:
+    """An N by M matrix with ones on and below diagonal `k`."""
+    return cast(_offsets(N, M) <= k, dtype)
+
+
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
+    """For each vector, its coordinate at every point of the grid that the vectors span."""
+    if indexing not in ("xy", "ij"):
+        raise InvalidValueError(located(f"indexing must be 'xy' or 'ij', not {indexing!r}"))
+    vectors = [st.ravel(x) for x in xi]
+    order = list(range(len(vectors)))
+    if indexing == "xy":
+        order[:2] = order[1::-1]
+    grids = [dimshuffle(x, [0 if j == i else None for j in order]) for i, x in enumerate(vectors)]
+    shape = [vectors[i].shape[0] for i in order]
+    return tuple(grid if sparse else broadcast_to(grid, shape) for grid in grids)

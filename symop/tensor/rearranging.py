@@ -1,0 +1,111 @@
+"""The functions that move, add, drop or reverse axes. All are views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symop.graph.errors import ShapeError
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import normalize_axes
+from symop.tensor.scalars import add
+from symop.tensor.views import dimshuffle, reshape, swapaxes
+
+
+def shape(a: Any) -> tuple[Any, ...]:
+    """The lengths of the axes: an int for each that is static."""
+    return tuple(as_tensor(a).shape)
+
+
+def ndim(a: Any) -> int:
+    """The number of axes."""
+    return len(as_tensor(a).type.shape)
+
+
+def size(a: Any, axis: Any = None) -> Any:
+    """The number of elements, or of those along `axis`."""
+    a = as_tensor(a)
+    lengths = a.shape
+    first, *others = [lengths[i] for i in normalize_axes(axis, a)] or [1]
+    for length in others:
+        first = first * length
+    return first
+
+
+def ravel(a: Any) -> Any:
+    """The elements of `a` as a vector, in C order."""
+    a = as_tensor(a)
+    return reshape(a, [size(a)])
+
+
+def squeeze(a: Any, axis: Any = None) -> Any:
+    """`a` without these axes, which must have length 1. By default, all whose static length is 1."""
+    a = as_tensor(a)
+    ones = [i for i, length in enumerate(a.type.shape) if length == 1]
+    dropped = ones if axis is None else normalize_axes(axis, a)
+    return dimshuffle(a, [i for i in range(a.ndim) if i not in dropped])
+
+
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    """`a` with some axes in new positions, and the rest in their old order."""
+    a = as_tensor(a)
+    old, new = normalize_axes(source, a), normalize_axes(destination, a)
+    if len(old) != len(new):
+        raise ShapeError(located(f"cannot move {len(old)} axes of {describe(a)} to {len(new)} places"))
+    moved, rest = dict(zip(new, old, strict=True)), (i for i in range(a.ndim) if i not in old)
+    return dimshuffle(a, [moved[i] if i in moved else next(rest) for i in range(a.ndim)])
+
+
+def matrix_transpose(x: Any) -> Any:
+    """`x` with its last two axes exchanged."""
+    return swapaxes(x, -1, -2)
+
+
+def flip(m: Any, axis: Any = None) -> Any:
+    """`m` reversed along these axes, by default all."""
+    m = as_tensor(m)
+    axes = normalize_axes(axis, m)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+def fliplr(m: Any) -> Any:
+    """`m` reversed along axis 1."""
+    return flip(m, 1)
+
+
+def flipud(m: Any) -> Any:
+    """`m` reversed along axis 0."""
+    return flip(m, 0)
+
+
+def _at_least(tensors: Sequence[Any], patterns: Sequence[Sequence[int | None]]) -> Any:
+    """Each tensor shuffled by the pattern for its rank, if there is one."""
+    results = [dimshuffle(x, patterns[x.ndim]) if x.ndim < len(patterns) else x for x in map(as_tensor, tensors)]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def atleast_1d(*arys: Any) -> Any:
+    """Each argument, a scalar becoming a vector."""
+    return _at_least(arys, [[None]])
+
+
+def atleast_2d(*arys: Any) -> Any:
+    """Each argument with at least two axes, a vector becoming a row."""
+    return _at_least(arys, [[None, None], [None, 0]])
+
+
+def atleast_3d(*arys: Any) -> Any:
+    """Each argument with at least three axes: (n,) becomes (1, n, 1), and (m, n) becomes (m, n, 1)."""
+    return _at_least(arys, [[None, None, None], [None, 0, None], [0, 1, None]])
+
+
+def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+    """The arguments, each stretched to the shape that they broadcast to."""
+    tensors = [as_tensor(x) for x in args]
+    joint = as_tensor(False)
+    for x in tensors:
+        joint = add(joint, x)
+    return tuple(broadcast_to(x, joint.shape) for x in tensors)

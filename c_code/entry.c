@@ -16,313 +16,9 @@
 #include "entry_arguments.h"
 #include "entry_memory.h"
 
-_Static_assert(sizeof(npy_intp) == sizeof(i64), "shapes are passed to NumPy as they are");
+#include "entry_call.h"
 
-/* Below this many operations a call keeps the GIL: winning it back from a busy thread takes milliseconds. */
-enum { LONG_WORK = 1 << 18 };
-enum { SINGLE, LIST, TUPLE };
-enum { VERSION, HOLDERS }; /* positions in Cell.counters */
-
-typedef int (*phase)(so_call *call);
-
-/* An input, cell, constant or output. Its objects are borrowed from Entry.arguments. */
-typedef struct {
-    PyArray_Descr *dtype;
-    int ndim, written;
-    PyObject **array; /* a cell's `array` slot */
-    i64 *counters;    /* a cell's */
-    void *data;       /* a constant's */
-} operand;
-
-typedef struct {
-    PyObject_HEAD
-    vectorcallfunc vectorcall;
-    PyObject *arguments; /* the constructor's, which keep all that is borrowed alive */
-    PyObject *lock_order, *workspaces, *explain;
-    phase plan, run;
-    const so_runtime *runtime, *blas_runtime;
-    i64 blas_work;
-    int form;
-    Py_ssize_t first_cell, first_constant, first_output, count, lengths;
-    operand *operands;
-} Entry;
-
-/* What one call holds. */
-typedef struct {
-    so_call call;
-    PyObject **cell_arrays;
-    i64 *cell_shapes, *output_shapes;
-    PyObject *results;
-    Py_ssize_t locks;
-} frame;
-
-static PyObject *name_lock, *name_acquire, *name_release;
-
-SO_INLINE i64 *append_shape(i64 *shapes, PyObject *array, int ndim)
-{
-    for (int axis = 0; axis < ndim; axis++)
-        *shapes++ = PyArray_DIM((PyArrayObject *)array, axis);
-    return shapes;
-}
-
-static int read_inputs(Entry *self, frame *frame, PyObject *const *arguments, scalar *scalars)
-{
-    i64 *shapes = frame->call.shapes;
-    for (Py_ssize_t index = 0; index < self->first_cell; index++) {
-        operand *input = &self->operands[index];
-        void *data = array_data(arguments[index], input->dtype, input->ndim);
-        if (data)
-            shapes = append_shape(shapes, arguments[index], input->ndim);
-        else if (input->ndim == 0 && store_scalar(arguments[index], input->dtype, &scalars[index]))
-            data = &scalars[index];
-        else
-            return 0;
-        frame->call.arrays[index] = data;
-    }
-    frame->cell_shapes = shapes;
-    for (Py_ssize_t index = self->first_constant; index < self->first_output; index++)
-        frame->call.arrays[index] = self->operands[index].data;
-    return 1;
-}
-
-static int read_cells(Entry *self, frame *frame)
-{
-    i64 *shapes = frame->cell_shapes;
-    for (Py_ssize_t index = self->first_cell; index < self->first_constant; index++) {
-        operand *cell = &self->operands[index];
-        if (!(frame->call.arrays[index] = array_data(*cell->array, cell->dtype, cell->ndim)))
-            return 0;
-        Py_XSETREF(frame->cell_arrays[index - self->first_cell], Py_NewRef(*cell->array));
-        shapes = append_shape(shapes, *cell->array, cell->ndim);
-    }
-    frame->output_shapes = shapes;
-    return 1;
-}
-
-static int any_cell_held(Entry *self)
-{
-    for (Py_ssize_t index = self->first_cell; index < self->first_constant; index++)
-        if (self->operands[index].counters[HOLDERS])
-            return 1;
-    return 0;
-}
-
-static int any_cell_replaced(Entry *self, frame *frame)
-{
-    for (Py_ssize_t index = self->first_cell; index < self->first_constant; index++)
-        if (*self->operands[index].array != frame->cell_arrays[index - self->first_cell])
-            return 1;
-    return 0;
-}
-
-static int call_on_lock(PyObject *cell, PyObject *method)
-{
-    PyObject *lock = PyObject_GetAttr(cell, name_lock);
-    PyObject *result = lock ? PyObject_CallMethodNoArgs(lock, method) : NULL;
-    Py_XDECREF(lock);
-    Py_XDECREF(result);
-    return result != NULL;
-}
-
-static void count_holder(Entry *self, int change)
-{
-    for (Py_ssize_t index = self->first_cell; index < self->first_constant; index++)
-        self->operands[index].counters[HOLDERS] += change;
-}
-
-/* A lock lets go of the GIL while it waits, and Ctrl-C ends the wait. */
-static int lock_cells(Entry *self, frame *frame)
-{
-    for (; frame->locks < PyTuple_GET_SIZE(self->lock_order); frame->locks++)
-        if (!call_on_lock(PyTuple_GET_ITEM(self->lock_order, frame->locks), name_acquire))
-            return 0;
-    count_holder(self, 1);
-    return 1;
-}
-
-static void unlock_cells(Entry *self, frame *frame)
-{
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    if (frame->locks == PyTuple_GET_SIZE(self->lock_order))
-        count_holder(self, -1);
-    while (frame->locks)
-        if (!call_on_lock(PyTuple_GET_ITEM(self->lock_order, --frame->locks), name_release))
-            PyErr_WriteUnraisable((PyObject *)self);
-    PyErr_Restore(type, error, traceback);
-}
-
-/* The lines of a page on which the large arrays among the first `count` start. */
-static u64 lines_taken(Entry *self, frame *frame, Py_ssize_t count)
-{
-    u64 taken = 0;
-    const i64 *shape = frame->call.shapes;
-    for (Py_ssize_t index = 0; index < count; index++) {
-        operand *array = &self->operands[index];
-        if (array->dtype && is_large(array->dtype, array->ndim, (const npy_intp *)shape))
-            taken |= line_of(frame->call.arrays[index]);
-        shape += array->ndim;
-    }
-    return taken;
-}
-
-static int allocate_results(Entry *self, frame *frame)
-{
-    Py_ssize_t outputs = self->count - self->first_output;
-    Py_CLEAR(frame->results);
-    if (self->form != SINGLE && !(frame->results = self->form == LIST ? PyList_New(outputs) : PyTuple_New(outputs)))
-        return 0;
-    PyObject **items = frame->results ? PySequence_Fast_ITEMS(frame->results) : &frame->results;
-    const npy_intp *shape = (const npy_intp *)frame->output_shapes;
-    for (Py_ssize_t index = self->first_output; index < self->count; index++) {
-        operand *output = &self->operands[index];
-        PyObject *array = is_large(output->dtype, output->ndim, shape)
-                              ? new_large_array(output->dtype, output->ndim, shape, lines_taken(self, frame, index))
-                              : new_array(output->dtype, output->ndim, shape);
-        if (!array)
-            return 0;
-        *items++ = array;
-        frame->call.arrays[index] = PyArray_DATA((PyArrayObject *)array);
-        shape += output->ndim;
-    }
-    return 1;
-}
-
-static i64 workspace_capacity(PyObject *workspace)
-{
-    return PyArray_DIM((PyArrayObject *)workspace, 0) - LINE_BYTES;
-}
-
-static PyObject *new_workspace(i64 bytes)
-{
-    npy_intp length = (npy_intp)((u64)bytes + LINE_BYTES);
-    PyObject *workspace = PyArray_SimpleNew(1, &length, NPY_UINT8);
-    if (!workspace)
-        PyErr_Format(PyExc_MemoryError, "cannot allocate a workspace of %lld bytes", (long long)bytes);
-    return workspace;
-}
-
-static PyObject *take_workspace(Entry *self, i64 bytes)
-{
-    Py_ssize_t idle = PyList_GET_SIZE(self->workspaces);
-    if (idle) {
-        PyObject *workspace = PyList_GET_ITEM(self->workspaces, idle - 1);
-        Py_SET_SIZE(self->workspaces, idle - 1); /* a pop that keeps the room for the append to come */
-        if (workspace_capacity(workspace) >= bytes)
-            return workspace;
-        Py_DECREF(workspace);
-    }
-    return new_workspace(bytes);
-}
-
-static PyObject *grown_workspace(i64 capacity, i64 bytes)
-{
-    i64 doubled = 2 * (capacity + LINE_BYTES);
-    PyObject *workspace = new_workspace(bytes > doubled ? bytes : doubled);
-    if (workspace || bytes <= capacity)
-        return workspace;
-    PyErr_Clear();
-    return new_workspace(bytes);
-}
-
-static void raise_for(Entry *self, int status, const i64 *failure)
-{
-    if (status == SO_FAILED) {
-        PyObject *error = PyObject_CallFunction(self->explain, "LLLL", (long long)failure[0], (long long)failure[1],
-                                                (long long)failure[2], (long long)failure[3]);
-        if (error)
-            PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-        Py_XDECREF(error);
-    } else if (status == SO_TOO_LARGE) {
-        PyErr_SetString(PyExc_MemoryError, "an array in this call is too large for the address space");
-    } else {
-        PyErr_Format(PyExc_RuntimeError, "the compiled program returned the unexpected status %d", status);
-    }
-}
-
-/* Plans and runs, and returns a status, or -1 with an exception set. */
-static int execute(Entry *self, frame *frame, PyObject **workspace)
-{
-    so_call *call = &frame->call;
-    int is_long, status;
-    /* Allocating, or waiting for a lock, can let another thread give a cell a new array. */
-    do {
-        if (!read_cells(self, frame))
-            return SO_MISMATCH;
-        call->runtime = self->runtime;
-        call->workspace_bytes = call->work = 0;
-        if ((status = self->plan(call)) != SO_OK)
-            return status;
-        if (call->work > self->blas_work && !(call->runtime = self->blas_runtime)->threads)
-            return SO_MISMATCH; /* the general path loads BLAS */
-        if (!allocate_results(self, frame))
-            return -1;
-        Py_XSETREF(*workspace, take_workspace(self, call->workspace_bytes));
-        if (!*workspace)
-            return -1;
-        /* While a call keeps the GIL, a cell that nobody holds is as good as locked. */
-        is_long = (u64)call->work >= LONG_WORK;
-        if (!frame->locks && (is_long || any_cell_held(self)) && !lock_cells(self, frame))
-            return -1;
-    } while (any_cell_replaced(self, frame));
-
-    for (;;) {
-        char *memory = PyArray_DATA((PyArrayObject *)*workspace);
-        i64 capacity = workspace_capacity(*workspace);
-        call->workspace = memory + -(size_t)memory % LINE_BYTES;
-        call->workspace_bytes = capacity;
-        PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
-        status = self->run(call);
-        if (thread)
-            PyEval_RestoreThread(thread);
-        if (status != SO_NEEDS_WORKSPACE)
-            return status;
-        Py_CLEAR(*workspace);
-        if (!(*workspace = grown_workspace(capacity, call->workspace_bytes)))
-            return -1;
-    }
-}
-
-static PyObject *entry_call(PyObject *object, PyObject *const *arguments, size_t flags, PyObject *keywords)
-{
-    Entry *self = (Entry *)object;
-    if (PyVectorcall_NARGS(flags) != self->first_cell || (keywords && PyTuple_GET_SIZE(keywords)) || !self->arguments)
-        Py_RETURN_NOTIMPLEMENTED;
-
-    Py_ssize_t cells = self->first_constant - self->first_cell;
-    void *arrays[self->count + 1];
-    i64 shapes[self->lengths + 1];
-    scalar scalars[self->first_cell + 1];
-    PyObject *cell_arrays[cells + 1], *workspace = NULL;
-    frame frame = {.call = {.arrays = arrays, .shapes = shapes}, .cell_arrays = cell_arrays};
-    if (!read_inputs(self, &frame, arguments, scalars))
-        Py_RETURN_NOTIMPLEMENTED;
-    for (Py_ssize_t index = 0; index < cells; index++)
-        cell_arrays[index] = NULL;
-
-    int status = execute(self, &frame, &workspace);
-    for (Py_ssize_t index = 0; index < cells; index++) {
-        operand *cell = &self->operands[self->first_cell + index];
-        cell->counters[VERSION] += status == SO_OK && cell->written;
-        Py_XDECREF(cell_arrays[index]);
-    }
-    if (frame.locks)
-        unlock_cells(self, &frame);
-    if (workspace && status >= 0 && PyList_Append(self->workspaces, workspace) < 0)
-        PyErr_Clear(); /* the next call makes another */
-    Py_XDECREF(workspace);
-
-    if (status == SO_OK)
-        return frame.results;
-    Py_XDECREF(frame.results);
-    if (status == SO_MISMATCH)
-        Py_RETURN_NOTIMPLEMENTED;
-    if (status > 0)
-        raise_for(self, status, frame.call.failure);
-    return NULL;
-}
-
-/* The rest runs once for a program, so it is built for a short compile and not for speed. */
+/* What is in this file runs about once for a program, so it need not be built for speed. */
 #define SETUP __attribute__((cold))
 
 /* Each row is (dtype, ndim), and for a cell (dtype, ndim, cell, counters, written). */
@@ -332,13 +28,15 @@ SETUP static int add_operands(Entry *self, PyObject *rows, PyObject *array_slot)
         operand *added = &self->operands[self->count++];
         PyObject *cell = NULL;
         Py_buffer counters;
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(rows, index), array_slot ? "O!iO!w*p" : "O!i", &PyArrayDescr_Type,
-                              &added->dtype, &added->ndim, array_slot ? PyDescr_TYPE(array_slot) : NULL, &cell,
-                              &counters, &added->written))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(rows, index), array_slot ? "O!iO!w*p" : "O!i",
+                              &PyArrayDescr_Type, &added->dtype, &added->ndim,
+                              array_slot ? PyDescr_TYPE(array_slot) : NULL, &cell, &counters,
+                              &added->written))
             return 0;
         self->lengths += added->ndim;
         if (cell) {
-            added->array = (PyObject **)((char *)cell + ((PyMemberDescrObject *)array_slot)->d_member->offset);
+            added->array =
+                (PyObject **)((char *)cell + ((PyMemberDescrObject *)array_slot)->d_member->offset);
             added->counters = counters.buf; /* a cell never resizes them */
             PyBuffer_Release(&counters);
         }
@@ -348,17 +46,18 @@ SETUP static int add_operands(Entry *self, PyObject *rows, PyObject *array_slot)
 
 SETUP static int entry_init(Entry *self, PyObject *positional, PyObject *keywords)
 {
-    static char *names[] = {"plan",       "run",       "runtime", "blas_runtime", "blas_work",  "inputs",
-                            "cells",      "constants", "outputs", "lock_order",   "array_slot", "workspaces",
-                            "explain",    "form",      "keep_alive", NULL};
+    static char *names[] = {"plan", "run", "runtime", "blas_runtime", "blas_work", "inputs", "cells",
+                            "constants", "outputs", "lock_order", "array_slot", "workspaces", "explain",
+                            "form", "keep_alive", NULL};
     unsigned long long plan, run, runtime, blas_runtime;
     long long blas_work;
     PyObject *inputs, *cells, *constants, *outputs, *array_slot, *keep_alive;
     PyTypeObject *tuple = &PyTuple_Type;
-    if (!PyArg_ParseTupleAndKeywords(positional, keywords, "$KKKKLO!O!O!O!O!O!O!OiO", names, &plan, &run, &runtime,
-                                     &blas_runtime, &blas_work, tuple, &inputs, tuple, &cells, tuple, &constants,
-                                     tuple, &outputs, tuple, &self->lock_order, &PyMemberDescr_Type, &array_slot,
-                                     &PyList_Type, &self->workspaces, &self->explain, &self->form, &keep_alive))
+    if (!PyArg_ParseTupleAndKeywords(positional, keywords, "$KKKKLO!O!O!O!O!O!O!OiO", names, &plan, &run,
+                                     &runtime, &blas_runtime, &blas_work, tuple, &inputs, tuple, &cells,
+                                     tuple, &constants, tuple, &outputs, tuple, &self->lock_order,
+                                     &PyMemberDescr_Type, &array_slot, &PyList_Type, &self->workspaces,
+                                     &self->explain, &self->form, &keep_alive))
         return 0;
     self->plan = (phase)(size_t)plan;
     self->run = (phase)(size_t)run;
@@ -375,7 +74,8 @@ SETUP static int entry_init(Entry *self, PyObject *positional, PyObject *keyword
     if (!add_operands(self, inputs, NULL) || !add_operands(self, cells, array_slot))
         return 0;
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(constants); index++)
-        self->operands[self->count++].data = PyArray_DATA((PyArrayObject *)PyTuple_GET_ITEM(constants, index));
+        self->operands[self->count++].data =
+            PyArray_DATA((PyArrayObject *)PyTuple_GET_ITEM(constants, index));
     return add_operands(self, outputs, NULL) && (self->arguments = PyDict_Values(keywords));
 }
 
@@ -424,7 +124,7 @@ static PyTypeObject entry_type = {
     .tp_dealloc = entry_dealloc,
 };
 
-SETUP static PyObject *empty(PyObject *module, PyObject *arguments)
+static PyObject *empty(PyObject *module, PyObject *arguments)
 {
     PyObject *lengths;
     PyArray_Descr *dtype;
@@ -436,7 +136,8 @@ SETUP static PyObject *empty(PyObject *module, PyObject *arguments)
         return NULL;
     if (ndim > NPY_MAXDIMS)
         return PyErr_Format(PyExc_TypeError, "an array cannot have %d axes", ndim);
-    return is_large(dtype, ndim, shape) ? new_large_array(dtype, ndim, shape, 0) : new_array(dtype, ndim, shape);
+    return is_large(dtype, ndim, shape) ? new_large_array(dtype, ndim, shape, 0)
+                                        : new_array(dtype, ndim, shape);
 }
 
 static PyMethodDef functions[] = {
@@ -444,12 +145,14 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "symop_entry", .m_size = -1, .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "symop_entry", .m_size = -1,
+                                 .m_methods = functions};
 
 SETUP PyMODINIT_FUNC PyInit_symop_entry(void)
 {
     import_array();
-    if (!(name_lock = PyUnicode_InternFromString("lock")) || !(name_acquire = PyUnicode_InternFromString("acquire")) ||
+    if (!(name_lock = PyUnicode_InternFromString("lock")) ||
+        !(name_acquire = PyUnicode_InternFromString("acquire")) ||
         !(name_release = PyUnicode_InternFromString("release")) ||
         !(recycling_capsule = PyCapsule_New(&recycling_handler, "mem_handler", NULL)))
         return NULL;

@@ -10,8 +10,9 @@ static void *array_data(PyObject *object, PyArray_Descr *dtype, int ndim)
     if (PyArray_NDIM(array) != ndim || !PyArray_CHKFLAGS(array, NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED))
         return NULL;
     /* long and long long, or a dtype that came out of a pickle, are the same thing in another object */
-    if (actual != dtype && !(actual->type_num <= NPY_DOUBLE && actual->kind == dtype->kind &&
-                             PyDataType_ELSIZE(actual) == PyDataType_ELSIZE(dtype) && PyArray_ISNOTSWAPPED(array)))
+    if (actual != dtype &&
+        !(actual->type_num <= NPY_DOUBLE && actual->kind == dtype->kind &&
+          PyDataType_ELSIZE(actual) == PyDataType_ELSIZE(dtype) && PyArray_ISNOTSWAPPED(array)))
         return NULL;
     return PyArray_DATA(array);
 }

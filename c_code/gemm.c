@@ -67,7 +67,8 @@ static so_product part_of(const so_product *whole, i64 bytes, i64 matrix, i64 ro
     part.b = (const char *)part.b + (matrix * part.b_batch + column * part.b_column) * bytes;
     part.c = (char *)part.c + (matrix * part.c_batch + row * part.c_row + column) * bytes;
     if (part.d)
-        part.d = (const char *)part.d + (matrix * part.d_batch + row * part.d_row + column * part.d_column) * bytes;
+        part.d = (const char *)part.d +
+                 (matrix * part.d_batch + row * part.d_row + column * part.d_column) * bytes;
     return part;
 }
 
@@ -146,7 +147,8 @@ static void split_result(grid *grid, i64 pieces)
     grid->column_pieces = divide_up(n, grid->columns);
 }
 
-static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_product *whole, const element *type)
+static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_product *whole,
+                                           const element *type)
 {
     i64 batch = whole->batch, m = whole->m, n = whole->n, k = whole->k, threads = runtime->threads;
     if (batch <= 0 || m <= 0 || n <= 0)
@@ -164,7 +166,8 @@ static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_p
     if (pieces > 1) {
         i64 partial_sums = PARTIAL_BYTES / type->bytes / m / n;
         if (batch == 1 && !grid.blas && partial_sums >= MIN(pieces, threads) && k >= 4 * (m + n)) {
-            split_depth(runtime, grid, MIN(pieces, partial_sums / threads ? partial_sums / threads * threads : pieces));
+            split_depth(runtime, grid,
+                        MIN(pieces, partial_sums / threads ? partial_sums / threads * threads : pieces));
             return;
         }
         if (batch >= 4 * pieces || batch % pieces == 0) {

@@ -1,8 +1,8 @@
 /* Large products by a Fortran BLAS with 32-bit lengths; a part of gemm.c. */
 
-typedef void blas_gemm(const char *, const char *, const int *m, const int *n, const int *k, const void *alpha,
-                       const void *a, const int *lda, const void *b, const int *ldb, const void *beta, void *c,
-                       const int *ldc);
+typedef void blas_gemm(const char *, const char *, const int *m, const int *n, const int *k,
+                       const void *alpha, const void *a, const int *lda, const void *b, const int *ldb,
+                       const void *beta, void *c, const int *ldc);
 
 typedef struct so_blas {
     blas_gemm *sgemm, *dgemm;
@@ -53,11 +53,12 @@ static void multiply_by_blas(const so_blas *blas, const element *type, const so_
     f64 double_factors[2] = {p->alpha, p->d != 0};
     const char *factors = type->bytes == 4 ? (char *)single_factors : (char *)double_factors;
     int m = (int)p->m, n = (int)p->n, k = (int)p->k, ldc = (int)p->c_row;
-    int lda = (int)(p->a_column == 1 ? p->a_row : p->a_column), ldb = (int)(p->b_column == 1 ? p->b_row : p->b_column);
+    int lda = (int)(p->a_column == 1 ? p->a_row : p->a_column),
+        ldb = (int)(p->b_column == 1 ? p->b_row : p->b_column);
     /* BLAS is column-major, so ask for the transpose of c, which is b' a'. */
-    (type->bytes == 4 ? blas->sgemm : blas->dgemm)(p->b_column == 1 ? "N" : "T", p->a_column == 1 ? "N" : "T", &n, &m,
-                                                   &k, factors, p->b, &ldb, p->a, &lda, factors + type->bytes, p->c,
-                                                   &ldc);
+    (type->bytes == 4 ? blas->sgemm : blas->dgemm)(p->b_column == 1 ? "N" : "T", p->a_column == 1 ? "N" : "T",
+                                                   &n, &m, &k, factors, p->b, &ldb, p->a, &lda,
+                                                   factors + type->bytes, p->c, &ldc);
 }
 
 /* Two pools would fight over the cores, so the library has one thread for as long as anyone borrows it. */

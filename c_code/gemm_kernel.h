@@ -136,8 +136,8 @@ static __attribute__((noinline)) void TYPED(transpose)(REAL *to, i64 to_row, con
 }
 
 /* Copies depth x columns of b into rows of `width`, padded with zeros. */
-static __attribute__((noinline)) void TYPED(pack)(REAL *panel, i64 width, const REAL *b, i64 b_row, i64 b_column,
-                                                  i64 depth, i64 columns)
+static __attribute__((noinline)) void TYPED(pack)(REAL *panel, i64 width, const REAL *b, i64 b_row,
+                                                  i64 b_column, i64 depth, i64 columns)
 {
     i64 whole = columns / LANES * LANES, done = 0;
     TYPED(lane_indices) wanted = {0};
@@ -175,7 +175,8 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
     int packed = p->b_column != 1 || p->n % width || (p->m > 24 && p->b_row != width);
     if (packed)
         for (i64 j = 0; j < p->n; j += width)
-            TYPED(pack)(block + j * p->k, width, b + j * p->b_column, p->b_row, p->b_column, p->k, MIN(width, p->n - j));
+            TYPED(pack)(block + j * p->k, width, b + j * p->b_column, p->b_row, p->b_column, p->k,
+                        MIN(width, p->n - j));
 
     so_product tile = *p;
     if (packed)
@@ -209,7 +210,8 @@ static void TYPED(multiply)(const so_product *p)
     REAL block[BLOCK_BYTES / REAL_BYTES] __attribute__((aligned(64)));
     const i64 panel = PANEL_VECTORS * LANES;
     /* Equal steps, so that the last is not a sliver. */
-    i64 depth = p->k <= BLOCK_DEPTH ? p->k : divide_up(divide_up(p->k, divide_up(p->k, BLOCK_DEPTH)), 16) * 16;
+    i64 depth =
+        p->k <= BLOCK_DEPTH ? p->k : divide_up(divide_up(p->k, divide_up(p->k, BLOCK_DEPTH)), 16) * 16;
     i64 most_columns = BLOCK_BYTES / REAL_BYTES / (depth > 64 ? depth : 64) / panel * panel;
     if (depth == 0)
         for (i64 j = 0; j < MIN(most_columns, p->n); j++)
@@ -217,7 +219,7 @@ static void TYPED(multiply)(const so_product *p)
 
     so_product part = *p;
     for (i64 j = 0; j < p->n; j += part.n) {
-        /* Whole panels first, and then what is left in the narrowest panel that wastes no more than it saves. */
+        /* Whole panels first. What is left goes in narrower ones, unless it nearly fills a wide one. */
         i64 left = p->n - j, width = panel;
         while (width > LANES && 4 * left <= 3 * width)
             width /= 2;

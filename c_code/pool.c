@@ -152,7 +152,8 @@ static i64 claim(share *share, int from_back)
         if (first == end)
             return -1;
         u64 rest = from_back ? range - ((u64)1 << 32) : range + 1;
-        if (__atomic_compare_exchange_n(&share->unclaimed, &range, rest, 1, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        if (__atomic_compare_exchange_n(&share->unclaimed, &range, rest, 1, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST))
             return from_back ? end - 1 : first;
     }
 }
@@ -219,7 +220,8 @@ static void run_loop(so_task task, void *context, i64 first, i64 chunks)
     /* Backwards, so that a worker's children have their shares by the time it wakes them. */
     for (int index = shares - 1; index >= 0; index--) {
         share *share = &pool.shares[index];
-        u64 begin = (chunks * index + shares - 1) / shares, end = (chunks * (index + 1) + shares - 1) / shares;
+        u64 begin = (chunks * index + shares - 1) / shares,
+            end = (chunks * (index + 1) + shares - 1) / shares;
         RELEASE(share->unclaimed, begin | end << 32);
         __atomic_add_fetch(&share->posted.value, 1, __ATOMIC_SEQ_CST);
     }

@@ -21,7 +21,8 @@ static void inner_chunk(void *context, i64 chunk, int worker)
 static void outer_chunk(void *context, i64 chunk, int worker)
 {
     loop *loop = context;
-    if (worker < 0 || worker >= loop->runtime->threads || __atomic_exchange_n(&loop->active[worker], 1, __ATOMIC_SEQ_CST)) {
+    if (worker < 0 || worker >= loop->runtime->threads ||
+        __atomic_exchange_n(&loop->active[worker], 1, __ATOMIC_SEQ_CST)) {
         __atomic_add_fetch(&loop->faults, 1, __ATOMIC_SEQ_CST);
         return;
     }

@@ -1,0 +1,1 @@
+"""symop beside JAX, PyTorch and PyTensor. See `python -m benchmarks --help`."""

@@ -1,0 +1,125 @@
+"""Measure symop beside its peers, and print Markdown. Needs `pip install -e ".[bench]"`.
+
+examples:
+  python -m benchmarks                                   every engine on every workload, and the chart
+  python -m benchmarks --engines symop,jax --only glm    one comparison, in seconds
+  python -m benchmarks startup                           a fresh process's time to its first result
+  python -m benchmarks memory --only cosine,pairs        extra memory, and growth at ten times the rows
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks import machine, tables
+from benchmarks.engines import ENGINES
+from benchmarks.modes import memory, startup, throughput
+from benchmarks.process import ROOT
+from benchmarks.workloads import GROUPS, WORKLOADS
+from benchmarks.workloads.workload import Workload
+
+DEFAULT_CHART = ROOT / "docs" / "performance.png"
+DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5}
+
+Result = TypeVar("Result", throughput.Row, memory.Scaling)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one mode. The status is 1 if symop failed or was wrong anywhere; a peer's failure is only shown."""
+    options = _parse(argv)
+    run = {"throughput": _throughput, "startup": _startup, "memory": _memory}[options.mode]
+    own_timings = run(_workloads(options.only), options)
+    return int(any(timing.verdict for timing in own_timings))
+
+
+def _throughput(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
+    engines = [engine for name, engine in ENGINES.items() if name in (options.engines or ENGINES)]
+    rows = _collect(throughput.measure(workloads, engines, options.rounds, options.scale, options.verbose))
+    print(machine.describe(engines), tables.throughput(rows), sep="\n\n")
+    # A partial run must not replace the published chart.
+    complete = not (options.only or options.engines) and options.scale == 1
+    if path := options.chart or (complete and DEFAULT_CHART):
+        from benchmarks import chart  # Only here is matplotlib needed.
+
+        chart.draw(rows, path, machine.hardware())
+        print(f"Drew {path}", file=sys.stderr)
+    return [row.timings[engine.name] for row in rows for engine in engines if not engine.peer]
+
+
+def _startup(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
+    rows = _collect(startup.measure(workloads, options.rounds, options.scale, options.verbose))
+    print(machine.describe(startup.RUNS.values()), tables.start_up(rows), sep="\n\n")
+    return [row.timings[name] for row in rows for name in (startup.EMPTY, startup.WARM)]
+
+
+def _memory(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
+    rows = _collect(memory.measure(workloads, options.rounds, options.scale, options.verbose))
+    print(machine.describe([memory.ENGINE]), tables.memory(rows), sep="\n\n")
+    return [footprint.timing for row in rows for footprint in (row.small, row.large)]
+
+
+def _collect(results: Iterable[Result]) -> list[Result]:
+    collected = []
+    for result in results:
+        print(f"Measured {result.workload}", file=sys.stderr)
+        collected.append(result)
+    return collected
+
+
+def _workloads(names: list[str] | None) -> list[Workload]:
+    return [
+        workload
+        for group, members in GROUPS.items()
+        for workload in members
+        if not names or group in names or workload.name in names
+    ]
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    listing = [
+        f"  {w.name:12} {group}, {w.dtype}. {w.model.__doc__}" for group in GROUPS for w in GROUPS[group]
+    ]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(["workloads:", *listing]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("mode", nargs="?", choices=list(DEFAULT_ROUNDS), default="throughput")
+    add("--only", type=_names([*GROUPS, *WORKLOADS]), help="workloads or groups, with commas between")
+    add("--engines", type=_names(ENGINES), help=f"some of {', '.join(ENGINES)}, with commas between")
+    add("--rounds", type=int, help="how many turns each engine gets")
+    add("--scale", type=float, default=1.0, help="multiply every workload's rows by this")
+    add("--chart", type=Path, help="where to draw the chart (a complete run draws docs/performance.png)")
+    add("--verbose", action="store_true", help="show the engines' warnings and tracebacks")
+    options = parser.parse_args(argv)
+    if options.rounds is None:
+        options.rounds = DEFAULT_ROUNDS[options.mode]
+    if options.rounds < 1 or not 0 < options.scale < math.inf:
+        parser.error("--rounds and --scale must be positive")
+    if options.mode != "throughput" and (options.engines or options.chart):
+        parser.error("--engines and --chart apply to the throughput mode only")
+    if options.chart and len({ENGINES[name].peer for name in options.engines or ENGINES}) < 2:
+        parser.error("a chart needs both symop and a peer")
+    if options.mode == "memory" and sys.platform != "linux":
+        parser.error("the memory mode reads /proc, so it needs Linux")
+    return options
+
+
+def _names(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",")]
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"unknown name {name!r}; choose from {', '.join(known)}")
+        return names
+
+    return parse
+
+
+if __name__ == "__main__":
+    sys.exit(main())

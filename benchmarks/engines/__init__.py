@@ -1,0 +1,57 @@
+"""Every engine, by name. An engine's library is imported only in the process that runs it."""
+
+import importlib
+from dataclasses import dataclass, field
+
+from benchmarks.engines.engine import Variants
+from benchmarks.workloads.workload import Workload
+
+# By default glibc returns large blocks to the system, so that each call faults its arrays in afresh.
+# symop avoids that by itself. The peers get these settings, which let malloc keep and reuse the blocks.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`function`, in `module` of this package, takes a workload and returns its variants."""
+
+    name: str
+    label: str
+    module: str
+    function: str
+    packages: tuple[str, ...]
+    peer: bool = True
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def variants(self, workload: Workload) -> Variants:
+        return getattr(importlib.import_module(f"{__name__}.{self.module}"), self.function)(workload)
+
+
+# Compiling in one process leaves no pool of helpers awake while another engine is timed.
+_INDUCTOR = KEEP_MEMORY | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+# Without allow_gc, PyTensor keeps its intermediate buffers between calls.
+_PYTENSOR = KEEP_MEMORY | {"PYTENSOR_FLAGS": "allow_gc=False"}
+
+ENGINES = {
+    engine.name: engine
+    for engine in [
+        Engine("symop", "symop", "with_symop", "static", ("symop",), peer=False),
+        Engine("symop-any", "symop, any batch", "with_symop", "any_batch", ("symop",), peer=False),
+        Engine("jax", "JAX", "with_jax", "jit", ("jax", "jaxlib"), environment=KEEP_MEMORY),
+        Engine("torch", "PyTorch eager", "with_torch", "eager", ("torch",), environment=KEEP_MEMORY),
+        Engine("torch-compile", "torch.compile", "with_torch", "compiled", ("torch",), environment=_INDUCTOR),
+        Engine(
+            "pytensor-numba",
+            "PyTensor Numba",
+            "with_pytensor",
+            "numba",
+            ("pytensor", "numba"),
+            environment=_PYTENSOR,
+        ),
+        Engine("pytensor-c", "PyTensor C", "with_pytensor", "c", ("pytensor",), environment=_PYTENSOR),
+    ]
+}

@@ -1,0 +1,61 @@
+"""JAX: `jit` of `value_and_grad`, on device arrays."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.engines.engine import Call, Variants, spellings
+from benchmarks.namespace import Array, Namespace
+from benchmarks.workloads.workload import Inputs, Workload, wrt_positions
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_enable_x64", True)
+# Every result is waited for, so handing the call to another thread could only add latency.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+class JaxLayers(Namespace):
+    def mixture(self, gate: Array, experts: Array) -> Array:
+        return jnp.einsum("be,bew->bw", gate, experts)
+
+    def attention(self, q: Array, k: Array, v: Array, width: int) -> Array:
+        return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v))).swapaxes(1, 2)
+
+    def cross_entropy(self, logits: Array, labels: Array) -> Array:
+        chosen = jnp.sum(jax.nn.one_hot(labels, logits.shape[1], dtype=logits.dtype) * logits, 1)
+        return jnp.mean(jax.nn.logsumexp(logits, 1) - chosen)
+
+    def depthwise(self, x: Array, kernel: Array, taps: int) -> Array:
+        layout = ("NWC", "WIO", "NWC")
+        return jax.lax.conv_general_dilated(
+            x, kernel[:, None, :], (1,), "VALID", dimension_numbers=layout, feature_group_count=x.shape[2]
+        )
+
+
+def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
+    differentiate = jax.value_and_grad(partial(workload.model, xp), wrt_positions(inputs))
+
+    @jax.jit
+    def launch(*arguments: Array) -> tuple[Array, ...]:
+        value, gradients = differentiate(*arguments)
+        return value, *gradients
+
+    def call(*arguments: Array) -> tuple[Array, ...]:
+        results = launch(*arguments)
+        for result in results:
+            result.block_until_ready()
+        return results
+
+    return Call(call, tuple(_device_array(argument.value) for argument in inputs.values()))
+
+
+def _device_array(value: np.ndarray) -> Array:
+    """Indices become int32, JAX's usual type for them."""
+    return jax.device_put(value.astype(np.int32) if value.dtype.kind == "i" else value)
+
+
+def jit(workload: Workload) -> Variants:
+    choices = spellings(workload, Namespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
+    return {name: partial(_build, workload, xp) for name, xp in choices.items()}

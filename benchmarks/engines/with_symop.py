@@ -1,0 +1,34 @@
+"""symop, with its defaults and every argument check. Layers are always written out, as a user's would be."""
+
+from functools import partial
+
+import symop as so
+import symop.tensor as st
+from benchmarks.engines.engine import Call, Variants
+from benchmarks.namespace import Namespace
+from benchmarks.workloads.workload import Input, Inputs, Workload, wrt_positions
+
+
+def build(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> Call:
+    """Compile a workload. The call's `function` is symop's own, for reading its `source` or `profile`."""
+    variables = [
+        st.tensor(name, shape=_shape(argument, any_batch), dtype=argument.value.dtype.name)
+        for name, argument in inputs.items()
+    ]
+    value = workload.model(Namespace(st, st), *variables)
+    gradients = so.grad(value, [variables[position] for position in wrt_positions(inputs)])
+    function = so.function(variables, [value, *gradients])
+    return Call(function, tuple(argument.value for argument in inputs.values()))
+
+
+def _shape(argument: Input, any_batch: bool) -> tuple[int | str, ...]:
+    names = dict(enumerate(argument.unknown)) if any_batch else {}
+    return tuple(names.get(axis) or length for axis, length in enumerate(argument.value.shape))
+
+
+def static(workload: Workload) -> Variants:
+    return {"written out": partial(build, workload)}
+
+
+def any_batch(workload: Workload) -> Variants:
+    return {"written out": partial(build, workload, any_batch=True)}

@@ -1,0 +1,1 @@
+"""The things that are measured, one module each."""

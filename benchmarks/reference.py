@@ -1,0 +1,78 @@
+"""What a workload must return, from NumPy in float64 and from no engine.
+
+Gradients are checked along random normal directions, against finite differences. The error along such a
+direction is distributed as the norm of the whole error, so a few of them test every entry.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.special
+
+from benchmarks.namespace import Array, Namespace
+from benchmarks.workloads.workload import Workload
+
+DIRECTIONS = 2
+STEP = 1e-6
+VALUE_TOLERANCE = {"float32": 3e-4, "float64": 1e-10}
+GRADIENT_TOLERANCE = {"float32": 3e-4, "float64": 1e-6}
+
+
+class NumpyNamespace(Namespace):
+    def __init__(self) -> None:
+        super().__init__(np, scipy.special)
+
+    def softplus(self, x: Array) -> Array:
+        return np.logaddexp(0, x)
+
+
+class Reference:
+    """A workload's value at its inputs, and its slopes along a few directions in each `wrt` argument."""
+
+    def __init__(self, workload: Workload, scale: float = 1.0) -> None:
+        self.dtype = workload.dtype
+        inputs = workload.inputs(scale)
+        model = workload.frugal_value or workload.model
+        point = {name: _widen(argument.value) for name, argument in inputs.items()}
+
+        def value_with(**changed: np.ndarray) -> float:
+            return float(model(NumpyNamespace(), *(point | changed).values()))
+
+        rng = np.random.default_rng(1)
+        self.value = value_with()
+        self.shapes = {name: argument.value.shape for name, argument in inputs.items() if argument.wrt}
+        self.slopes: list[tuple[str, np.ndarray, float]] = []
+        for name, shape in self.shapes.items():
+            for _ in range(DIRECTIONS):
+                direction = rng.standard_normal(shape)
+                ahead = value_with(**{name: point[name] + STEP * direction})
+                behind = value_with(**{name: point[name] - STEP * direction})
+                self.slopes.append((name, direction, (ahead - behind) / (2 * STEP)))
+
+    def disagreement(self, results: Sequence[np.ndarray]) -> str | None:
+        """Say what is wrong with a value and its gradients, if anything is."""
+        expected = [(self.dtype, shape) for shape in [(), *self.shapes.values()]]
+        found = [(result.dtype.name, result.shape) for result in results]
+        if found != expected:
+            return f"returned {found}, not {expected}"
+        if not all(np.isfinite(result).all() for result in results):
+            return "returned NaN or inf"
+
+        value = float(results[0])
+        if abs(value - self.value) > VALUE_TOLERANCE[self.dtype] * max(abs(self.value), 1.0):
+            return f"the value is {value:.12g}, not {self.value:.12g}"
+
+        # The difference of two rounded values limits how well a slope is known.
+        noise = 4 * np.finfo(np.float64).eps * abs(self.value) / STEP
+        gradients = dict(zip(self.shapes, map(_widen, results[1:]), strict=True))
+        for name, direction, slope in self.slopes:
+            gradient = gradients[name]
+            error = abs(np.sum(gradient * direction) - slope)
+            norm = np.sqrt(np.sum(gradient * gradient))
+            if error > GRADIENT_TOLERANCE[self.dtype] * norm + noise:
+                return f"the gradient for {name}, of norm {norm:.3g}, is off by about {error:.3g}"
+        return None
+
+
+def _widen(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float64) if array.dtype.kind == "f" else array

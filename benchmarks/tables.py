@@ -1,0 +1,151 @@
+"""The Markdown that each mode prints."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from benchmarks.engines import ENGINES
+from benchmarks.modes import startup
+from benchmarks.modes.memory import GROWTH, Footprint, Scaling
+from benchmarks.modes.throughput import Row, Timing
+from benchmarks.workloads import GROUPS
+
+MISSING = "-"
+MIB = 2**20
+
+
+def throughput(rows: Sequence[Row]) -> str:
+    engines = list(rows[0].timings)
+    header = ["workload", *(ENGINES[name].label for name in engines)]
+    header += ["fastest peer", "speed-up", "any batch / static"]
+    parts = ["Median microseconds per call. The speed-up is the fastest peer's time over symop's."]
+    for group, members in by_group(rows).items():
+        body = [
+            [
+                row.workload,
+                *(_time(row.timings[name], 1e6) for name in engines),
+                _peer(row),
+                _ratio(row.speedup),
+                _ratio(row.ratio("symop-any", to="symop")),
+            ]
+            for row in members
+        ]
+        means = [
+            _mean([row.speedup for row in members]),
+            _mean([row.ratio("symop-any", to="symop") for row in members]),
+        ]
+        body.append(["**geometric mean**", *[""] * (len(engines) + 1), *means])
+        parts += [f"### {group.capitalize()} models", _table(header, body, text=(0, len(engines) + 1))]
+    for row in rows:
+        best = row.fastest_peer("pytensor")
+        if row.workload == "schools" and best and (share := row.ratio("symop", to=best)):
+            parts.append(
+                f"On schools, with every argument check on, symop takes {share:.2f} of the time "
+                f"of {ENGINES[best].label}, PyTensor's best, with its checks off."
+            )
+    problems = (
+        (f"{row.workload}, {ENGINES[name].label}", row.timings[name]) for row in rows for name in engines
+    )
+    return "\n\n".join([*parts, *_problems(problems)])
+
+
+def start_up(rows: Sequence[Row]) -> str:
+    caches = (startup.EMPTY, startup.WARM)
+    body = [
+        [
+            row.workload,
+            *(_time(row.timings[name], 1) for name in startup.RUNS),
+            *(_ratio(row.ratio(name, to=startup.JAX)) for name in caches),
+        ]
+        for row in rows
+    ]
+    means = [_mean([row.ratio(name, to=startup.JAX) for row in rows]) for name in caches]
+    body.append(["**geometric mean**", *[""] * len(startup.RUNS), *means])
+    parts = [
+        "Median seconds from the start of a fresh process to its first result.",
+        _table(["workload", *startup.RUNS, "empty / JAX", "warm / JAX"], body),
+    ]
+    problems = ((f"{row.workload}, {name}", timing) for row in rows for name, timing in row.timings.items())
+    return "\n\n".join([*parts, *_problems(problems)])
+
+
+def memory(rows: Sequence[Scaling]) -> str:
+    header = ["workload", "rows", "inputs", "outputs", "extra in a call", "kept by compiling", "time"]
+    header += ["time grows", "work grows"]
+    body = []
+    for row in rows:
+        before, after = row.small.timing.seconds, row.large.timing.seconds
+        growth = f"{after / before:.1f}x" if before and after else MISSING
+        body.append([row.workload, "1x", *_footprint(row.small), "", ""])
+        body.append(["", f"{GROWTH}x", *_footprint(row.large), growth, f"{row.work_growth}x"])
+    parts = [
+        "symop's memory in MiB, and median microseconds per call. The extra is the rise in peak resident "
+        "size during a first call, less its outputs; it is good to a few tenths of a MiB.",
+        _table(header, body),
+    ]
+    problems = (
+        (f"{row.workload} at {size}x", footprint.timing)
+        for row in rows
+        for size, footprint in ((1, row.small), (GROWTH, row.large))
+    )
+    return "\n\n".join([*parts, *_problems(problems)])
+
+
+def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows of each group that has any."""
+    names = {group: {workload.name for workload in members} for group, members in GROUPS.items()}
+    groups = {group: [row for row in rows if row.workload in names[group]] for group in GROUPS}
+    return {group: members for group, members in groups.items() if members}
+
+
+def geometric_mean(ratios: Sequence[float | None]) -> float | None:
+    """None if any ratio is missing, since a mean of the rest would hide a failure."""
+    known = [ratio for ratio in ratios if ratio]
+    return statistics.geometric_mean(known) if len(known) == len(ratios) else None
+
+
+def _mean(ratios: Sequence[float | None]) -> str:
+    mean = geometric_mean(ratios)
+    return f"**{mean:.2f}**" if mean else MISSING
+
+
+def _ratio(ratio: float | None) -> str:
+    return f"{ratio:.2f}" if ratio else MISSING
+
+
+def _time(timing: Timing, per_second: float) -> str:
+    if timing.seconds is None:
+        return f"**{timing.verdict}**"
+    value = timing.seconds * per_second
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def _peer(row: Row) -> str:
+    name = row.fastest_peer()
+    return ENGINES[name].label if name else MISSING
+
+
+def _footprint(footprint: Footprint) -> list[str]:
+    sizes = [footprint.inputs, footprint.outputs, footprint.extra, footprint.compiled]
+    return [
+        *(MISSING if size is None else f"{size / MIB:z.1f}" for size in sizes),
+        _time(footprint.timing, 1e6),
+    ]
+
+
+def _problems(timings: Iterable[tuple[str, Timing]]) -> list[str]:
+    lines = [f"- {place}: {problem}" for place, timing in timings for problem in timing.problems]
+    return ["Problems (`--verbose` shows the engines' own output):", "\n".join(lines)] if lines else []
+
+
+def _table(header: list[str], body: list[list[str]], text: tuple[int, ...] = (0,)) -> str:
+    """A table that is aligned as plain text too. Columns not in `text` hold numbers."""
+    widths = [max(4, *map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width if i in text else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
+
+    def line(cells: list[str]) -> str:
+        padded = (
+            cell.ljust(widths[i]) if i in text else cell.rjust(widths[i]) for i, cell in enumerate(cells)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [header, rule, *body]))

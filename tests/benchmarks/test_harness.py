@@ -1,0 +1,76 @@
+"""The harness counts only right answers, and shows the others."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from benchmarks import tables
+from benchmarks.__main__ import main
+from benchmarks.engines import ENGINES
+from benchmarks.modes.throughput import Row, Timing, alternate
+from benchmarks.process import EngineProcess
+from benchmarks.reference import NumpyNamespace, Reference
+from benchmarks.workloads import WORKLOADS, core
+from benchmarks.workloads.workload import Draw, Inputs
+
+
+def xent_results(scale: float) -> list[np.ndarray]:
+    logits, targets = (argument.value for argument in WORKLOADS["xent"].inputs(scale).values())
+    xp = NumpyNamespace()
+    return [np.asarray(core.xent(xp, logits, targets)), xp.softmax(logits, 1) - targets]
+
+
+def test_reference_accepts_a_gradient_in_closed_form() -> None:
+    assert Reference(WORKLOADS["xent"], 0.05).disagreement(xent_results(0.05)) is None
+
+
+def test_reference_rejects_wrong_results() -> None:
+    reference = Reference(WORKLOADS["xent"], 0.05)
+    value, gradient = xent_results(0.05)
+    one_entry_off = gradient.copy()
+    one_entry_off[17, 999] += 0.01
+    assert "value" in reference.disagreement([value * 1.001, gradient])
+    assert "gradient for logits" in reference.disagreement([value, one_entry_off])
+    assert "NaN" in reference.disagreement([value, gradient * np.nan])
+    assert "float64" in reference.disagreement([value, gradient.astype(np.float64)])
+
+
+def test_a_wrong_engine_and_a_crashed_one_get_no_time() -> None:
+    def other_arguments(draw: Draw) -> Inputs:
+        draw.normal(1)
+        return core.schools_arguments(draw)
+
+    # Only the reference sees the change: a worker looks the workload up by name.
+    workload = dataclasses.replace(WORKLOADS["schools"], arguments=other_arguments)
+    unknown = dataclasses.replace(ENGINES["symop"], name="unknown")
+    with EngineProcess(ENGINES["symop"]) as wrong, EngineProcess(unknown) as crashed:
+        timings = alternate([(wrong, 1.0), (crashed, 1.0)], workload, rounds=1)
+    assert [(timing.verdict, timing.seconds) for timing in timings] == [("wrong", None), ("failed", None)]
+
+
+def test_table_shows_failures_and_compares_with_the_fastest_correct_peer() -> None:
+    timings = {
+        "symop": Timing(rounds=[1e-4, 2e-4, 9e-4]),
+        "jax": Timing(rounds=[1e-4], verdict="wrong", problems=["wrong: returned NaN or inf"]),
+        "torch": Timing(rounds=[6e-4]),
+        "pytensor-c": Timing(rounds=[8e-4]),
+    }
+    text = tables.throughput([Row("glm", timings)])
+    (line,) = (line for line in text.splitlines() if line.startswith("| glm"))
+    cells = [cell.strip() for cell in line.strip("|").split("|")]
+    assert cells == ["glm", "200", "**wrong**", "600", "800", "PyTorch eager", "3.00", "-"]
+    assert "- glm, JAX: wrong: returned NaN or inf" in text
+
+
+def test_a_mean_does_not_skip_a_missing_ratio() -> None:
+    assert tables.geometric_mean([2.0, 8.0]) == pytest.approx(4.0)
+    assert tables.geometric_mean([2.0, None]) is None
+
+
+def test_command_line(capsys: pytest.CaptureFixture[str]) -> None:
+    assert main(["--engines", "symop", "--only", "schools", "--rounds", "1"]) == 0
+    assert "| schools" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        main(["--only", "school"])
+    assert "unknown name 'school'" in capsys.readouterr().err

@@ -48,26 +48,19 @@ SO_INLINE Elem SCALAR(polygamma)(Elem n, Elem x) { return so_polygamma(n, x); }
 SO_INLINE Elem SCALAR(fma)(Elem a, Elem b, Elem c) { return SO_HAS_FMA ? LIBM(fma)(a, b, c) : a * b + c; }
 SO_INLINE Elem SCALAR(sign)(Elem x) { return x != x ? x : (x > 0) - (x < 0); }
 
-/* Each of these four is one instruction, and then a test for NaN that is easy to predict. */
-SO_INLINE Elem SCALAR(maximum)(Elem a, Elem b) {
-    Elem larger = a > b ? a : b;
-    return a != a ? a : larger;
-}
+/* One instruction, and a test for NaN. The empty statement keeps that test a branch, which is always
+ * predicted: gcc would otherwise select through integer registers, on the critical path of a reduction. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define UNLESS_NAN(x, if_nan, otherwise) \
+    (__builtin_expect(x != x, 0) ? ({ __asm__ volatile(""); if_nan; }) : otherwise)
+#else
+#define UNLESS_NAN(x, if_nan, otherwise) ({ Elem usual = otherwise; x != x ? if_nan : usual; })
+#endif
 
-SO_INLINE Elem SCALAR(minimum)(Elem a, Elem b) {
-    Elem smaller = a < b ? a : b;
-    return a != a ? a : smaller;
-}
-
-SO_INLINE Elem SCALAR(fmax)(Elem a, Elem b) {
-    Elem larger = a > b ? a : b;
-    return b != b ? a : larger;
-}
-
-SO_INLINE Elem SCALAR(fmin)(Elem a, Elem b) {
-    Elem smaller = a < b ? a : b;
-    return b != b ? a : smaller;
-}
+SO_INLINE Elem SCALAR(maximum)(Elem a, Elem b) { return UNLESS_NAN(a, a, (a > b ? a : b)); }
+SO_INLINE Elem SCALAR(minimum)(Elem a, Elem b) { return UNLESS_NAN(a, a, (a < b ? a : b)); }
+SO_INLINE Elem SCALAR(fmax)(Elem a, Elem b) { return UNLESS_NAN(b, a, (a > b ? a : b)); }
+SO_INLINE Elem SCALAR(fmin)(Elem a, Elem b) { return UNLESS_NAN(b, a, (a < b ? a : b)); }
 
 SO_INLINE Elem SCALAR(remainder)(Elem a, Elem b) {
     Elem rest = LIBM(fmod)(a, b);
@@ -94,9 +87,13 @@ SO_INLINE Elem SCALAR(log1mexp)(Elem x) {
 
 SO_INLINE Elem SCALAR(logaddexp)(Elem a, Elem b) {
     if (a == b) return a + (Elem)SO_LN2; /* equal infinities have no difference */
-    return (a > b ? a : b) + LIBM(log1p)(LIBM(exp)(-LIBM(fabs)(a - b)));
+    Elem larger = a > b ? a : b, smaller = a > b ? b : a, gap = smaller - larger, back = gap - smaller;
+    Elem lost = (smaller - (gap - back)) - (larger + back); /* the rounding of gap, which exp would magnify */
+    Elem ratio = LIBM(exp)(gap);
+    return larger + LIBM(log1p)(ratio > 0 ? ratio + ratio * lost : ratio);
 }
 
+#undef UNLESS_NAN
 #undef LIBM
 #undef Elem
 #undef SO_BITS

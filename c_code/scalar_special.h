@@ -12,7 +12,7 @@ SO_OUTLINE f64 so_erfinv(f64 y) {
     const f64 half_root_pi = 0.886226925452758013649;
     f64 size = __builtin_fabs(y);
     if (!(size < 1)) return size == 1 ? y * __builtin_inf() : __builtin_nan("");
-    if (size < 0x1p-27) return y * half_root_pi;
+    if (size < 0x1p-27) return y * half_root_pi + 0; /* SciPy gives 0 for -0 */
 
     /* Invert erf(x)^2 ~ 1 - exp(-x^2 (4/pi + k x^2) / (1 + k x^2)), a quadratic in x^2. */
     const f64 k = 0.147;

@@ -122,9 +122,54 @@ SO_INLINE Vec FN(trunc)(Vec x) { return FN(copysign)(FN(floor)(FN(abs)(x)), x); 
 
 #endif
 
+/* Whether a < b in every lane, which is expected. A NaN fails. */
+SO_INLINE int FN(all_less)(Vec a, Vec b) {
+#if ON_AVX512
+    BY_WIDTH(u16, u8) failed;
+    __asm__("vcmpnlt" X86_SUFFIX "%2, %1, %0" : "=Yk"(failed) : "v"(a), "v"(b));
+#elif ON_SSE && BYTES == 32
+    int failed = BY_WIDTH(__builtin_ia32_movmskps256, __builtin_ia32_movmskpd256)((Vec)(a < b));
+    failed ^= (1 << SO_LANES) - 1;
+#elif ON_SSE
+    int failed = BY_WIDTH(__builtin_ia32_movmskps, __builtin_ia32_movmskpd)((Vec)(a < b));
+    failed ^= (1 << SO_LANES) - 1;
+#else
+    u64 words[BYTES / 8], passed = -1;
+    Mask less = a < b;
+    __builtin_memcpy(words, &less, BYTES);
+    for (int i = 0; i < BYTES / 8; i++) passed &= words[i];
+    u64 failed = ~passed;
+#endif
+    return __builtin_expect(!failed, 1);
+}
+
+#if SO_HAS_FMA
+LANEWISE_2(fmod_lanewise, fmod)
+
+/* While the quotient has a fraction it is at most one too large, and FMA gives the remainder exactly. */
+SO_INLINE Vec FN(fmod)(Vec a, Vec b) {
+    Vec top = FN(abs)(a), bottom = FN(abs)(b), quotient = FN(trunc)(top / bottom);
+    Vec rest = FN(fma)(-quotient, bottom, top);
+    Vec checked = FN(fma)(rest, SPLAT(0), quotient); /* NaN when b is infinite */
+    if (!FN(all_less)(checked, SPLAT(BY_WIDTH(0x1p23, 0x1p52)))) return FN(fmod_lanewise)(a, b);
+    return FN(copysign)(FN(select)(rest < 0, rest + bottom, rest), a);
+}
+#else
 LANEWISE_2(fmod, fmod)
-LANEWISE_2(remainder, remainder)
-LANEWISE_2(floor_divide, floor_divide)
+#endif
+
+SO_INLINE Vec FN(remainder)(Vec a, Vec b) {
+    Vec rest = FN(fmod)(a, b);
+    return FN(select)(rest == 0, FN(sign_bit)(b), FN(select)((rest < 0) ^ (b < 0), rest + b, rest));
+}
+
+SO_INLINE Vec FN(floor_divide)(Vec a, Vec b) {
+    Vec rest = FN(fmod)(a, b), ratio = a / b;
+    Vec nearly_whole = (a - rest) / b - FN(select)((rest != 0) & ((rest < 0) ^ (b < 0)), SPLAT(1), SPLAT(0));
+    Vec whole = FN(floor)(nearly_whole);
+    whole = FN(select)(nearly_whole - whole > SPLAT(0.5), whole + 1, whole);
+    return FN(select)(b == 0, ratio, FN(select)(nearly_whole == 0, FN(sign_bit)(ratio), whole));
+}
 
 #include "vector_reduce.h"
 

@@ -2,8 +2,20 @@
 
 #include "vector_lanes.h"
 
+#if !defined(__clang__) && ((ON_AVX2 && SO_BITS == 32) || (ON_AVX512 && SO_BITS == 64))
+/* gcc does not find these instructions by itself. */
+#if SO_SIGNED
+#define KIND BY_WIDTH("sd", "sq")
+#else
+#define KIND BY_WIDTH("ud", "uq")
+#endif
+SO_INLINE Vec FN(maximum)(Vec a, Vec b) { return X86_BINARY("vpmax" KIND, a, b); }
+SO_INLINE Vec FN(minimum)(Vec a, Vec b) { return X86_BINARY("vpmin" KIND, a, b); }
+#undef KIND
+#else
 SO_INLINE Vec FN(maximum)(Vec a, Vec b) { return FN(select)(a > b, a, b); }
 SO_INLINE Vec FN(minimum)(Vec a, Vec b) { return FN(select)(a < b, a, b); }
+#endif
 
 SO_INLINE Vec FN(left_shift)(Vec a, Vec b) {
     return (Vec)((Bits)a << ((Bits)b & (SO_BITS - 1))) & (Vec)((Bits)b < SO_BITS);

@@ -2,7 +2,11 @@
 
 SO_INLINE Vec FN(splat)(Elem x) { return SPLAT(x); }
 SO_INLINE Vec FN(iota)(void) { return (Vec){SO_JOIN(SO_LIST_, SO_LANES)(SO_LANE_XOR, 0)}; }
-SO_INLINE Vec FN(select)(Mask mask, Vec a, Vec b) { return (Vec)((mask & (Mask)a) | (~mask & (Mask)b)); }
+
+SO_INLINE Vec FN(select)(Mask mask, Vec a, Vec b) {
+    Mask chosen = mask < 0; /* the same lanes, but only next to a comparison does gcc see a blend */
+    return (Vec)(((Mask)a & chosen) | ((Mask)b & ~chosen));
+}
 
 typedef Vec FN(unaligned) __attribute__((aligned(sizeof(Elem)), may_alias));
 

@@ -36,7 +36,8 @@
  * the width, the compiler and its version, whereas the assembler picks the width from the registers. */
 #define X86_SUFFIX BY_WIDTH("ps ", "pd ")
 #define X86_1(stem, a) ({ Vec r_; __asm__(stem X86_SUFFIX "%1, %0" : "=v"(r_) : "v"(a)); r_; })
-#define X86_2(stem, a, b) ({ Vec r_; __asm__(stem X86_SUFFIX "%2, %1, %0" : "=v"(r_) : "v"(a), "v"(b)); r_; })
+#define X86_BINARY(name, a, b) ({ Vec r_; __asm__(name " %2, %1, %0" : "=v"(r_) : "v"(a), "v"(b)); r_; })
+#define X86_2(stem, a, b) X86_BINARY(stem X86_SUFFIX, a, b)
 #define X86_MODE(stem, mode, a) \
     ({ Vec r_; __asm__(stem X86_SUFFIX "%2, %1, %0" : "=v"(r_) : "v"(a), "n"(mode)); r_; })
 #define SSE_2(stem, a, b) ({ Vec r_ = a; __asm__(stem X86_SUFFIX "%1, %0" : "+x"(r_) : "x"(b)); r_; })
@@ -59,6 +60,19 @@
         return a;                                                           \
     }
 
+/* Define FN(name_patch), which recomputes with the scalar function the lanes where `size < limit` fails. */
+#define PATCH(name)                                                                                \
+    SO_OUTLINE __attribute__((cold)) Vec FN(name##_patch)(Vec result, Vec x, Vec size, Elem limit) { \
+        for (int l = 0; l < SO_LANES; l++)                                                         \
+            if (!(size[l] < limit)) result[l] = SCALAR(name)(x[l]);                                \
+        return result;                                                                             \
+    }
+#define PATCHED(name, result, x, size, limit) \
+    (FN(all_less)(size, SPLAT(limit)) ? result : FN(name##_patch)(result, x, size, limit))
+
+#define POLYNOMIAL(name, x) \
+    FN(polynomial)(x, SCALAR(name##_terms), sizeof SCALAR(name##_terms) / sizeof(Elem))
+
 #else
 
 #undef VECTOR_OF
@@ -78,6 +92,7 @@
 #undef ON_NEON
 #undef X86_SUFFIX
 #undef X86_1
+#undef X86_BINARY
 #undef X86_2
 #undef X86_MODE
 #undef SSE_2
@@ -88,5 +103,8 @@
 #undef NEON_2
 #undef LANEWISE_1
 #undef LANEWISE_2
+#undef PATCH
+#undef PATCHED
+#undef POLYNOMIAL
 
 #endif

@@ -1,0 +1,240 @@
+"""Fit the polynomials and tables of the vector maths, and write them to c_code/vector_coefficients.h.
+
+Run `python tools/fit_coefficients.py`. Each polynomial gets the fewest terms that meet its budget.
+"""
+
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpmath import mp, mpf
+
+HEADER = Path(__file__).parent.parent / "c_code" / "vector_coefficients.h"
+PRECISION = {"f32": 24, "f64": 53}
+NODES = 96
+
+mp.dps = 70
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A polynomial P(x) ~ target(x), whose error times `weight` is the relative error of what it serves."""
+
+    name: str
+    formula: str
+    low: float
+    high: float
+    target: Callable[[mpf], mpf]
+    weight: Callable[[mpf], mpf]
+    budget: float = 0.5  # in units of the greatest relative error of one rounding
+
+
+def of_root(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
+    return lambda z: function(mp.sqrt(z))
+
+
+def odd(name: str, function: Callable[[mpf], mpf], high: float, budget: float = 0.5) -> Fit:
+    target = of_root(lambda x: (function(x) - x) / x**3)
+    weight = of_root(lambda x: x**3 / function(x))
+    return Fit(name, f"{name}(x) = x + x^3 P(x^2)", 0, high**2, target, weight, budget)
+
+
+def log_ratio(s: mpf) -> mpf:
+    return 2 * mp.atanh(s)
+
+
+def log_series(name: str, high: float) -> Fit:
+    target = of_root(lambda s: (log_ratio(s) - 2 * s) / s**3)
+    weight = of_root(lambda s: s**3 / log_ratio(s))
+    return Fit(name, "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)", 0, high**2, target, weight)
+
+
+def erfc_term(t: mpf) -> mpf:
+    u = (t + 1) / 2
+    x = 3 * u / (1 - u)
+    return ((1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1) / u
+
+
+def erfinv_ratio(t: mpf) -> mpf:
+    y = mp.sqrt(-mp.expm1(-(t + 3)))
+    return mp.erfinv(y) / y
+
+
+def stirling_rest(x: mpf) -> mpf:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+def exponential_fits(dtype: str) -> Iterator[Fit]:
+    half = 0.3467  # log(2) / 2, and room for a reduction that rounds the other way
+    for name, reach in ("exp", half), ("exp_fine", half / 15.9):
+        yield Fit(name, "exp(r) = 1 + r P(r)", -reach, reach, lambda r: mp.expm1(r) / r, abs)
+    for name, reach in ("exp2", 0.5), ("exp2_fine", 1 / 32):
+        yield Fit(name, "2^r = 1 + r P(r)", -reach, reach, lambda r: (2**r - 1) / r, abs)
+    yield Fit("expm1", "expm1(r) = r + r^2 P(r)", -half, half, lambda r: (mp.expm1(r) - r) / r**2, abs)
+    yield log_series("log", 0.2)
+    yield log_series("log_wide", 1 / 3)
+    yield Fit(
+        "log_fine", "log1p(r) = r + r^2 P(r)", -0.0323, 0.0323, lambda r: (mp.log1p(r) - r) / r**2, abs, 0.7
+    )
+    yield Fit(
+        "log_extended",
+        "log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2)",
+        0,
+        0.04,
+        of_root(lambda s: (log_ratio(s) - 2 * s - 2 * s**3 / 3) / s**5),
+        lambda z: z * z / 2 * (104 if dtype == "f32" else 745),  # the largest logarithm of a result
+    )
+    yield Fit("cbrt", "cbrt(x) ~ P(x)", 0.375, 3, mp.cbrt, lambda x: 2.0 ** (9 - PRECISION[dtype]), 1)
+
+
+def trigonometric_fits() -> Iterator[Fit]:
+    yield odd("sin", mp.sin, 1.6)
+    yield odd("tan", mp.tan, 0.8)
+    yield odd("arcsin", mp.asin, 0.5)
+    yield odd("arctan", mp.atan, 1)
+
+
+def special_fits(dtype: str) -> Iterator[Fit]:
+    single = dtype == "f32"
+    yield Fit(
+        "erf",
+        "-log(erfc(x)) = x + x P(x)",
+        0,
+        4 if single else 6,
+        lambda x: -mp.log(mp.erfc(x)) / x - 1,
+        lambda x: x * mp.erfc(x) / mp.erf(x) + 2.0 ** (4 - PRECISION[dtype]),
+    )
+    yield Fit(
+        "erfc",
+        "(1 + 2 x) exp(x^2) erfc(x) = 1 + u P(2 u - 1), for u = x / (x + 3)",
+        -1,
+        0.55 if single else 0.81,
+        erfc_term,
+        lambda t: (t + 1) / 2,
+    )
+    yield Fit(
+        "erfinv", "erfinv(y) = y P(-log(1 - y^2) - 3)", -3, 3.5, erfinv_ratio, lambda t: 4 / (t + 7.5), 1.2
+    )
+    yield Fit("gammaln", "gammaln(2 + t) = t P(t)", -0.5, 0.5, lambda t: mp.loggamma(2 + t) / t, abs, 0.2)
+    yield Fit(
+        "stirling",
+        "gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+        0,
+        1 / 4.5**2,
+        of_root(lambda u: stirling_rest(1 / u) / u),
+        mp.sqrt,
+    )
+    yield Fit(
+        "digamma",
+        "digamma(1 / u) = -log(u) - u / 2 - u^2 P(u^2)",
+        0,
+        0.25,
+        of_root(lambda u: -(mp.digamma(1 / u) + mp.log(u) + u / 2) / u**2),
+        abs,
+    )
+    yield Fit(
+        "trigamma",
+        "polygamma(1, 1 / u) = u + u^2 / 2 + u^3 P(u^2)",
+        0,
+        0.25,
+        of_root(lambda u: (mp.psi(1, 1 / u) - u - u**2 / 2) / u**3),
+        abs,
+    )
+
+
+def rounded(x: mpf, dtype: str) -> mpf:
+    with mp.workprec(PRECISION[dtype]):
+        return +x
+
+
+class Samples:
+    """A fit's target and weight on Chebyshev nodes."""
+
+    def __init__(self, fit: Fit) -> None:
+        middle, radius = (mpf(fit.high) + fit.low) / 2, (mpf(fit.high) - fit.low) / 2
+        self.nodes = [middle + radius * mp.cospi(mpf(2 * k + 1) / (2 * NODES)) for k in range(NODES)]
+        self.values = [fit.target(x) for x in self.nodes]
+        self.weights = [mpf(fit.weight(x)) for x in self.nodes]
+
+    def errors(self, terms: list[mpf]) -> list[mpf]:
+        rows = zip(self.nodes, self.values, self.weights, strict=True)
+        return [abs(weight * (mp.polyval(terms[::-1], x) - value)) for x, value, weight in rows]
+
+    def solve(self, count: int, emphasis: list[mpf], fixed: list[mpf]) -> list[mpf]:
+        """The least-squares polynomial of `count` terms that begins with the terms `fixed`."""
+        column = [share * weight**2 for share, weight in zip(emphasis, self.weights, strict=True)]
+        moments, right = [], []
+        for _ in range(2 * count - 1):
+            moments.append(mp.fsum(column))
+            right.append(mp.fdot(column, self.values))
+            column = [entry * x for entry, x in zip(column, self.nodes, strict=True)]
+        free = range(len(fixed), count)
+        gram = mp.matrix([[moments[i + j] for j in free] for i in free])
+        rest = [right[i] - mp.fdot(fixed, moments[i : i + len(fixed)]) for i in free]
+        return fixed + list(mp.lu_solve(gram, rest))
+
+    def minimax(self, count: int, dtype: str) -> list[mpf]:
+        """Lawson's reweighting; then round one term at a time, and let the later ones make up for it."""
+        emphasis = [mpf(1)] * NODES
+        for _ in range(8):
+            errors = self.errors(self.solve(count, emphasis, []))
+            worst = max(errors)
+            emphasis = [share * (error / worst + 0.05) for share, error in zip(emphasis, errors, strict=True)]
+        terms: list[mpf] = []
+        for k in range(count):
+            terms.append(rounded(self.solve(count, emphasis, terms)[k], dtype))
+        return terms
+
+
+def shortest(fit: Fit, dtype: str) -> tuple[list[mpf], mpf]:
+    """The terms of the shortest polynomial within budget, and its error."""
+    samples, unit = Samples(fit), mpf(2) ** -PRECISION[dtype]
+    for count in range(2, 32):
+        if max(samples.errors(samples.solve(count, [mpf(1)] * NODES, []))) > 4 * fit.budget * unit:
+            continue
+        terms = samples.minimax(count, dtype)
+        error = max(samples.errors(terms)) / unit
+        print(f"{fit.name} in {dtype}: {count} terms, error {float(error):.2f}", flush=True)
+        if error <= fit.budget:
+            return terms, error
+    raise ValueError(f"no polynomial meets the budget of {fit.name} in {dtype}")
+
+
+def reciprocal_near(centre: mpf, dtype: str) -> mpf:
+    """A float near 1 / centre whose logarithm is all but a float too."""
+    step = mpf(2) ** (1 - PRECISION[dtype])
+    candidates = [rounded(1 / centre, dtype) + k * step for k in range(-100, 101)]
+    return min(candidates, key=lambda x: abs(mp.log(x) - rounded(mp.log(x), dtype)))
+
+
+def array(name: str, dtype: str, comment: str, values: list[mpf]) -> str:
+    digits = 9 if dtype == "f32" else 17
+    numbers = ", ".join(f"{float(rounded(value, dtype)):.{digits}g}" for value in values)
+    body = textwrap.fill(numbers, 108, initial_indent="    ", subsequent_indent="    ")
+    return f"/* {comment} */\nSO_TABLE {dtype} so_{name}_{dtype}[] = {{\n{body}}};\n"
+
+
+def arrays(dtype: str) -> Iterator[str]:
+    for fit in (*exponential_fits(dtype), *trigonometric_fits(), *special_fits(dtype)):
+        terms, error = shortest(fit, dtype)
+        comment = f"{fit.formula}; on [{fit.low:.3g}, {fit.high:.3g}], error {float(error):.2f}"
+        yield array(f"{fit.name}_terms", dtype, comment, terms)
+    yield array("exp_table", dtype, "2^(j / 16)", [2 ** (mpf(j) / 16) for j in range(16)])
+    reciprocals = [reciprocal_near(mpf(j) / 20, dtype) for j in (*range(16, 31), 15)]
+    yield array("reciprocal_table", dtype, "About 20 / j for j = 15 ... 30, at j mod 16", reciprocals)
+    yield array("log_table", dtype, "Minus their logarithms", [-mp.log(x) for x in reciprocals])
+
+
+def main() -> None:
+    opening = (
+        "/* The polynomials and tables of vector_math.h. Written by tools/fit_coefficients.py: do not edit.\n"
+        " * Terms run from the constant upwards. Errors are relative, in units of 2^-24 or 2^-53. */\n"
+        "#ifndef SYMOP_VECTOR_COEFFICIENTS_H\n#define SYMOP_VECTOR_COEFFICIENTS_H\n\n"
+        "#define SO_TABLE static const __attribute__((unused))\n"
+    )
+    HEADER.write_text("\n".join([opening, *arrays("f32"), *arrays("f64"), "#endif\n"]))
+
+
+if __name__ == "__main__":
+    main()

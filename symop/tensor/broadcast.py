@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import RankError
-from symop.graph.lengths import Shape, meet
+from symop.graph.lengths import Length, Shape, meet
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
@@ -18,7 +18,7 @@ from symop.loops.definitions import Assembled, Definition, Pass, Pointwise
 from symop.loops.expressions import ADD, Point, literal
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import Primitive, first_only
-from symop.tensor.shapes import as_lengths, non_negative, values_of
+from symop.tensor.shapes import LengthOp, as_lengths, non_negative, values_of
 from symop.tensor.views import View
 
 
@@ -48,7 +48,9 @@ class BroadcastTo(View):
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
         if x.ndim > len(shape):
-            raise RankError(located(f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}"))
+            raise RankError(
+                located(f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}")
+            )
         return self.node([x, *as_lengths(shape)], x.dtype)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
@@ -118,6 +120,26 @@ class SumTo(Primitive):
 
     def __str__(self) -> str:
         return "sum_to"
+
+
+@dataclass(frozen=True)
+class CommonLength(LengthOp):
+    """The length that an axis of the first input and one of the second broadcast to, in order to `action`."""
+
+    action: str
+    left_axis: int
+    right_axis: int
+
+    def infer_value(self, node: Apply) -> Length:
+        a, b = node.inputs
+        return meet(a.type.shape[self.left_axis], b.type.shape[self.right_axis])
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        a, b = node.inputs
+        yield matching("broadcast", self.action, a, self.left_axis, b, self.right_axis)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.int64(meet(inputs[0].shape[self.left_axis], inputs[1].shape[self.right_axis]))]
 
 
 def broadcast_to(array: Any, shape: Any) -> Any:

@@ -106,6 +106,15 @@ def require(
     return value if requirement.is_certain() else result
 
 
+def require_same_length(action: str, a: Any, a_axis: int, b: Any, b_axis: int) -> Any:
+    """`a`, provided that one of its axes is as long as one of `b`, which is needed to do `action`."""
+    message = (
+        f"cannot {action}: {describe(a)} has length {{0}} on axis {a_axis}, "
+        f"but {describe(b)} has {{1}} on axis {b_axis}"
+    )
+    return require(a, "equal", a.shape[a_axis], b.shape[b_axis], message)
+
+
 def _counted(index: Any) -> Any:
     """The n of an index that is `arange(n)`, perhaps with axes of length 1 added; else None."""
     if index.owner and isinstance(index.owner.op, DimShuffle):

@@ -80,8 +80,9 @@ def _range_length(span: Any, step: Any) -> Any:
         return as_length(count, signed=False)
     steps = span / step
     if isinstance(steps, Variable):
-        steps = check(steps, abs(steps) < _LONGEST_RANGE, message)
-        return as_length(cast(maximum(ceil(steps), 0), "int64"), signed=False)
+        finite = abs(steps) < _LONGEST_RANGE
+        count = cast(where(finite & (steps > 0), ceil(steps), 0), "int64")
+        return as_length(check(count, finite, message), signed=False)
     if not abs(steps) < _LONGEST_RANGE:
         raise InvalidValueError(located(message))
     return max(math.ceil(steps), 0)
@@ -91,7 +92,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     """The numbers from `start` (by default 0) up to but not including `stop`, `step` apart."""
     if stop is None:
         start, stop = None, start
-    start, stop, step = map(_range_argument, (0 if start is None else start, stop, 1 if step is None else step))
+    start, stop, step = map(
+        _range_argument, (0 if start is None else start, stop, 1 if step is None else step)
+    )
     dtype = result_type(start, stop, step) if dtype is None else dtype_name(dtype)
     if dtype == "bool":
         raise DTypeError(located("arange cannot count in bool"))

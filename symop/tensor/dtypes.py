@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import DTypeError
+from symop.graph.nodes import Variable
 from symop.graph.origin import located
+from symop.graph.requirements import describe
 
 DTYPES = (
     "bool",
@@ -35,6 +37,12 @@ def widened(dtype: Any) -> str:
 def is_float(dtype: str) -> bool:
     """Whether values of this dtype have gradients."""
     return dtype[0] == "f"
+
+
+def require_integers(x: Variable, role: str) -> None:
+    """Raises unless `x`, which serves as `role`, has an integer dtype."""
+    if not is_integer(x.dtype):
+        raise DTypeError(located(f"{role} must have an integer dtype, but {describe(x)} is {x.dtype}"))
 
 
 def is_integer(dtype: str) -> bool:

@@ -60,7 +60,9 @@ class Broadcasting(Primitive):
 
     def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
         return [
-            _for_operand(node, x, partial if mask is None or partial is None else where(mask, partial, 0), mask)
+            _for_operand(
+                node, x, partial if mask is None or partial is None else where(mask, partial, 0), mask
+            )
             for x, partial in zip(node.inputs, self.partials(node, grad), strict=True)
         ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape
-from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
@@ -19,7 +20,7 @@ from symop.tensor.checks import require
 from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.elemwise import cast
 from symop.tensor.inputs import as_tensor
-from symop.tensor.primitive import normalize_axis
+from symop.tensor.primitive import at_axis, is_sequence, normalize_axis
 from symop.tensor.rearranging import atleast_1d, atleast_2d, atleast_3d, ravel
 from symop.tensor.shapes import lesser_length
 from symop.tensor.views import Selection, Slice, expand_dims
@@ -35,7 +36,10 @@ class Concatenate(Selection):
         return self.node(parts, parts[0].dtype)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        shape = [next((n for n in column if isinstance(n, int)), column[0]) for column in zip(*input_shapes, strict=True)]
+        shape = [
+            next((n for n in column if isinstance(n, int)), column[0])
+            for column in zip(*input_shapes, strict=True)
+        ]
         shape[self.axis] = sum(part[self.axis] for part in input_shapes)
         return [tuple(shape)]
 
@@ -151,9 +155,9 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 def _split(x: Any, cuts: Any, axis: int, evenly: bool) -> list[Any]:
     axis = normalize_axis(axis, x)
-    if isinstance(cuts, list | tuple | range) or getattr(cuts, "ndim", 0) == 1:
-        ends = [None, *cuts, None]
-        return [x[(*[slice(None)] * axis, slice(ends[i], ends[i + 1]))] for i in range(len(ends) - 1)]
+    if is_sequence(cuts):
+        ends = [None, *(cuts.data if isinstance(cuts, Constant) else cuts), None]
+        return [x[at_axis(axis, slice(*bounds))] for bounds in itertools.pairwise(ends)]
     if not isinstance(cuts, int | np.integer):
         raise ArgumentError(located(f"the number of parts must be an int, not {cuts!r}"))
     if (parts := int(cuts)) < 1:
@@ -174,4 +178,4 @@ def unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
     axis = normalize_axis(axis, x)
     if not isinstance(length := x.type.shape[axis], int):
         raise ArgumentError(located(f"{describe(x)} has no static length on axis {axis}"))
-    return tuple(x[(*[slice(None)] * axis, i)] for i in range(length))
+    return tuple(x[at_axis(axis, i)] for i in range(length))

@@ -47,6 +47,16 @@ def first_only(node: Apply, gradient: Any) -> list[Any]:
     return [gradient, *[None] * (len(node.inputs) - 1)]
 
 
+def at_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether an argument that may be one number or several is several."""
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
 def normalize_axis(axis: Any, x: Variable, ndim: int | None = None) -> int:
     """`axis` as a position among the axes of `x`, or among `ndim` axes."""
     ndim = x.ndim if ndim is None else ndim
@@ -63,7 +73,7 @@ def normalize_axes(axes: Any, x: Variable, ndim: int | None = None) -> tuple[int
     """One axis, several, or None for all, as distinct positions in the order given."""
     if axes is None:
         return tuple(range(x.ndim if ndim is None else ndim))
-    result = tuple(normalize_axis(a, x, ndim) for a in (axes if isinstance(axes, tuple | list) else [axes]))
+    result = tuple(normalize_axis(a, x, ndim) for a in (axes if is_sequence(axes) else [axes]))
     if len(set(result)) != len(result):
         raise ShapeError(located(f"axes {tuple(axes)} of {describe(x)} name one axis twice"))
     return result

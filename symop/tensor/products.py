@@ -77,8 +77,10 @@ class MatMul(Primitive):
             "equal",
             a.type.shape[-1],
             b.type.shape[-2],
-            lambda m, n: f"cannot multiply matrices: {describe(a)} has length {m} on its last axis, "
-            f"but {describe(b)} has {n} on axis {b.ndim - 2}",
+            lambda m, n: (
+                f"cannot multiply matrices: {describe(a)} has length {m} on its last axis, "
+                f"but {describe(b)} has {n} on axis {b.ndim - 2}"
+            ),
         )
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from symop.graph.errors import ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.tensor.broadcast import broadcast_to
+from symop.tensor.broadcast import CommonLength, broadcast_to
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes
-from symop.tensor.scalars import add
 from symop.tensor.views import dimshuffle, reshape, swapaxes
 
 
@@ -29,10 +30,7 @@ def size(a: Any, axis: Any = None) -> Any:
     """The number of elements, or of those along `axis`."""
     a = as_tensor(a)
     lengths = a.shape
-    first, *others = [lengths[i] for i in normalize_axes(axis, a)] or [1]
-    for length in others:
-        first = first * length
-    return first
+    return functools.reduce(operator.mul, [lengths[i] for i in normalize_axes(axis, a)] or [1])
 
 
 def ravel(a: Any) -> Any:
@@ -83,7 +81,9 @@ def flipud(m: Any) -> Any:
 
 def _at_least(tensors: Sequence[Any], patterns: Sequence[Sequence[int | None]]) -> Any:
     """Each tensor shuffled by the pattern for its rank, if there is one."""
-    results = [dimshuffle(x, patterns[x.ndim]) if x.ndim < len(patterns) else x for x in map(as_tensor, tensors)]
+    results = [
+        dimshuffle(x, patterns[x.ndim]) if x.ndim < len(patterns) else x for x in map(as_tensor, tensors)
+    ]
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -107,5 +107,8 @@ def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     tensors = [as_tensor(x) for x in args]
     joint = as_tensor(False)
     for x in tensors:
-        joint = add(joint, x)
+        a, b = (joint, x) if joint.ndim >= x.ndim else (x, joint)
+        extra = a.ndim - b.ndim
+        shared = [CommonLength("broadcast", extra + axis, axis)(a, b) for axis in range(b.ndim)]
+        joint = broadcast_to(a, [*a.shape[:extra], *shared])
     return tuple(broadcast_to(x, joint.shape) for x in tensors)

@@ -60,7 +60,8 @@ class Reduce(Primitive):
         x = inputs[0]
         # NumPy sums pairwise only along a contiguous axis, and float32 drifts along the others.
         dtype = np.float64 if self.combine == add and x.dtype == np.float32 else x.dtype
-        return [self.combine.reference.reduce(x, self.axes, dtype)]
+        initial = identity(self.combine.native, x.dtype.name).number
+        return [self.combine.reference.reduce(x, self.axes, dtype, initial=initial)]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         x, grad = node.inputs[0], expand_dims(grads[0], self.axes)
@@ -87,7 +88,9 @@ class Reduce(Primitive):
         x = node.inputs[0]
         if not self.axes:
             return Pointwise(lambda operands, point: operands[0](point))
-        return Assembled(identity(self.combine.native, x.dtype), [Pass(x.type.shape, write, self.combine.native)])
+        return Assembled(
+            identity(self.combine.native, x.dtype), [Pass(x.type.shape, write, self.combine.native)]
+        )
 
     def __str__(self) -> str:
         return f"{_NAMES[self.combine]}{{axes={list(self.axes)}}}"
@@ -96,12 +99,20 @@ class Reduce(Primitive):
         return f"{_NAMES[self.combine]}({operands[0]})"
 
 
-def _reduce(combine: Elemwise, a: Any, axis: Any, keepdims: bool) -> Any:
+@dataclass(frozen=True)
+class ReduceFromIdentity(Reduce):
+    """A max or a min that allows an empty axis, over which it gives the far end of the dtype's range."""
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return iter(())
+
+
+def _reduce(combine: Elemwise, a: Any, axis: Any, keepdims: bool, kind: type[Reduce] = Reduce) -> Any:
     axes = tuple(sorted(normalize_axes(axis, a)))
     if a.dtype == "bool":
         # The loops have no boolean accumulators.
-        return cast(_reduce(combine, cast(a, "int64"), axis, keepdims), "bool")
-    result = Reduce(combine, axes)(a)
+        return _reduce(combine, cast(a, "int64"), axis, keepdims, kind) > 0
+    result = kind(combine, axes)(a)
     if not keepdims:
         return result
     kept = iter(range(result.ndim))
@@ -128,11 +139,26 @@ def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     return _reduce(multiply, coerce(a, accumulator_dtype(a, dtype)), axis, keepdims)
 
 
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """The greatest element over `axis`; NaN if there is one. Tied maxima share the gradient equally."""
-    return _reduce(maximum, as_tensor(a), axis, keepdims)
+def _extreme(combine: Elemwise, a: Any, axis: Any, keepdims: bool, initial: Any) -> Any:
+    a = as_tensor(a)
+    if initial is None:
+        return _reduce(combine, a, axis, keepdims)
+    return combine(_reduce(combine, a, axis, keepdims, ReduceFromIdentity), coerce(initial, a.dtype))
 
 
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """The least element over `axis`; NaN if there is one."""
-    return _reduce(minimum, as_tensor(a), axis, keepdims)
+def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+    """The greatest element over `axis`; NaN if there is one. Tied maxima share the gradient equally.
+
+    `initial` takes part as one more element, and so allows an empty axis.
+    """
+    return _extreme(maximum, a, axis, keepdims, initial)
+
+
+def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+    """The least element over `axis`, and `initial`; NaN if there is one."""
+    return _extreme(minimum, a, axis, keepdims, initial)
+
+
+def max_or_lowest(a: Any, axis: Any, *, keepdims: bool) -> Any:
+    """`max`, but the dtype's lowest value over an empty axis."""
+    return _reduce(maximum, a, axis, keepdims, ReduceFromIdentity)

@@ -27,7 +27,9 @@ def _row(name: str, cost: float, derivative: Callable[..., Any] | None = None, *
 
 
 def _infix(name: str, symbol: str, cost: float = 1, derivative: Callable[..., Any] | None = None) -> Elemwise:
-    return Elemwise(name, getattr(np, name), Function(name, f"{{0}} {symbol} {{1}}", cost), derivative, symbol)
+    return Elemwise(
+        name, getattr(np, name), Function(name, f"{{0}} {symbol} {{1}}", cost), derivative, symbol
+    )
 
 
 def _unless_by_zero(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -75,7 +77,9 @@ def _integer_reciprocal(x: ir.Expr) -> ir.Expr:
 
 
 add = Elemwise("add", np.add, ir.ADD, lambda g, y, a, b: (g, g), "+", on_lengths=operator.add)
-subtract = Elemwise("subtract", np.subtract, ir.SUBTRACT, lambda g, y, a, b: (g, -g), "-", on_lengths=operator.sub)
+subtract = Elemwise(
+    "subtract", np.subtract, ir.SUBTRACT, lambda g, y, a, b: (g, -g), "-", on_lengths=operator.sub
+)
 multiply = Elemwise(
     "multiply", np.multiply, ir.MULTIPLY, lambda g, y, a, b: (g * b, g * a), "*", on_lengths=operator.mul
 )
@@ -162,7 +166,9 @@ softplus = _row("softplus", 2 * _SERIES, lambda g, y, x: g * sigmoid(x), ufunc=_
 log1mexp = _row("log1mexp", 2 * _SERIES, lambda g, y, x: -g / expm1(abs(x)), ufunc=_log1mexp, like=np.exp)
 erf = _row("erf", 2 * _SERIES, lambda g, y, x: g * (2 / _ROOT_PI * exp(-x * x)), ufunc="erf", like=np.exp)
 erfc = _row("erfc", 2 * _SERIES, lambda g, y, x: g * (-2 / _ROOT_PI * exp(-x * x)), ufunc="erfc", like=np.exp)
-erfinv = _row("erfinv", _LIBRARY, lambda g, y, x: g * (_ROOT_PI / 2 * exp(y * y)), ufunc="erfinv", like=np.exp)
+erfinv = _row(
+    "erfinv", _LIBRARY, lambda g, y, x: g * (_ROOT_PI / 2 * exp(y * y)), ufunc="erfinv", like=np.exp
+)
 gammaln = _row("gammaln", _LIBRARY, lambda g, y, x: g * digamma(x), ufunc="gammaln", like=np.exp)
 digamma = _row("digamma", _LIBRARY, lambda g, y, x: g * polygamma(1, x), ufunc="digamma", like=np.exp)
 polygamma = _row(

@@ -11,17 +11,17 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.errors import DTypeError, IndexingError
 from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
-from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
 from symop.tensor.dtypes import is_integer
 from symop.tensor.inputs import as_tensor, constant
-from symop.tensor.primitive import Primitive
+from symop.tensor.primitive import Primitive, is_sequence
 
 
-class _LengthOp(Primitive):
+class LengthOp(Primitive):
     """An op whose output is a length."""
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -38,7 +38,7 @@ class _LengthOp(Primitive):
 
 
 @dataclass(frozen=True)
-class ShapeAt(_LengthOp):
+class ShapeAt(LengthOp):
     """The length of one axis of a tensor."""
 
     axis: int
@@ -55,7 +55,7 @@ class ShapeAt(_LengthOp):
 
 
 @dataclass(frozen=True)
-class Position(_LengthOp):
+class Position(LengthOp):
     """Where a constant index, perhaps negative, lies along an axis of a tensor. It must be in range."""
 
     axis: int
@@ -88,7 +88,7 @@ def out_of_range(index: int, name: str, axis: int, length: int) -> str:
 
 
 @dataclass(frozen=True)
-class AsLength(_LengthOp):
+class AsLength(LengthOp):
     """Makes a length of an int64 scalar that depends on data. Unless `signed`, it is never negative."""
 
     signed: bool = True
@@ -106,7 +106,7 @@ class AsLength(_LengthOp):
 
 
 @dataclass(frozen=True)
-class LengthValue(_LengthOp):
+class LengthValue(LengthOp):
     """A length in a compiled graph. Its inputs are the sources of the data-dependent symbols in it."""
 
     length: Length
@@ -152,8 +152,14 @@ def as_length(value: Any, *, signed: bool = True) -> Any:
 
 def as_lengths(shape: Any) -> list[Any]:
     """A shape (one length, a sequence of them, or an integer vector of static length) as `as_length`s."""
-    several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
-    return [as_length(length) for length in (shape if several else [shape])]
+    entries = shape.data if isinstance(shape, Constant) else shape
+    return [as_length(length) for length in (entries if is_sequence(entries) else [entries])]
+
+
+def static_or_length(value: Any) -> Any:
+    """An integer argument as an int if it is a constant, else as `as_length` gives it."""
+    length = as_length(value)
+    return length.type.value if isinstance(as_tensor(value), Constant) else length
 
 
 def greater_length(a: Any, b: Any) -> Any:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 import symop.tensor as st
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.lengths import Length, Shape, product
@@ -18,7 +16,7 @@ from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import Point
 from symop.tensor.inputs import as_tensor
-from symop.tensor.primitive import Primitive, first_only, normalize_axes, normalize_axis
+from symop.tensor.primitive import Primitive, first_only, is_sequence, normalize_axes, normalize_axis
 from symop.tensor.shapes import as_length, as_lengths, non_negative, values_of
 
 
@@ -153,7 +151,9 @@ class Reshape(View):
 
     def lower(self, node: Apply) -> Definition:
         # The divisions that merging axes needs cancel out only in the offset of a dense buffer.
-        merges = any(len(old) > 1 for old, _ in _segments(node.inputs[0].type.shape, node.outputs[0].type.shape))
+        merges = any(
+            len(old) > 1 for old, _ in _segments(node.inputs[0].type.shape, node.outputs[0].type.shape)
+        )
         return Pointwise(lambda operands, point: operands[0](self.source(node, point)), stored=(0,) * merges)
 
     def __str__(self) -> str:
@@ -323,16 +323,16 @@ def reshape(a: Any, shape: Any) -> Any:
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """`a` with its axes permuted, by default reversed."""
     a = as_tensor(a)
-    order = range(a.ndim)[::-1] if axes is None else normalize_axes(list(np.ravel(axes)), a)
+    order = range(a.ndim)[::-1] if axes is None else normalize_axes(axes, a)
     if len(order) != a.ndim:
         raise RankError(located(f"{describe(a)} has rank {a.ndim}, but {len(order)} axes were given"))
     return dimshuffle(a, order)
 
 
-def expand_dims(a: Any, axis: int | Sequence[int]) -> Any:
+def expand_dims(a: Any, axis: Any) -> Any:
     """`a` with new axes of length 1, at these positions in the result."""
     a = as_tensor(a)
-    ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    ndim = a.ndim + (len(axis) if is_sequence(axis) else 1)
     new, old = normalize_axes(axis, a, ndim), iter(range(a.ndim))
     return dimshuffle(a, [None if position in new else next(old) for position in range(ndim)])
 

@@ -1,0 +1,172 @@
+"""Running sums and products, differences, and the linear recurrence that their gradients need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import InvalidValueError
+from symop.graph.lengths import Length, Shape, positive, product
+from symop.graph.nodes import Apply, Array
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, matching
+from symop.loops.definitions import Definition, Pointer, Routine
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.creation import ones_like
+from symop.tensor.elemwise import cast
+from symop.tensor.inputs import as_tensor
+from symop.tensor.joining import concatenate
+from symop.tensor.primitive import Primitive, at_axis, normalize_axis
+from symop.tensor.rearranging import atleast_1d, ravel
+from symop.tensor.reduce import accumulator_dtype
+
+
+def _tail(axis: int) -> tuple[Any, ...]:
+    return at_axis(axis, slice(1, None))
+
+
+def _head(axis: int) -> tuple[Any, ...]:
+    return at_axis(axis, slice(-1))
+
+
+@dataclass(frozen=True)
+class _Sweep(Primitive):
+    """An op that runs along `axis` of its last input, whose type its output has."""
+
+    axis: int
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return self.node(inputs, inputs[-1].dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[-1]]
+
+    def _routine(self, node: Apply, name: str, *flags: int) -> Routine:
+        shape, axis = node.outputs[0].type.shape, self.axis
+        extents: list[Length] = [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])]
+        inputs = [Pointer("input", position) for position in range(len(node.inputs))]
+        arguments = [*inputs, *extents, *flags, Pointer("output")]
+        return Routine("cumulative.h", f"so_{name}_{{T}}", arguments, {"T": node.outputs[0].dtype})
+
+
+@dataclass(frozen=True)
+class CumSum(_Sweep):
+    """The running sum, from the far end if `reverse`."""
+
+    reverse: bool = False
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        order = at_axis(self.axis, slice(None, None, -1 if self.reverse else 1))
+        return [np.cumsum(inputs[0][order], self.axis, inputs[0].dtype)[order]]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [CumSum(self.axis, not self.reverse)(grads[0])]
+
+    def lower(self, node: Apply) -> Definition:
+        return self._routine(node, "cumsum", int(self.reverse))
+
+    def __str__(self) -> str:
+        return f"cumsum{{axis={self.axis}{', reverse' * self.reverse}}}"
+
+
+@dataclass(frozen=True)
+class CumProd(_Sweep):
+    """The running product."""
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.cumprod(inputs[0], self.axis, inputs[0].dtype)]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        after = Recurrence(self.axis, reverse=True)(node.inputs[0][_tail(self.axis)], grads[0])
+        return [_delayed(node.outputs[0], self.axis) * after]
+
+    def lower(self, node: Apply) -> Definition:
+        return self._routine(node, "cumprod")
+
+    def __str__(self) -> str:
+        return f"cumprod{{axis={self.axis}}}"
+
+
+@dataclass(frozen=True)
+class Recurrence(_Sweep):
+    """y[i] = a[i - 1] * y[i - 1] + b[i] on the inputs (a, b), or if `reverse`, a[i] * y[i + 1] + b[i].
+
+    `a` links neighbours, so it is one shorter than `b`, and each direction is the transpose of the other.
+    """
+
+    reverse: bool = False
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        a, b = node.inputs
+        yield from (
+            matching("equal", "run a recurrence", a, i, b, i) for i in range(b.ndim) if i != self.axis
+        )
+        yield Requirement(
+            "equal",
+            a.type.shape[self.axis],
+            positive(b.type.shape[self.axis] - 1),
+            lambda found, needed: f"a recurrence needs {needed} factors, but got {found}",
+        )
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        result = inputs[1].copy()
+        a, y = (np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1] for x in (inputs[0], result))
+        for i in range(len(a)):
+            y[i + 1] += a[i] * y[i]
+        return [result]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        y, back = node.outputs[0], Recurrence(self.axis, not self.reverse)(node.inputs[0], grads[0])
+        lower, upper = (back, y) if self.reverse else (y, back)
+        return [lower[_head(self.axis)] * upper[_tail(self.axis)], back]
+
+    def lower(self, node: Apply) -> Definition:
+        return self._routine(node, "recurrence", int(self.reverse))
+
+    def __str__(self) -> str:
+        return f"recurrence{{axis={self.axis}{', reverse' * self.reverse}}}"
+
+
+def _delayed(products: Any, axis: int) -> Any:
+    return ones_like(products).at[_tail(axis)].set(products[_head(axis)])
+
+
+def product_before(x: Any, axis: int) -> Any:
+    """For each element, the product of those before it along `axis`."""
+    return _delayed(CumProd(axis)(x), axis)
+
+
+def _accumulate(sweep: type[_Sweep], a: Any, axis: int | None, dtype: Any) -> Any:
+    a = ravel(a) if axis is None else atleast_1d(a)
+    op, dtype = sweep(normalize_axis(0 if axis is None else axis, a)), accumulator_dtype(a, dtype)
+    return cast(op(cast(cast(a, dtype), "int64" if dtype == "bool" else dtype)), dtype)
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    """The running sum along `axis`, by default of the flattened tensor."""
+    return _accumulate(CumSum, a, axis, dtype)
+
+
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    """The running product along `axis`. Its gradient never divides, so zeros do no harm."""
+    return _accumulate(CumProd, a, axis, dtype)
+
+
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    """The `n`-th differences along `axis`, after any values have been put before and behind."""
+    a = as_tensor(a)
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise InvalidValueError(located(f"the order of diff must be a non-negative int, not {n!r}"))
+    if n == 0:
+        return a
+    axis = normalize_axis(axis, a)
+    parts = [as_tensor(x) for x in (prepend, a, append) if x is not None]
+    edge = [1 if i == axis else length for i, length in enumerate(a.shape)]
+    a = concatenate([x if x.ndim else broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(n):
+        later, earlier = a[_tail(axis)], a[_head(axis)]
+        a = later != earlier if a.dtype == "bool" else later - earlier
+    return a

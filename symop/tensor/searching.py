@@ -1,0 +1,168 @@
+"""The ops that find positions: of the sorted order, in a sorted vector, and of the non-zero elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from symop.graph.errors import InvalidValueError, RankError
+from symop.graph.lengths import Shape, product
+from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.loops.definitions import Definition, Pointer, Routine
+from symop.tensor.checks import checked_index
+from symop.tensor.elemwise import cast, result_type
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.joining import stack
+from symop.tensor.primitive import Primitive, normalize_axis
+from symop.tensor.rearranging import atleast_1d, moveaxis, ravel
+from symop.tensor.reduce import sum
+from symop.tensor.scatter import Gather
+from symop.tensor.shapes import as_length, values_of
+from symop.tensor.taking import gather_along
+from symop.tensor.views import specify_shape
+
+# An entry of the sort is a key and a position, and the sort moves entries between two arrays.
+_SCRATCH_PER_ELEMENT = 4
+
+
+class _Positions(Primitive):
+    """An op whose output holds int64 positions."""
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return self.node(inputs, "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[-1]]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [None] * len(inputs)
+
+
+@dataclass(frozen=True)
+class ArgSort(_Positions):
+    """The positions that sort the last axis. Equal elements keep their order, and NaN comes last."""
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.argsort(inputs[0], kind="stable")]
+
+    def lower(self, node: Apply) -> Definition:
+        x = node.inputs[0].type
+        arguments = [
+            Pointer("input"),
+            product(x.shape[:-1]),
+            x.shape[-1],
+            Pointer("scratch"),
+            Pointer("output"),
+        ]
+        scratch = [("uint64", _SCRATCH_PER_ELEMENT * product(x.shape))]
+        return Routine("sort.h", "so_argsort_{T}", arguments, {"T": x.dtype}, scratch)
+
+    def __str__(self) -> str:
+        return "argsort"
+
+
+@dataclass(frozen=True)
+class SearchSorted(_Positions):
+    """Where each element of the second input belongs in the first, a sorted vector of the same dtype."""
+
+    side: Literal["left", "right"]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.searchsorted(inputs[0], inputs[1], self.side)]
+
+    def lower(self, node: Apply) -> Definition:
+        table, values = (x.type for x in node.inputs)
+        inputs = [Pointer("input"), table.shape[0], Pointer("input", 1), product(values.shape)]
+        arguments = [*inputs, int(self.side == "right"), Pointer("output")]
+        return Routine("searchsorted.h", "so_searchsorted_{T}", arguments, {"T": table.dtype})
+
+    def __str__(self) -> str:
+        return f"searchsorted{{{self.side}}}"
+
+
+@dataclass(frozen=True)
+class FlatNonzero(_Positions):
+    """The positions, in C order, of the true elements of a bool tensor. The second input is their number."""
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.flatnonzero(inputs[0])]
+
+    def lower(self, node: Apply) -> Definition:
+        mask, count = (x.type for x in node.inputs)
+        arguments = [Pointer("input"), product(mask.shape), count.value, Pointer("output")]
+        return Routine("nonzero.h", "so_nonzero", arguments)
+
+    def __str__(self) -> str:
+        return "nonzero"
+
+    def format(self, *operands: str) -> str:
+        return f"nonzero({operands[0]})"
+
+
+def _numeric(x: Any) -> Any:
+    return cast(x, "uint8") if x.dtype == "bool" else x
+
+
+def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    """The positions that sort `a` along `axis`, NaN last. It is stable whatever `kind` and `stable` say."""
+    a = ravel(a) if axis is None else atleast_1d(a)
+    axis = normalize_axis(0 if axis is None else axis, a)
+    return moveaxis(ArgSort()(_numeric(moveaxis(a, axis, -1))), -1, axis)
+
+
+def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    """`a` sorted along `axis`, NaN last. It is stable whatever `kind` and `stable` say."""
+    a = ravel(a) if axis is None else as_tensor(a)
+    axis = normalize_axis(0 if axis is None else axis, a)
+    return gather_along(a, argsort(a, axis), axis)
+
+
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    """Where to insert each of `v` to keep the vector `a`, or `a[sorter]`, sorted."""
+    a, v = as_tensor(a), as_tensor(v)
+    if a.ndim != 1:
+        raise RankError(located(f"searchsorted looks in a vector, but {describe(a)} has rank {a.ndim}"))
+    if side not in ("left", "right"):
+        raise InvalidValueError(located(f"side must be 'left' or 'right', not {side!r}"))
+    if sorter is not None:
+        a = Gather()(a, checked_index(specify_shape(sorter, a.shape), a, 0, wrap=False))
+    dtype = result_type(cast(a, a.dtype), cast(v, v.dtype))
+    op = SearchSorted("left" if side == "left" else "right")
+    return op(_numeric(cast(a, dtype)), _numeric(cast(v, dtype)))
+
+
+def flatnonzero(a: Any) -> Any:
+    """The positions of the non-zero elements in the flattened tensor. Their number depends on data."""
+    a = as_tensor(a)
+    if isinstance(a, Constant):
+        return constant(np.flatnonzero(a.data))
+    mask = cast(a, "bool")
+    return FlatNonzero()(mask, as_length(sum(mask), signed=False))
+
+
+def nonzero(a: Any) -> tuple[Any, ...]:
+    """For each axis, the positions along it of the non-zero elements."""
+    a = as_tensor(a)
+    if a.ndim == 0:
+        raise RankError(located(f"nonzero needs at least one axis, but {describe(a)} is a scalar"))
+    if isinstance(a, Constant):
+        return tuple(map(constant, np.nonzero(a.data)))
+    rest, positions = flatnonzero(a), []
+    for length in a.shape[:0:-1]:
+        rest, flat = rest // length, rest
+        positions.append(flat - rest * length)
+    return (rest, *reversed(positions))
+
+
+def argwhere(a: Any) -> Any:
+    """A row for each non-zero element, which holds its position."""
+    a = as_tensor(a)
+    return stack(nonzero(a), 1) if a.ndim else argwhere(a[None])[:, :0]

@@ -1,0 +1,140 @@
+"""The reductions that are compositions: means, spreads, counts and the positions of extremes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from symop.graph.errors import ArgumentError, RankError
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.checks import check
+from symop.tensor.comparisons import isclose
+from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.elemwise import cast, coerce, result_type, where
+from symop.tensor.inputs import as_tensor
+from symop.tensor.primitive import normalize_axes, normalize_axis
+from symop.tensor.ranges import Iota
+from symop.tensor.rearranging import ravel, size
+from symop.tensor.reduce import max, min, sum
+from symop.tensor.scalars import maximum, sqrt, square
+from symop.tensor.views import dimshuffle, specify_shape
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """How many elements are not zero."""
+    return sum(cast(a, "bool"), axis, keepdims=keepdims)
+
+
+def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """Whether some element is not zero."""
+    return count_nonzero(a, axis, keepdims=keepdims) != 0
+
+
+def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """Whether no element is zero."""
+    return count_nonzero(~cast(a, "bool"), axis, keepdims=keepdims) == 0
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def _mean_dtype(a: Any, dtype: Any) -> str:
+    return dtype_name(dtype) if dtype is not None else a.dtype if is_float(a.dtype) else "float64"
+
+
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The arithmetic mean over `axis`; NaN over no elements."""
+    a = as_tensor(a)
+    dtype = _mean_dtype(a, dtype)
+    return cast(sum(a, axis, dtype, keepdims=keepdims) / size(a, axis), dtype)
+
+
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    correction: Any = None,
+) -> Any:
+    """The sum of squared deviations from the mean, over the number of elements less `ddof`."""
+    a, is_plain = as_tensor(a), isinstance(ddof, int) and ddof == 0
+    if correction is not None and not is_plain:
+        raise ArgumentError(located("give ddof or correction, not both"))
+    dtype, count = _mean_dtype(a, dtype), size(a, axis)
+    if correction is not None or not is_plain:
+        count = maximum(count - (ddof if correction is None else correction), 0)
+        count = cast(count, dtype) if is_float(dtype) else count
+    deviations = a - mean(a, axis, dtype, keepdims=True)
+    return cast(sum(square(deviations), axis, dtype, keepdims=keepdims) / count, dtype)
+
+
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    correction: Any = None,
+) -> Any:
+    """The square root of `var`."""
+    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
+
+
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The greatest element less the least."""
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
+
+
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    """The mean, with `weights` of the shape of `a` or of its `axis`. With `returned`, their sum too."""
+    a = as_tensor(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        total = coerce(size(a, axis), result.dtype)
+    else:
+        weights, axes = as_tensor(weights), normalize_axes(axis, a)
+        dtype = result_type(coerce(a, _mean_dtype(a, None)), weights)
+        spanned = tuple(range(a.ndim)) if weights.ndim == a.ndim else axes
+        if weights.ndim != len(spanned):
+            ranks = f"rank {weights.ndim}, but {len(axes)} axes of {describe(a)} are averaged"
+            raise RankError(located(f"the weights {describe(weights)} have {ranks}"))
+        weights = specify_shape(cast(weights, dtype), [a.shape[i] for i in spanned])
+        weights = dimshuffle(weights, [spanned.index(i) if i in spanned else None for i in range(a.ndim)])
+        total = sum(weights, axes, keepdims=keepdims)
+        result = sum(a * weights, axes, keepdims=keepdims) / check(
+            total, total != 0, "the weights sum to zero"
+        )
+    return (result, broadcast_to(total, result.shape)) if returned else result
+
+
+def _position_of(extreme: Callable[..., Any], a: Any, axis: int | None, keepdims: bool) -> Any:
+    a = as_tensor(a)
+    if axis is None or a.ndim == 0:
+        position = _position_of(extreme, ravel(a), 0 if axis is None else axis, False)
+        return dimshuffle(position, [None] * a.ndim) if keepdims else position
+    axis = normalize_axis(axis, a)
+    found = a == extreme(a, axis, keepdims=True)
+    if is_float(a.dtype):
+        found = found | (a != a)
+    length = a.shape[axis]
+    positions = dimshuffle(Iota()(length), [0, *[None] * (a.ndim - 1 - axis)])
+    return min(where(found, positions, length - 1), axis, keepdims=keepdims)
+
+
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The position of the first greatest element, or of the first NaN."""
+    return _position_of(max, a, axis, keepdims)
+
+
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The position of the first least element, or of the first NaN."""
+    return _position_of(min, a, axis, keepdims)

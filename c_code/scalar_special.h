@@ -31,13 +31,35 @@ SO_OUTLINE f64 so_erfinv(f64 y) {
 static const f64 so_bernoulli[SO_BERNOULLI_COUNT] __attribute__((unused)) = {
     1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6, -3617.0 / 510, 43867.0 / 798};
 
-SO_INLINE f64 so_digamma_positive(f64 x) {
-    int steps = x < 8 ? 9 - (int)x : 0;
-    f64 shifted = x + steps, inverse_square = 1 / shifted / shifted, series = 0, skipped = 0;
+/* log(x) - digamma(x), for x >= 8. */
+SO_INLINE f64 so_digamma_series(f64 x) {
+    f64 inverse_square = 1 / x / x, series = 0;
     for (int k = SO_BERNOULLI_COUNT; k > 0; k--)
         series = (series + so_bernoulli[k - 1] / (2 * k)) * inverse_square;
-    while (steps--) skipped += 1 / (x + steps);
-    return (__builtin_log(shifted) - skipped) - (0.5 / shifted + series);
+    return 0.5 / x + series;
+}
+
+/* Down from between 8 and 9 by the recurrence. The steps cancel most of log(8), so what each subtraction
+ * loses to rounding is kept in `low`. */
+SO_INLINE f64 so_digamma_positive(f64 x) {
+    if (x >= 8) return __builtin_isinf(x) ? x : __builtin_log(x) - so_digamma_series(x);
+    f64 fraction = x - (int)x, high = 0x1.0a2b23f3p+1; /* the leading bits of log(8) */
+    f64 low = (3.3963383512730673e-10 + __builtin_log1p(fraction / 8)) - so_digamma_series(8 + fraction);
+    for (int k = 7 - (int)x; k > 0; k--) {
+        f64 step = 1 / (x + k), next = high - step;
+        low += (high - next) - step;
+        high = next;
+    }
+    return (high - 1 / x) + low;
+}
+
+/* pi cot(pi x) for x in (0, 1/2], in forms that do not magnify the rounding of the angle. */
+SO_INLINE f64 so_pi_cot_pi(f64 x) {
+    const f64 pi_low = 0x1.1a62633145c07p-53;
+    if (x < 0.25) return SO_PI * x / __builtin_tan(SO_PI * x) / x;
+    f64 rest = 0.5 - x, angle = SO_PI * rest, tangent = __builtin_tan(angle);
+    f64 lost = __builtin_fma(SO_PI, rest, -angle) + pi_low * rest;
+    return __builtin_fma(SO_PI, tangent, pi_low * tangent + SO_PI * lost * (1 + tangent * tangent));
 }
 
 SO_OUTLINE f64 so_digamma(f64 x) {
@@ -45,9 +67,7 @@ SO_OUTLINE f64 so_digamma(f64 x) {
     if (x == 0) return -1 / x;
     f64 offset = x - __builtin_rint(x), size = __builtin_fabs(offset);
     if (!(size > 0)) return __builtin_nan("");
-    f64 cotangent = size < 0.25 ? 1 / __builtin_tan(SO_PI * size) : __builtin_tan(SO_PI * (0.5 - size));
-    f64 pole = size < 0x1p-30 ? 1 / size : SO_PI * cotangent;
-    return so_digamma_positive(1 - x) - __builtin_copysign(pole, offset);
+    return so_digamma_positive(1 - x) - __builtin_copysign(so_pi_cot_pi(size), offset);
 }
 
 /* (x + k)^-s, corrected for the rounding of the sum, which the power would magnify s times. */

@@ -3,8 +3,8 @@
  *     #define SO_LANES 16
  *     #include "vector.h"
  *
- * Include it once for each lane count, out of 2, 4, 8 and 16. It covers the element types whose vectors fit in
- * SO_VECTOR_BYTES, by default one register. A mask is the signed integer vector of the same element width,
+ * Include it once for each lane count, out of 2, 4, 8 and 16. It covers the element types whose vectors fit
+ * in SO_VECTOR_BYTES, by default one register. A mask is the signed integer vector of the same element width,
  * with lanes of 0 or -1, as a comparison gives.
  */
 #include "vector_target.h"

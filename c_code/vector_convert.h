@@ -37,7 +37,7 @@
         SO_BY_COUNT(v, SO_PICKED, split_.parts, v);                                              \
     })
 
-/* Nor can it convert i64 to f64. Each half goes into the mantissa of a power of two that is then subtracted. */
+/* Nor can it convert i64 to f64. Each half goes into the mantissa of a power of two, later subtracted. */
 SO_INLINE SO_VECTOR(f64, 4) so_i64x4_to_f64x4(SO_VECTOR(i64, 4) v) {
     typedef SO_VECTOR(u64, 4) Words;
     typedef SO_VECTOR(f64, 4) Floats;

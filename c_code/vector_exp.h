@@ -9,7 +9,8 @@
 typedef struct { Vec n, r, index; } FN(reduced);
 
 SO_INLINE FN(reduced) FN(reduce_by_ln2)(Vec x, Elem step) {
-    Vec rounder = SPLAT(SO_ROUNDER * step), index = FN(fma)(x, SPLAT(SO_LOG2_E), rounder), n = index - rounder;
+    Vec rounder = SPLAT(SO_ROUNDER * step), index = FN(fma)(x, SPLAT(SO_LOG2_E), rounder);
+    Vec n = index - rounder;
     return (FN(reduced)){n, FN(fma)(n, SPLAT(-SO_LN2_LOW), FN(fma)(n, SPLAT(-SO_LN2_HIGH), x)), index};
 }
 

@@ -52,12 +52,14 @@ SO_INLINE Vec FN(log1p)(Vec x) {
 
 SO_INLINE Vec FN(softplus)(Vec x) {
     /* -|x|, but for a large x stopping well short of a subnormal exponential that would be lost anyway. */
-    Vec exponent = FN(at_most)(FN(at_least)(SPLAT(SO_EXP_VANISHES), -x), FN(at_least)(SPLAT(-SO_EXP_LIMIT), x));
+    Vec if_positive = FN(at_least)(SPLAT(SO_EXP_VANISHES), -x);
+    Vec exponent = FN(at_most)(if_positive, FN(at_least)(SPLAT(-SO_EXP_LIMIT), x));
     return FN(at_least)(SPLAT(0), x) + FN(log1p_unit)(FN(exp_bounded)(exponent));
 }
 
 SO_INLINE Vec FN(logaddexp)(Vec a, Vec b) {
-    Vec larger = FN(at_least)(a, b), smaller = FN(at_most)(b, a), gap = smaller - larger, back = gap - smaller;
+    Vec larger = FN(at_least)(a, b), smaller = FN(at_most)(b, a);
+    Vec gap = smaller - larger, back = gap - smaller;
     Vec lost = (smaller - (gap - back)) - (larger + back); /* the rounding of gap, which exp would magnify */
     lost = FN(select)(gap > -SO_EXP_LIMIT, lost, SPLAT(0));
     gap = FN(select)(a == b, SPLAT(0), FN(at_least)(SPLAT(-SO_EXP_LIMIT), gap)); /* inf - inf */

@@ -44,9 +44,14 @@
 #define NEON_SHAPE BY_WIDTH(SO_JOIN(NEON_SHAPE_, SO_LANES), ".2d")
 #define NEON_SHAPE_2 ".2s"
 #define NEON_SHAPE_4 ".4s"
-#define NEON_1(name, a) ({ Vec r_; __asm__(name " %0" NEON_SHAPE ", %1" NEON_SHAPE : "=w"(r_) : "w"(a)); r_; })
-#define NEON_2(name, a, b) ({ \
-    Vec r_; __asm__(name " %0" NEON_SHAPE ", %1" NEON_SHAPE ", %2" NEON_SHAPE : "=w"(r_) : "w"(a), "w"(b)); r_; })
+#define NEON_1(name, a) \
+    ({ Vec r_; __asm__(name " %0" NEON_SHAPE ", %1" NEON_SHAPE : "=w"(r_) : "w"(a)); r_; })
+#define NEON_2(name, a, b)                                                                              \
+    ({                                                                                                  \
+        Vec r_;                                                                                         \
+        __asm__(name " %0" NEON_SHAPE ", %1" NEON_SHAPE ", %2" NEON_SHAPE : "=w"(r_) : "w"(a), "w"(b)); \
+        r_;                                                                                             \
+    })
 
 /* Define a vector function as a loop over the scalar function. */
 #define LANEWISE_1(function, name)                                    \

@@ -22,24 +22,24 @@
  * small x from being subnormal, which costs some processors a hundred cycles. */
 SO_INLINE Vec FN(square)(Vec x) { return FN(fma)(x, x, SPLAT(BY_WIDTH(0x1p-50, 0x1p-200))); }
 
-/* Horner's rule. The high terms of a long polynomial run as two chains, for half the latency; the two lowest,
- * which set the rounding error, do not. */
+/* Estrin's scheme for a long polynomial: the length of a chain of operations, more than their number, limits
+ * throughput. The two lowest terms, which set the rounding error, are added by Horner's rule. */
 SO_INLINE Vec FN(polynomial)(Vec x, const Elem *terms, int count) {
-    int k = count - 1;
-    Vec sum = SPLAT(terms[k]);
-    if (count > 7) {
-        Vec square = FN(square)(x), other = SPLAT(terms[k - 1]);
+    int low = count > 6 ? 2 : count - 1, left = count - low;
+    Vec sums[32], power = x;
+#pragma GCC unroll 32
+    for (int k = 0; k < left; k++) sums[k] = SPLAT(terms[low + k]);
+#pragma GCC unroll 5
+    for (int level = 0; level < 5; level++) {
 #pragma GCC unroll 16
-        for (k -= 2; k > 2; k -= 2) {
-            sum = FN(fma)(sum, square, SPLAT(terms[k]));
-            other = FN(fma)(other, square, SPLAT(terms[k - 1]));
-        }
-        sum = FN(fma)(sum, x, other);
-        k++;
+        for (int k = 0; 2 * k < left; k++)
+            sums[k] = 2 * k + 1 < left ? FN(fma)(sums[2 * k + 1], power, sums[2 * k]) : sums[2 * k];
+        left = (left + 1) / 2;
+        power = FN(square)(power);
     }
 #pragma GCC unroll 8
-    while (k--) sum = FN(fma)(sum, x, SPLAT(terms[k]));
-    return sum;
+    while (low--) sums[0] = FN(fma)(sums[0], x, SPLAT(terms[low]));
+    return sums[0];
 }
 
 #if SO_USE_TABLES
@@ -95,7 +95,8 @@ SO_INLINE FN(parts) FN(split)(Vec x) {
 SO_INLINE FN(parts) FN(split_normal)(Vec x) {
     Bits biased = ((Bits)x + ((Bits)SPLAT(1) - (Bits)SPLAT(0.75))) >> SO_MANTISSA_BITS;
     Vec mantissa = (Vec)((Bits)x + (Bits)SPLAT(1) - (biased << SO_MANTISSA_BITS));
-    return (FN(parts)){mantissa, (Vec)(biased | (Bits)SPLAT(SO_ROUNDER)) - SPLAT(SO_ROUNDER + SO_EXPONENT_BIAS)};
+    Vec exponent = (Vec)(biased | (Bits)SPLAT(SO_ROUNDER)) - SPLAT(SO_ROUNDER + SO_EXPONENT_BIAS);
+    return (FN(parts)){mantissa, exponent};
 }
 
 SO_INLINE FN(parts) FN(split)(Vec x) {
@@ -106,7 +107,7 @@ SO_INLINE FN(parts) FN(split)(Vec x) {
     Mask small = x < least_normal;
     FN(parts) parts = FN(split_normal)(FN(select)(small, x * SPLAT(0x1p60), x));
     Vec special = FN(select)(x == 0, SPLAT(-SO_INFINITY), FN(select)(x > 0, x, SPLAT(__builtin_nan(""))));
-    parts.exponent = FN(select)(checked > 0, parts.exponent - FN(select)(small, SPLAT(60), SPLAT(0)), special);
+    parts.exponent = FN(select)(checked > 0, FN(select)(small, parts.exponent - 60, parts.exponent), special);
     return parts;
 }
 

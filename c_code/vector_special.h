@@ -56,7 +56,10 @@ PATCH(digamma)
 /* Two steps of the recurrence, and a polynomial in place of the asymptotic series. */
 SO_INLINE Vec FN(digamma)(Vec x) {
     Vec u = 1 / (x + 2), series = FN(fma)(u, POLYNOMIAL(digamma, FN(square)(u)), SPLAT(0.5));
-    Vec result = (FN(log)(x + 2) - 1 / x) - FN(fma)(u, series, 1 / (x + 1));
+    FN(parts) parts = FN(split)(x + 2);
+    Vec low = FN(fma)(parts.exponent, SPLAT(SO_LN2_LOW), FN(log1p_reduced)(parts.mantissa - 1));
+    Vec high = FN(fma)(parts.exponent, SPLAT(SO_LN2_HIGH), -1 / x);
+    Vec result = high + (low - FN(fma)(u, series, 1 / (x + 1)));
     return PATCHED(digamma, result, x, FN(if_positive)(x), SO_INFINITY);
 }
 
@@ -70,5 +73,6 @@ SO_OUTLINE Vec FN(polygamma_patch)(Vec result, Vec n, Vec x) {
 SO_INLINE Vec FN(polygamma)(Vec n, Vec x) {
     Vec u = 1 / (x + 2), series = FN(fma)(u, POLYNOMIAL(trigamma, FN(square)(u)), SPLAT(0.5));
     Vec result = FN(fma)(u * series, u, u) + (1 / (x + 1) / (x + 1) + 1 / x / x);
-    return FN(all_less)(SPLAT(0), FN(select)(n == 1, x, SPLAT(0))) ? result : FN(polygamma_patch)(result, n, x);
+    if (FN(all_less)(SPLAT(0), FN(select)(n == 1, x, SPLAT(0)))) return result;
+    return FN(polygamma_patch)(result, n, x);
 }

@@ -31,7 +31,7 @@ SO_INLINE Vec FN(sin)(Vec x) {
     return PATCHED(sin, result, x, size, SO_TRIG_LIMIT);
 }
 
-/* cos(x) = (-1)^n sin(x - (n - 1/2) pi). Near 0 that leaves the rounding of pi / 2, so 1 is given outright. */
+/* cos(x) = (-1)^n sin(x - (n - 1/2) pi). The polynomial may miss 1 by an ulp, which must not show at 0. */
 SO_INLINE Vec FN(cos)(Vec x) {
     Vec size = FN(abs)(x), index = FN(fma)(size, SPLAT(1 / SO_PI), SPLAT(0.5)) + SPLAT(SO_ROUNDER);
     Vec r = FN(minus_pi_times)(size, (index - SPLAT(SO_ROUNDER)) - SPLAT(0.5));
@@ -63,7 +63,8 @@ SO_INLINE Vec FN(arcsin_folded)(Vec size) {
 
 SO_INLINE Vec FN(arcsin)(Vec x) {
     Vec size = FN(abs)(x), angle = FN(arcsin_folded)(size);
-    return FN(signed_like)(FN(select)(size > SPLAT(0.5), FN(fma)(angle, SPLAT(-2), SPLAT(SO_PI / 2)), angle), x);
+    Vec outer = FN(fma)(angle, SPLAT(-2), SPLAT(SO_PI / 2));
+    return FN(signed_like)(FN(select)(size > SPLAT(0.5), outer, angle), x);
 }
 
 SO_INLINE Vec FN(arccos)(Vec x) {

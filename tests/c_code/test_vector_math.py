@@ -148,9 +148,8 @@ def ulp_errors(name, actual, operands, expected):
 def assert_accurate(name, actual, operands, expected):
     errors = ulp_errors(name, actual, operands, expected)
     worst = errors.argmax()
-    assert errors[worst] <= TOLERANCE, (
-        f"{name}{[x[worst] for x in operands]} gave {actual[worst]!r}, not {expected[worst]}: {errors[worst]} ulp"
-    )
+    call = f"{name}{[x[worst] for x in operands]}"
+    assert errors[worst] <= TOLERANCE, f"{call} gave {actual[worst]!r}, not {expected[worst]}"
 
 
 @pytest.mark.parametrize("element", FLOATS)

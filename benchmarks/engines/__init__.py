@@ -7,8 +7,10 @@ from benchmarks.engines.engine import Variants
 from benchmarks.workloads.workload import Workload
 
 # By default glibc returns large blocks to the system, so that each call faults its arrays in afresh.
-# symop avoids that by itself. The peers get these settings, which let malloc keep and reuse the blocks.
+# symop keeps such blocks, on huge pages. These settings make malloc do the same for the peers: they change
+# little for JAX, and make PyTorch up to twice as fast.
 KEEP_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "MALLOC_TOP_PAD_": str(64 << 20),

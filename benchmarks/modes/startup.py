@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.modes.throughput import Row, Timing
@@ -13,7 +14,7 @@ from benchmarks.workloads.workload import Workload
 
 EMPTY, WARM, JAX = "symop, empty cache", "symop, warm cache", "JAX"
 # The order matters: the first run fills the cache for the second.
-RUNS = {EMPTY: ENGINES["symop"], WARM: ENGINES["symop"], JAX: ENGINES["jax"]}
+RUNS = {EMPTY: ENGINES["symop"], WARM: ENGINES["symop"], JAX: replace(ENGINES["jax"], environment={})}
 
 
 def measure(workloads: Sequence[Workload], rounds: int, scale: float, verbose: bool) -> Iterator[Row]:

@@ -1,0 +1,61 @@
+"""symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
+
+from symop import nn, rewrite, tensor
+from symop.autodiff import grad, vjp
+from symop.compile.function import Function, function
+from symop.graph.errors import (
+    ArgumentError,
+    AxisError,
+    CompileError,
+    DisconnectedError,
+    DTypeError,
+    GradientError,
+    IndexingError,
+    InvalidValueError,
+    MissingInputError,
+    OpError,
+    RewriteError,
+    ShapeError,
+    SymopError,
+)
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.markers import grad_undefined
+from symop.graph.nodes import Apply, Type, Variable
+from symop.graph.op import Op
+from symop.rewrite.replace import graph_replace
+from symop.tensor.inputs import shared
+from symop.tensor.views import stop_gradient
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Apply",
+    "ArgumentError",
+    "AxisError",
+    "CompileError",
+    "DTypeError",
+    "DisconnectedError",
+    "Function",
+    "FunctionGraph",
+    "GradientError",
+    "IndexingError",
+    "InvalidValueError",
+    "MissingInputError",
+    "Op",
+    "OpError",
+    "RewriteError",
+    "ShapeError",
+    "SymopError",
+    "Type",
+    "Variable",
+    "function",
+    "grad",
+    "grad_undefined",
+    "graph_replace",
+    "nn",
+    "rewrite",
+    "shared",
+    "stop_gradient",
+    "tensor",
+    "vjp",
+]

@@ -24,7 +24,8 @@ class FunctionGraph:
     """The graph of one function, or of one region inside it. It takes over the variables it is given.
 
     `effects` are computed although nothing returns them: checks, and the sources of lengths that depend
-    on data. `requirements` are the conditions on those lengths, each checked as soon as it can be.
+    on data. Each of `requirements` is checked as soon as its lengths are known. The last outputs are the
+    new values of the inputs in `updated`.
     """
 
     def __init__(
@@ -33,7 +34,9 @@ class FunctionGraph:
         outputs: Sequence[Variable],
         effects: Sequence[Variable] = (),
         requirements: Sequence[Requirement] = (),
+        updated: Sequence[Variable] = (),
     ) -> None:
+        self.updated = list(updated)
         self.inputs = list(inputs)
         self.requirements = list(requirements)
         self.nodes: set[Apply] = set()
@@ -52,6 +55,12 @@ class FunctionGraph:
         return self.sink.inputs[self._effect_count :]
 
     @property
+    def updates(self) -> dict[Variable, Any]:
+        """The new value of each updated input."""
+        outputs = self.outputs
+        return dict(zip(self.updated, outputs[len(outputs) - len(self.updated) :], strict=True))
+
+    @property
     def effects(self) -> list[Any]:
         """What is computed for its own sake."""
         return self.sink.inputs[: self._effect_count]
@@ -60,14 +69,16 @@ class FunctionGraph:
         """The nodes, in an order in which they can run. Checks come as early as they can."""
         return list(self.order) if self.order is not None else toposort(self.sink.inputs)
 
-    def replace(self, pairs: Sequence[tuple[Variable, Variable]]) -> tuple[list[Apply], list[Change]]:
-        """Makes the readers of each old variable read the new one. Returns the new nodes and the edits."""
-        pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
+    def replace(self, pairs: Sequence[tuple[Variable, Variable]]) -> tuple[list[Apply], list[Apply], list[Change]]:
+        """Makes the readers of each old variable read the new one.
+
+        Returns the nodes added, the nodes removed and the edits.
+        """
         readers = [list(old.clients) for old, _ in pairs]
         added = self._attach([new for _, new in pairs])
         changes: list[Change] = []
         for (old, new), clients in zip(pairs, readers, strict=True):
-            new = self._own(new)
+            new = self.own(new)
             if new.owner is not None and new.name is None:
                 new.name = old.name
             for client in clients:
@@ -76,10 +87,9 @@ class FunctionGraph:
                 del old.clients[client]
                 new.clients[client] = None
                 changes.append((node, position, old))
-        self._prune([old for old, _ in pairs])
-        return added, changes
+        return added, self._prune([old for old, _ in pairs]), changes
 
-    def _own(self, variable: Variable) -> Variable:
+    def own(self, variable: Variable) -> Variable:
         """The graph's own copy of a constant; any other variable must be the graph's already."""
         if variable in self.variables:
             return variable
@@ -102,16 +112,19 @@ class FunctionGraph:
 
     def _read_by(self, node: Apply) -> None:
         for position, variable in enumerate(node.inputs):
-            node.inputs[position] = variable = self._own(variable)
+            node.inputs[position] = variable = self.own(variable)
             variable.clients[node, position] = None
 
-    def _prune(self, stack: list[Variable]) -> None:
+    def _prune(self, stack: list[Variable]) -> list[Apply]:
+        removed = []
         while stack:
             node = stack.pop().owner
             if node is None or node not in self.nodes or any(output.clients for output in node.outputs):
                 continue
             self.nodes.remove(node)
+            removed.append(node)
             self.variables.difference_update(node.outputs)
             for position, variable in enumerate(node.inputs):
                 del variable.clients[node, position]
                 stack.append(variable)
+        return removed

@@ -73,7 +73,7 @@ class Interpreter:
         """The outputs' values, which may share memory with `arrays` and with each other."""
         values = {**self.constants, **dict(zip(self.inputs, arrays, strict=True))}
         lengths = dict(lengths)
-        pending = list(self.requirements)
+        pending = [r for r in self.requirements if r.late]
         with np.errstate(all="ignore"):
             for node, symbol, finished in self.steps:
                 length = node.outputs[0].type.value

@@ -49,13 +49,17 @@ class Requirement:
             return at_most(self.left, self.right)
         return self.left == self.right or 1 in self.stretchable()
 
-    def check(self, values: Mapping[Symbol, int], note: str = "") -> None:
-        """Raises unless it holds for these values of the symbols."""
+    def holds(self, values: Mapping[Symbol, int]) -> bool:
+        """Whether it holds for these values of the symbols."""
         left, right = evaluate(self.left, values), evaluate(self.right, values)
         if left == right or (self.kind == "at_most" and left < right):
-            return
-        if not any(evaluate(side, values) == 1 for side in self.stretchable()):
-            raise self.failure(left, right, note)
+            return True
+        return any(evaluate(side, values) == 1 for side in self.stretchable())
+
+    def check(self, values: Mapping[Symbol, int], note: str = "") -> None:
+        """Raises unless it holds. `note` is added to the message."""
+        if not self.holds(values):
+            raise self.failure(evaluate(self.left, values), evaluate(self.right, values), note)
 
     def check_if_known(self) -> None:
         """Raises if both sides are plain ints that break it."""

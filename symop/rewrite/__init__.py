@@ -1,0 +1,6 @@
+"""Rewriting: rules, the engine that applies them, and the trace of what they did."""
+
+from symop.rewrite import algebra, constants, gemm, shapes, sparse, stabilize  # noqa: F401
+from symop.rewrite.rules import Rule, decline, rule
+
+__all__ = ["Rule", "decline", "rule"]

@@ -1,0 +1,65 @@
+"""The options of `function`, checked and turned into a choice of rules."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from symop.graph.errors import ArgumentError, InvalidValueError
+from symop.graph.origin import located
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+
+TARGETS = ("c", "numpy")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Where a function runs, the rules that it gets, and the stages and rules that were left out."""
+
+    target: str
+    rules: tuple[Rule, ...]
+    excluded: frozenset[str]
+    name: str
+
+    def runs(self, stage: str) -> bool:
+        """Whether a stage is on."""
+        return stage not in self.excluded
+
+    def rules_of(self, *stages: str) -> list[Rule]:
+        """The rules in force among these stages, stage by stage."""
+        return [r for stage in stages if self.runs(stage) for r in self.rules if r.stage == stage and self.runs(r.name)]
+
+
+def _as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def checked_options(target: str, optimize: bool, include: Any, exclude: Any, name: str | None) -> Options:
+    """The options for these arguments of `function`."""
+    if target not in TARGETS:
+        raise InvalidValueError(located(f"the target must be one of {', '.join(TARGETS)}, not {target!r}"))
+    if name is not None and not isinstance(name, str):
+        raise ArgumentError(located(f"a function's name must be a string, not {name!r}"))
+    added = [BUILT_IN.get(r, r) if isinstance(r, str) else r for r in _as_list(include)]
+    for rule in added:
+        if isinstance(rule, str):
+            raise _unknown(rule, BUILT_IN)
+        if not isinstance(rule, Rule):
+            raise ArgumentError(located(f"include takes rules, made with symop.rewrite.rule, not {rule!r}"))
+    known = [*STAGES, *BUILT_IN, *(rule.name for rule in added)]
+    excluded = {item.name if isinstance(item, Rule) else item for item in _as_list(exclude)}
+    for item in excluded:
+        if item not in known:
+            raise _unknown(item, known)
+    if not optimize:
+        excluded |= {"merge", "fusion", "inplace"}
+    rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
+    return Options(target, rules, frozenset(excluded), name or "function")
+
+
+def _unknown(name: Any, known: Iterable[str]) -> InvalidValueError:
+    close = difflib.get_close_matches(str(name), list(known), 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the stages are {', '.join(STAGES)}"
+    return InvalidValueError(located(f"there is no rule or stage called {name!r}: {hint}"))

@@ -1,0 +1,77 @@
+"""Runs a finished graph on a target, behind one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from symop.compile.options import Options
+from symop.graph.cell import locked, set_all
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.interpreter import Interpreter
+from symop.graph.lengths import Symbol, evaluate
+from symop.graph.listing import listing
+from symop.graph.nodes import Array, Shared
+
+Form = Literal["single", "list", "tuple"]
+
+
+class Program(Protocol):
+    """Both ways to call return NotImplemented, having changed nothing, for arguments that do not suit."""
+
+    source: str
+    #: Takes any arguments, and serves those that need no conversion.
+    fast: Callable[..., Any]
+
+    def run(self, arrays: Sequence[Array]) -> Any:
+        """Takes converted arguments, and serves the shapes that the program was built for."""
+
+
+def never(*arguments: Any) -> Any:
+    """The `fast` of a program that has no fast way."""
+    return NotImplemented
+
+
+def in_form(results: list[Array], form: Form) -> Any:
+    """The results in the container that the user asked for."""
+    return results[0] if form == "single" else tuple(results) if form == "tuple" else results
+
+
+class NumpyProgram:
+    """Runs each node's `perform`."""
+
+    def __init__(self, graph: FunctionGraph, form: Form) -> None:
+        nodes = graph.toposort()
+        self.source = listing(graph.inputs, nodes, graph.outputs)
+        self.fast: Callable[..., Any] = never
+        self._graph, self._form = graph, form
+        self._cells = [x.cell for x in graph.inputs if isinstance(x, Shared)]
+        self._updated = [x.cell for x in graph.updated if isinstance(x, Shared)]
+        self._interpreter = Interpreter(graph.inputs, graph.outputs, nodes, graph.requirements)
+
+    def _lengths(self, arrays: Sequence[Array]) -> dict[Symbol, int] | None:
+        pairs = [p for x, a in zip(self._graph.inputs, arrays, strict=True) for p in zip(x.type.shape, a.shape, strict=True)]
+        values = {length: found for length, found in pairs if isinstance(length, Symbol)}
+        if any(evaluate(length, values) != found for length, found in pairs):
+            return None
+        return values if all(r.holds(values) for r in self._graph.requirements if not r.late) else None
+
+    def run(self, arrays: Sequence[Array]) -> Any:
+        with locked(self._cells):
+            arrays = [array.view() for array in (*arrays, *(cell.array for cell in self._cells))]
+            if (lengths := self._lengths(arrays)) is None:
+                return NotImplemented
+            for array in arrays:
+                array.flags.writeable = False
+            values = self._interpreter(arrays, lengths)
+            count = len(values) - len(self._updated)
+            results = [np.array(value, order="C") for value in values[:count]]
+            set_all(self._updated, values[count:])
+        return in_form(results, self._form)
+
+
+def make_program(graph: FunctionGraph, options: Options, form: Form) -> Program:
+    """The program of `graph` for the options' target."""
+    return NumpyProgram(graph, form)

@@ -1,0 +1,41 @@
+"""Constant folding."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symop.graph.errors import SymopError
+from symop.graph.interpreter import check_result_shape, perform
+from symop.graph.nodes import Apply, Constant
+from symop.graph.op import Op
+from symop.rewrite.rules import Replacement, built_in, decline
+from symop.tensor.broadcast import BroadcastTo
+from symop.tensor.inputs import constant
+from symop.tensor.primitive import Primitive
+from symop.tensor.ranges import Iota
+from symop.tensor.shapes import LengthValue
+
+_SMALL = 1024
+
+
+@built_in("constants", Op)
+def fold_constants(node: Apply) -> Replacement:
+    """A node whose inputs are all constants is computed now."""
+    if not all(isinstance(x, Constant) for x in node.inputs) or isinstance(node.op, LengthValue):
+        return None
+    if not isinstance(node.op, Primitive) or node.op.defines_length:
+        return decline("only built-in ops are run at compile time")
+    shape = node.outputs[0].type.shape
+    if isinstance(node.op, BroadcastTo | Iota) or not all(isinstance(n, int) for n in shape):
+        return decline("it is cheaper as a formula than as an array")
+    if math.prod(shape) > max(sum(x.data.size for x in node.inputs), _SMALL):
+        return decline("the result is much larger than the inputs")
+    try:
+        with np.errstate(all="ignore"):
+            (result,) = perform(node, [x.data for x in node.inputs])
+    except SymopError:
+        return decline("it raises, which is left for the call to do")
+    check_result_shape(node, result, shape)
+    return [constant(result)]

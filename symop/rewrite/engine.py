@@ -1,0 +1,158 @@
+"""Applies rules to a graph until none fires, checking what each returns."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Container, Sequence
+from typing import Any
+
+from symop.graph.errors import MissingInputError, RewriteError
+from symop.graph.interpreter import defined_symbol
+from symop.graph.nodes import Apply, Variable
+from symop.graph.op import Op
+from symop.graph.origin import inheriting, located
+from symop.graph.traversal import rebuild, toposort
+from symop.rewrite.rules import BUILT_IN, Declined, Rule
+from symop.rewrite.trace import Trace
+from symop.tensor.shapes import LengthValue, length_variable
+
+MERGE_DOC = "Two nodes that apply one op to the same inputs become one."
+# Rules that settle fire a few times per node at most.
+_STEPS_PER_NODE, _SPARE_STEPS = 40, 1000
+
+
+def try_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
+    """What `rule` makes of `node`, as variables of the right types."""
+    try:
+        with inheriting(node.origin):
+            result: Any = rule.function(node)
+    except Exception as error:
+        message = f"the rule {rule.name} raised {type(error).__name__} on {node.op}: {error}"
+        raise RewriteError(located(message, node.origin)) from error
+    if result is None or isinstance(result, Declined):
+        return result
+    new = [result] if isinstance(result, Variable) else result
+    if not isinstance(new, list | tuple) or len(new) != len(node.outputs):
+        message = f"the rule {rule.name} must return {len(node.outputs)} output(s) for {node.op}, not {result!r}"
+        raise RewriteError(located(message, node.origin))
+    for old, variable in zip(node.outputs, new, strict=True):
+        if not isinstance(variable, Variable) or variable.type != old.type:
+            if BUILT_IN.get(rule.name) is rule and _may_be_equal(variable, old):
+                return Declined("its result's lengths are not known to equal the node's")
+            found = variable.type if isinstance(variable, Variable) else repr(variable)
+            message = f"the rule {rule.name} returned {found} in place of {old.type}, for {node.op}"
+            raise RewriteError(located(message, node.origin))
+    return None if all(a is b for a, b in zip(new, node.outputs, strict=True)) else list(new)
+
+
+def _may_be_equal(a: Variable, b: Variable) -> bool:
+    return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(
+        m == n or not (isinstance(m, int) and isinstance(n, int))
+        for m, n in zip(a.type.shape, b.type.shape, strict=True)
+    )
+
+
+class _RuleIndex:
+    """Finds the rules that track an op."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._by_op: dict[Op, list[Rule]] = {}
+
+    def __call__(self, op: Op) -> list[Rule]:
+        try:
+            return self._by_op[op]
+        except KeyError:
+            self._by_op[op] = [rule for rule in self._rules if rule.tracks_op(op)]
+            return self._by_op[op]
+        except TypeError:  # An op that cannot be hashed.
+            return [rule for rule in self._rules if rule.tracks_op(op)]
+
+
+def is_plain_length(variable: Variable) -> bool:
+    """Whether a length variable is in the one form that a compiled graph gives it."""
+    node = variable.owner
+    return node is None or isinstance(node.op, LengthValue) or defined_symbol(variable) is not None
+
+
+class Engine:
+    """A worklist of nodes on which to try `rules`, and to merge if `merge`."""
+
+    def __init__(self, trace: Trace, rules: Sequence[Rule], merge: bool) -> None:
+        self.trace, self.graph, self.merge = trace, trace.graph, merge
+        self._rules_for = _RuleIndex(rules)
+        self._seen: dict[tuple[Any, ...], Apply] = {}
+        self._queue: deque[Apply] = deque()
+        self._limit = len(trace) + _STEPS_PER_NODE * len(self.graph.nodes) + _SPARE_STEPS
+
+    def run(self) -> None:
+        """Sweeps the graph until a whole sweep changes nothing."""
+        steps = -1
+        while steps != len(self.trace):
+            steps = len(self.trace)
+            self._queue.extend(self.graph.toposort())
+            while self._queue:
+                node = self._queue.popleft()
+                if node in self.graph.nodes and not (self.merge and self._merge(node)):
+                    self._rewrite(node)
+
+    def _merge(self, node: Apply) -> bool:
+        if node.op.defines_length:
+            return False
+        key = (node.op, *map(id, node.inputs))
+        try:
+            twin = self._seen.setdefault(key, node)
+        except TypeError:
+            return False
+        if twin is node:
+            return False
+        if twin not in self.graph.nodes or key[1:] != tuple(map(id, twin.inputs)):
+            self._seen[key] = node
+            return False
+        if any(a.type != b.type for a, b in zip(node.outputs, twin.outputs, strict=True)):
+            return False
+        self.trace.apply(list(zip(node.outputs, twin.outputs, strict=True)), "merge", "merge", MERGE_DOC, node.origin)
+        return True
+
+    def _rewrite(self, node: Apply) -> None:
+        for rule in self._rules_for(node.op):
+            result = try_rule(rule, node)
+            if not isinstance(result, list):
+                self.trace.declined[rule.name][node] = result.reason if result else None
+                continue
+            pairs = list(zip(node.outputs, self._with_plain_lengths(node, result), strict=True))
+            try:
+                added, _ = self.trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
+            except MissingInputError as error:
+                message = f"the rule {rule.name} used a variable from outside the function: {error}"
+                raise RewriteError(located(message, node.origin)) from None
+            self._queue.extendleft(reversed(added))
+            if len(self.trace) > self._limit:
+                recent = Counter(step.rule for step in self.trace[-100:] if step.rule != "merge")
+                message = f"rewriting never settles: these rules keep firing: {', '.join(recent)}"
+                raise RewriteError(located(message, node.origin))
+            return
+
+    def _with_plain_lengths(self, node: Apply, outputs: list[Variable]) -> list[Variable]:
+        """`outputs`, whose new nodes no longer hold on to tensors for the sake of their shapes."""
+        for new in toposort(outputs, self.graph.variables):
+            for position, x in enumerate(new.inputs):
+                if x.type.value is not None and not is_plain_length(x):
+                    with inheriting(node.origin):
+                        new.inputs[position] = length_variable(x.type.value)
+        return outputs
+
+
+def rewritten_copy(outputs: Sequence[Variable], rules: Sequence[Rule], within: Container[Apply]) -> list[Any]:
+    """`outputs` with `rules` tried once on each node in `within`. The original graph is left as it is."""
+    rules_for = _RuleIndex(rules)
+
+    def revise(node: Apply, current: Sequence[Variable]) -> Sequence[Variable]:
+        owner = current[0].owner
+        if node in within and owner is not None:
+            for rule in rules_for(owner.op):
+                if isinstance(result := try_rule(rule, owner), list):
+                    return result
+        return current
+
+    return rebuild(outputs, {}, revise)

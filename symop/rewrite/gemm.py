@@ -1,0 +1,62 @@
+"""Folds the scale and the addend of a large matrix product into one GEMM."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symop.graph.nodes import Apply
+from symop.rewrite.patterns import either_way, made_by, used_once
+from symop.rewrite.rules import Replacement, built_in, decline
+from symop.tensor.elemwise import coerce
+from symop.tensor.products import Gemm, MatMul, uses_gemm
+from symop.tensor.scalars import add, multiply, negative, subtract
+from symop.tensor.views import DimShuffle, dimshuffle
+
+
+def _without_scale(term: Any) -> tuple[Any, Any]:
+    """(scale, x) with term = scale * x, taking off scalar factors that nothing else needs."""
+    scale = coerce(1, term.dtype)
+    while used_once(term):
+        scaled = [(c, x) for c, x in either_way(made_by(term, multiply)) if set(c.type.shape) <= {1}]
+        if inner := made_by(term, negative):
+            scale, term = -scale, inner[0]
+        elif scaled and scaled[0][1].type == term.type:
+            scale, term = scale * dimshuffle(scaled[0][0], []), scaled[0][1]
+        else:
+            break
+    return scale, term
+
+
+@built_in("gemm", add, subtract)
+def fold_into_gemm(node: Apply) -> Replacement:
+    """beta * c + alpha * (a @ b) -> gemm(c, a, b, alpha, beta)."""
+    reason = None
+    for position in (1, 0):
+        if not any(made_by(node.inputs[position], op) for op in (MatMul, multiply, negative)):
+            continue
+        alpha, product = _without_scale(node.inputs[position])
+        if not (factors := made_by(product, MatMul)) or product.type != node.outputs[0].type:
+            continue
+        if not uses_gemm(*factors):
+            reason = "the product is small or thin, so it runs as loops that fuse"
+        elif not used_once(product):
+            reason = "the product is needed elsewhere too"
+        else:
+            beta, addend = _without_scale(node.inputs[1 - position])
+            if node.op == subtract:
+                alpha, beta = (-alpha, beta) if position else (alpha, -beta)
+            return [Gemm()(addend, *factors, alpha, beta)]
+    return decline(reason) if reason else None
+
+
+@built_in("gemm", DimShuffle)
+def transpose_product(node: Apply) -> Replacement:
+    """(a @ b).T -> b.T @ a.T: a GEMM reads transposed factors for nothing."""
+    product = node.inputs[0]
+    factors = made_by(product, MatMul)
+    swap = DimShuffle((*range(product.ndim - 2), product.ndim - 1, product.ndim - 2))
+    if not factors or node.op != swap or not uses_gemm(*factors):
+        return None
+    if not used_once(product):
+        return decline("the product is needed untransposed too")
+    return [MatMul()(factors[1].mT, factors[0].mT)]

@@ -1,0 +1,64 @@
+"""The questions that rules ask about variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.op import Op
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.views import View
+
+_DEEPEST_COMPARISON = 4
+
+
+def made_by(variable: Variable, op: Op | type[Op]) -> list[Any]:
+    """The inputs of the node that makes `variable` if that applies `op`, or one of that class; else []."""
+    node = variable.owner
+    if node is not None and (isinstance(node.op, op) if isinstance(op, type) else node.op == op):
+        return node.inputs
+    return []
+
+
+def uniform_value(variable: Variable) -> Any:
+    """The number in every element of `variable`, if it is a constant one or a view of one; else None."""
+    while inputs := made_by(variable, View):
+        variable = inputs[0]
+    if not isinstance(variable, Constant) or variable.data.size == 0:
+        return None
+    first = variable.data.flat[0]
+    if variable.data.size == 1:
+        return first
+    same = first == variable.data.flat[-1] and (variable.data == first).all()
+    return first if same and (np.signbit(variable.data) == np.signbit(first)).all() else None
+
+
+def either_way(inputs: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """The operands of a commutative op in both orders, or nothing if there are none."""
+    return [(inputs[0], inputs[1]), (inputs[1], inputs[0])] if inputs else []
+
+
+def used_once(variable: Variable) -> bool:
+    """Whether nothing else in the graph reads `variable`."""
+    return len(variable.clients) <= 1
+
+
+def like_output(node: Apply, value: Any) -> list[Any]:
+    """`value` as the replacement of an elementwise node, to whose shape it broadcasts."""
+    output = node.outputs[0]
+    return [value if value.type.shape == output.type.shape else broadcast_to(value, output.shape)]
+
+
+def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bool:
+    """Whether two variables are plainly the same computation, in a graph that has not been merged."""
+    if a is b:
+        return True
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return a.signature() == b.signature()
+    if depth == 0 or a.owner is None or b.owner is None or a.index != b.index or a.owner.op != b.owner.op:
+        return False
+    left, right = a.owner.inputs, b.owner.inputs
+    return len(left) == len(right) and all(equivalent(x, y, depth - 1) for x, y in zip(left, right, strict=True))

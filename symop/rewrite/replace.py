@@ -1,0 +1,66 @@
+"""Substitution in a user's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from symop.graph.errors import ArgumentError, DTypeError, RankError
+from symop.graph.lengths import Length, Symbol
+from symop.graph.nodes import Variable
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.graph.traversal import leaves, rebuild
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.inputs import as_tensor
+from symop.tensor.variable import is_weak
+from symop.tensor.views import specify_shape
+
+
+def as_pairs(pairs: Any, what: str) -> dict[Variable, Any]:
+    """A dict or pairs keyed by variables, as a dict."""
+    result: dict[Variable, Any] = {}
+    if not isinstance(pairs, Iterable) or isinstance(pairs, Variable):
+        raise ArgumentError(located(f"{what} must be a dict, or a list of pairs"))
+    for pair in pairs.items() if isinstance(pairs, Mapping) else pairs:
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], Variable):
+            raise ArgumentError(located(f"{what} must pair variables with their new values"))
+        if pair[0] in result:
+            raise ArgumentError(located(f"{describe(pair[0])} appears twice in {what}"))
+        result[pair[0]] = pair[1]
+    return result
+
+
+def fitted(old: Any, new: Any, role: str, lengths: dict[Length, Any]) -> Any:
+    """`new` as a variable that can stand for `old`: of its dtype and rank, and with its static lengths.
+
+    `lengths` has a variable for each symbol that other tensors share, and gains those met first here.
+    """
+    new = coerce(new, old.dtype) if is_weak(new) and result_type(old, new) == old.dtype else as_tensor(new)
+    if new.dtype != old.dtype:
+        raise DTypeError(located(f"{describe(old)} is {old.dtype}, but its {role} is {new.dtype}"))
+    if new.ndim != old.ndim:
+        raise RankError(located(f"{describe(old)} has rank {old.ndim}, but its {role} has rank {new.ndim}"))
+    shape = [
+        lengths.setdefault(n, own) if isinstance(n, Symbol) else n if isinstance(n, int) else None
+        for n, own in zip(old.type.shape, new.shape, strict=True)
+    ]
+    return specify_shape(new, shape)
+
+
+def graph_replace(outputs: Any, replacements: Any) -> Any:
+    """`outputs` (a variable, or a list, tuple or dict of them) with each old variable replaced by its new one.
+
+    The replacements are made all at once, and not inside each other. The original graph is unchanged.
+    """
+    if isinstance(outputs, Mapping):
+        return dict(zip(outputs, graph_replace(list(outputs.values()), replacements), strict=True))
+    if not isinstance(outputs, list | tuple):
+        return graph_replace([outputs], replacements)[0]
+    pairs = as_pairs(replacements, "the replacements")
+    roots = [as_tensor(x) for x in outputs]
+    # The graph was built knowing that lengths with one symbol are equal, so they have to stay equal.
+    staying: list[Any] = [x for x in leaves(roots, pairs) if x not in pairs]
+    lengths = {n: own for x in staying for n, own in zip(x.type.shape, x.shape, strict=True)}
+    results = rebuild(roots, {old: fitted(old, new, "replacement", lengths) for old, new in pairs.items()})
+    return tuple(results) if isinstance(outputs, tuple) else results

@@ -1,0 +1,74 @@
+"""What a rule is, and the register of the built-in ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from symop.graph.errors import ArgumentError
+from symop.graph.nodes import Apply
+from symop.graph.op import Op
+from symop.graph.origin import located
+
+#: The stages, in the order in which they start. Their names are stable.
+STAGES = ("merge", "constants", "user", "stabilize", "algebra", "shapes", "sparse", "gemm", "fusion", "inplace")
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A rule's reason for leaving a node alone."""
+
+    reason: str
+
+
+Replacement: TypeAlias = Sequence[Any] | Declined | None
+
+
+def decline(reason: str) -> Declined:
+    """What a rule returns to leave a node alone and say why."""
+    return Declined(reason)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A function from a node to new outputs for it, tried on nodes whose op is among `tracks`."""
+
+    name: str
+    stage: str
+    tracks: tuple[Op | type[Op], ...]
+    function: Callable[[Apply], Replacement]
+    doc: str
+
+    def __call__(self, node: Apply) -> Replacement:
+        return self.function(node)
+
+    def tracks_op(self, op: Op) -> bool:
+        """Whether the rule is tried on nodes of `op`."""
+        return any(isinstance(op, t) if isinstance(t, type) else op == t for t in self.tracks)
+
+
+def rule(
+    *tracks: Op | type[Op], stage: str = "user", name: str | None = None
+) -> Callable[[Callable[[Apply], Replacement]], Rule]:
+    """Makes a rule of a function, for nodes of these ops or op classes. Its docstring explains it in a trace."""
+    if not tracks or not all(isinstance(t, Op) or (isinstance(t, type) and issubclass(t, Op)) for t in tracks):
+        raise ArgumentError(located("rule takes the ops, or op classes, to try it on: @rule(Op) for all"))
+    if stage not in STAGES[1:-2]:
+        raise ArgumentError(located(f"a rule's stage must be one of {', '.join(STAGES[1:-2])}, not {stage!r}"))
+    return lambda function: Rule(name or function.__name__, stage, tracks, function, inspect.getdoc(function) or "")
+
+
+#: The rules that every function gets, by name.
+BUILT_IN: dict[str, Rule] = {}
+
+
+def built_in(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], Replacement]], Rule]:
+    """`rule`, for symop's own rules."""
+
+    def register(function: Callable[[Apply], Replacement]) -> Rule:
+        made = BUILT_IN[function.__name__] = rule(*tracks, stage=stage)(function)
+        return made
+
+    return register

@@ -1,0 +1,124 @@
+"""Copies a user's graph into a FunctionGraph in which it is known which lengths are 1.
+
+Everything that could raise is set aside here, before any rule runs, so that no rewrite can hide it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.interpreter import defined_symbol
+from symop.graph.lengths import Length
+from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.origin import inheriting
+from symop.graph.requirements import Requirement
+from symop.graph.traversal import remake, toposort
+from symop.rewrite.assumptions import Assumptions
+from symop.tensor.checks import Assert, CheckIndex
+from symop.tensor.shapes import length_variable
+from symop.tensor.views import SpecifyShape, Unchanged
+
+
+def open_requirements(nodes: Sequence[Apply]) -> list[Requirement]:
+    """What `nodes` require that is not certain, once each, in order, with the user's lines."""
+    found: dict[tuple[Any, ...], Requirement] = {}
+    for node in nodes:
+        for r in node.op.requirements(node):
+            if (r.kind, r.left, r.right) not in found and not r.is_certain():
+                found[r.kind, r.left, r.right] = replace(r, origin=node.origin)
+    return list(found.values())
+
+
+def specialize(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Mapping[Variable, Variable],
+    assume: Assumptions,
+) -> FunctionGraph:
+    """The graph from `inputs` to `outputs` and `updates`, for lengths that satisfy `assume`."""
+    copier = _Copier(assume)
+    for x in inputs:
+        copier.copies[x] = x.clone(replace(x.type, shape=tuple(map(assume, x.type.shape))))
+    roots = [*outputs, *updates.values()]
+    for node in toposort(roots):
+        with inheriting(node.origin):
+            copier.copy(node)
+    # Whatever is still open about broadcasting, the program handles only the case of equal lengths.
+    remaining = [r if r.kind == "at_most" or r.late else replace(r, kind="equal") for r in open_requirements(copier.made)]
+    return FunctionGraph(
+        [copier.copies[x] for x in inputs],
+        [copier.copies.get(x, x) for x in roots],
+        copier.effects,
+        list({(r.kind, r.left, r.right): r for r in [*assume.checks, *remaining]}.values()),
+        [copier.copies[x] for x in updates],
+    )
+
+
+class _Copier:
+    def __init__(self, assume: Assumptions) -> None:
+        self.assume = assume
+        self.copies: dict[Variable, Variable] = {}
+        self.effects: list[Variable] = []
+        self.made: list[Apply] = []
+        self._lengths: dict[Length, Variable] = {}
+        # Equal computations must share the symbol of a length that they define, so they are told apart
+        # here by number. Merging them is left to the engine, which records it.
+        self._numbers: dict[Variable, int] = {}
+        self._computations: dict[Any, int] = {}
+        self._definitions: dict[int, Variable] = {}
+
+    def copy(self, node: Apply) -> None:
+        inputs = [self.copies.get(x, x) for x in node.inputs]
+        if isinstance(node.op, Unchanged) and node.op.transient:
+            self.copies[node.outputs[0]] = inputs[0]
+            # The node goes, but what it requires of lengths that depend on data stays.
+            self.made.append(node.clone(inputs))
+            return
+        outputs = remake(node, inputs)
+        new = outputs[0].owner
+        assert new is not None
+        new.op = new.op.with_inplace({})
+        self.made.append(new)
+        self._number(new)
+        if isinstance(new.op, Assert):
+            self.effects.append(outputs[0])
+        elif isinstance(new.op, CheckIndex) and new.op.is_settled_by_lengths(new):
+            outputs = [inputs[0]]
+        elif defined_symbol(outputs[0]) is not None and outputs[0].type.value not in self._lengths:
+            first = self._definitions.setdefault(self._numbers[outputs[0]], outputs[0])
+            if first is outputs[0]:
+                self._lengths[first.type.value] = first  # type: ignore[index]
+                self.effects.append(first)
+            outputs = [first]
+        self.copies.update(zip(node.outputs, map(self._normalized, outputs), strict=True))
+
+    def _number(self, node: Apply) -> None:
+        operands = tuple(
+            x.signature() if isinstance(x, Constant) and x.ndim == 0 else self._numbers.get(x, id(x))
+            for x in node.inputs
+        )
+        for output in node.outputs:
+            key: Any = (node.op, operands, output.index)
+            try:
+                hash(key)
+            except TypeError:
+                key = id(output)
+            self._numbers[output] = self._computations.setdefault(key, len(self._computations))
+
+    def _length(self, length: Length) -> Variable:
+        if length not in self._lengths:
+            self._lengths[length] = length_variable(length)
+        return self._lengths[length]
+
+    def _normalized(self, variable: Variable) -> Variable:
+        if variable.type.value is not None:
+            return self._length(self.assume(variable.type.value))
+        shape = tuple(map(self.assume, variable.type.shape))
+        if shape == variable.type.shape:
+            return variable
+        retyped: Variable = SpecifyShape()(variable, *map(self._length, shape))
+        retyped.name = variable.name
+        return retyped

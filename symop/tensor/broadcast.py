@@ -139,7 +139,7 @@ class CommonLength(LengthOp):
         yield matching("broadcast", self.action, a, self.left_axis, b, self.right_axis)
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
-        return [np.int64(meet(inputs[0].shape[self.left_axis], inputs[1].shape[self.right_axis]))]
+        return [meet(inputs[0].shape[self.left_axis], inputs[1].shape[self.right_axis])]
 
 
 def broadcast_to(array: Any, shape: Any) -> Any:

@@ -30,7 +30,7 @@ def _strong(x: Any) -> Any:
 def grouped(x: Any, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Any:
     """`x` as a batch of matrices, whose rows and columns each run over several of its axes."""
     if len(rows) <= 1 and len(columns) <= 1:
-        return dimshuffle(x, [*batch, *(rows or [None]), *(columns or [None])])
+        return dimshuffle(x, [*batch, *(group[0] if group else None for group in (rows, columns))])
     lengths = x.shape
     sizes = [math.prod(lengths[axis] for axis in group) for group in (rows, columns)]
     return reshape(dimshuffle(x, [*batch, *rows, *columns]), [*(lengths[axis] for axis in batch), *sizes])

@@ -69,17 +69,18 @@ def _range_argument(value: Any) -> Any:
 def _range_length(span: Any, step: Any) -> Any:
     """How many steps start within `span`."""
     message = "arange needs a step that is not zero, and finite bounds"
-    if not isinstance(step, Variable) and step == 0:
+    is_fixed = not isinstance(step, Variable)
+    if is_fixed and step == 0:
         raise InvalidValueError(located(message))
     if not is_float(result_type(span, step)):
-        if isinstance(step, Variable):
+        if not is_fixed:
             step = check(step, step != 0, message)
             return as_length(maximum(-(-span // step), 0), signed=False)
         span = span if step > 0 else -span
         count = greater_length(span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step), 0)
         return as_length(count, signed=False)
     steps = span / step
-    if isinstance(steps, Variable):
+    if not isinstance(steps, float):
         finite = abs(steps) < _LONGEST_RANGE
         count = cast(where(finite & (steps > 0), ceil(steps), 0), "int64")
         return as_length(check(count, finite, message), signed=False)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError
+from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError, InvalidValueError
 from symop.graph.lengths import Length, Shape
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
@@ -201,7 +201,9 @@ def coerce(operand: Any, dtype: str) -> Any:
         with np.errstate(over="ignore"):
             return constant(np.array(operand, dtype))
     except OverflowError:
-        raise IntegerOverflowError(located(f"the Python integer {operand} does not fit {dtype}")) from None
+        raise IntegerOverflowError(located(f"the Python number {operand} does not fit {dtype}")) from None
+    except ValueError:
+        raise InvalidValueError(located(f"{dtype} cannot hold {operand}")) from None
 
 
 @dataclass(frozen=True)

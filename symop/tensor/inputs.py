@@ -18,7 +18,7 @@ from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.variable import SharedVariable, TensorConstant, TensorType, TensorVariable
 
 ShapeSpec = Sequence[int | str | None]
-_LARGEST_SIZE = 2**60
+LARGEST_SIZE = 2**60
 
 
 def _declared(shape: Any, name: str | None) -> Shape:
@@ -30,7 +30,7 @@ def _declared(shape: Any, name: str | None) -> Shape:
             lengths.append(unknown_length(name, axis))
         elif isinstance(length, str) and length:
             lengths.append(Symbol(length))
-        elif isinstance(length, int | np.integer) and 0 <= length < _LARGEST_SIZE:
+        elif isinstance(length, int | np.integer) and 0 <= length < LARGEST_SIZE:
             lengths.append(operator.index(length))
         else:
             raise ShapeError(located(f"a length must be a non-negative int, None or a name, not {length!r}"))

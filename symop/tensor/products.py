@@ -151,8 +151,8 @@ class Gemm(Primitive):
     def lower(self, node: Apply) -> Definition:
         return _gemm_routine(node, 1, 2, [0, 3, 4])
 
-    def inplace_choices(self, node: Apply) -> Mapping[tuple[int, int], str | None]:
-        return {(0, 0): None} if node.inputs[0].type == node.outputs[0].type else {}
+    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+        return "a product reads each element of a factor many times" if input else None
 
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
         return Gemm(bool(pairs))

@@ -44,7 +44,8 @@ def _share(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 def _power_derivative(g: Any, z: Any, x: Any, y: Any) -> tuple[Any, Any]:
     # x ** 0 is flat, also at x = 0, where x ** -1 is not finite.
-    flat = y == 0 if isinstance(y, Constant) else (y == 0) & (x == 0)
+    flat = y == 0
+    flat = flat if isinstance(y, Constant) else flat & (x == 0)
     return g * (y * raw_power(x, where(flat, 0, y - 1))), g * (z * log(where(x == 0, 1, x)))
 
 
@@ -109,12 +110,12 @@ minimum = Elemwise("minimum", np.minimum, ir.MINIMUM, _share, on_lengths=lengths
 fmax = _row("fmax", 3, _share, for_integers=lambda a, b: ir.call(ir.MAXIMUM, a, b))
 fmin = _row("fmin", 3, _share, for_integers=lambda a, b: ir.call(ir.MINIMUM, a, b))
 abs = _row("abs", 1, lambda g, y, x: g * sign(x))
-sign = _row("sign", 3)
-copysign = _row("copysign", 1, lambda g, y, a, b: (g * sign(a) * copysign(1, b), None))
+sign: Elemwise = _row("sign", 3)
+copysign: Elemwise = _row("copysign", 1, lambda g, y, a, b: (g * sign(a) * copysign(1, b), None))
 floor = _row("floor", 1, for_integers=_same)
 ceil = _row("ceil", 1, for_integers=_same)
 trunc = _row("trunc", 1, for_integers=_same)
-rint = _row("rint", 1)
+rint: Elemwise = _row("rint", 1)
 gcd = _row("gcd", _LIBRARY)
 lcm = _row("lcm", _LIBRARY)
 
@@ -143,7 +144,7 @@ log10 = _row("log10", _SERIES, lambda g, y, x: g / x / math.log(10))
 log1p = _row("log1p", _SERIES, lambda g, y, x: g / (1 + x))
 logaddexp = _row("logaddexp", 2 * _SERIES, _logaddexp_derivative)
 sin = _row("sin", _SERIES, lambda g, y, x: g * cos(x))
-cos = _row("cos", _SERIES, lambda g, y, x: -(g * sin(x)))
+cos: Elemwise = _row("cos", _SERIES, lambda g, y, x: -(g * sin(x)))
 tan = _row("tan", 2 * _SERIES, lambda g, y, x: g * (1 + y * y))
 arcsin = _row("arcsin", 2 * _SERIES, lambda g, y, x: g / sqrt((1 - x) * (1 + x)))
 arccos = _row("arccos", 2 * _SERIES, lambda g, y, x: -g / sqrt((1 - x) * (1 + x)))
@@ -154,14 +155,16 @@ arctan2 = _row(
     lambda g, y, a, b: (g * (b / hypot(a, b)) / hypot(a, b), -(g * (a / hypot(a, b)) / hypot(a, b))),
 )
 sinh = _row("sinh", 2 * _SERIES, lambda g, y, x: g * cosh(x))
-cosh = _row("cosh", 2 * _SERIES, lambda g, y, x: g * sinh(x))
+cosh: Elemwise = _row("cosh", 2 * _SERIES, lambda g, y, x: g * sinh(x))
 tanh = _row("tanh", _SERIES, lambda g, y, x: g * (1 - y * y))
 arcsinh = _row("arcsinh", 2 * _SERIES, lambda g, y, x: g / hypot(x, 1))
 arccosh = _row("arccosh", 2 * _SERIES, lambda g, y, x: g / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _row("arctanh", 2 * _SERIES, lambda g, y, x: g / ((1 - x) * (1 + x)))
 
 _ROOT_PI = math.sqrt(math.pi)
-sigmoid = _row("sigmoid", _SERIES, lambda g, y, x: g * (y * sigmoid(-x)), ufunc="expit", like=np.exp)
+sigmoid: Elemwise = _row(
+    "sigmoid", _SERIES, lambda g, y, x: g * (y * sigmoid(-x)), ufunc="expit", like=np.exp
+)
 softplus = _row("softplus", 2 * _SERIES, lambda g, y, x: g * sigmoid(x), ufunc=_softplus, like=np.exp)
 log1mexp = _row("log1mexp", 2 * _SERIES, lambda g, y, x: -g / expm1(abs(x)), ufunc=_log1mexp, like=np.exp)
 erf = _row("erf", 2 * _SERIES, lambda g, y, x: g * (2 / _ROOT_PI * exp(-x * x)), ufunc="erf", like=np.exp)
@@ -170,7 +173,9 @@ erfinv = _row(
     "erfinv", _LIBRARY, lambda g, y, x: g * (_ROOT_PI / 2 * exp(y * y)), ufunc="erfinv", like=np.exp
 )
 gammaln = _row("gammaln", _LIBRARY, lambda g, y, x: g * digamma(x), ufunc="gammaln", like=np.exp)
-digamma = _row("digamma", _LIBRARY, lambda g, y, x: g * polygamma(1, x), ufunc="digamma", like=np.exp)
-polygamma = _row(
+digamma: Elemwise = _row(
+    "digamma", _LIBRARY, lambda g, y, x: g * polygamma(1, x), ufunc="digamma", like=np.exp
+)
+polygamma: Elemwise = _row(
     "polygamma", _LIBRARY, lambda g, y, n, x: (None, g * polygamma(n + 1, x)), ufunc=_polygamma, like=np.hypot
 )

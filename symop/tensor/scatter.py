@@ -83,7 +83,7 @@ class Gather(Selection):
 
 @dataclass(frozen=True)
 class Scatter(Primitive):
-    """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. Indices are as Gather's."""
+    """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
 
     mode: Mode
 
@@ -143,7 +143,7 @@ class Scatter(Primitive):
 
 @dataclass(frozen=True)
 class UpdateSlice(Primitive):
-    """`x` with `values` set at, or added to, a slice whose shape they have. The other inputs are its starts."""
+    """`x` with `values` set at, or added to, a slice of their shape. The other inputs are its starts."""
 
     part: Slice
     mode: Mode

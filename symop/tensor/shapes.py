@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,7 +18,7 @@ from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
 from symop.tensor.dtypes import is_integer
-from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.inputs import LARGEST_SIZE, as_tensor, constant
 from symop.tensor.primitive import Primitive, is_sequence
 
 
@@ -180,6 +181,8 @@ def values_of(lengths: Sequence[Variable]) -> Shape:
 
 
 def non_negative(shape: Shape) -> Iterator[Requirement]:
-    """That no length of a shape which the user gave is negative."""
+    """That no length of a shape which the user gave is negative, and that offsets into it fit int64."""
     for length in shape:
         yield Requirement("at_most", 0, length, lambda _, n: f"a length cannot be negative, but is {n}")
+    if (size := math.prod(n for n in shape if isinstance(n, int) and n)) > LARGEST_SIZE:
+        yield Requirement("at_most", size, LARGEST_SIZE, lambda *_: f"shape {shape} has too many elements")

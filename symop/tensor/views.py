@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, RankError
+from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
@@ -314,7 +314,9 @@ def reshape(a: Any, shape: Any) -> Any:
     """The elements of `a` in another shape, one of whose lengths may be -1."""
     a, lengths = as_tensor(a), as_lengths(shape)
     free = [axis for axis, n in enumerate(values_of(lengths)) if n == -1]
-    if len(free) == 1:
+    if len(free) > 1:
+        raise ShapeError(located(f"cannot reshape {describe(a)}: only one length may be -1"))
+    if free:
         known = math.prod(lengths[: free[0]] + lengths[free[0] + 1 :])
         lengths[free[0]] = as_length(st.floor_divide(a.size, known))
     return a if values_of(lengths) == a.type.shape else Reshape()(a, *lengths)

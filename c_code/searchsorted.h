@@ -19,7 +19,8 @@ enum { SO_SEARCHES_AT_ONCE = 16 };
 
 /* Whether `value` belongs after `entry`. */
 SO_INLINE i64 SO_NAME(so_belongs_after, T)(T entry, T value, int right) {
-    return right ? (entry <= value) | (value != value) : (entry == entry) & !(value <= entry);
+    const int is_nan = (T)0.5 != 0 && __builtin_isnan((f64)(right ? value : entry));
+    return right ? is_nan | (entry <= value) : !(is_nan | (value <= entry));
 }
 
 SO_INLINE void SO_NAME(so_search, T)(const so_search_job *job, i64 begin, i64 end, int right) {

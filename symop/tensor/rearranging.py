@@ -33,10 +33,10 @@ def size(a: Any, axis: Any = None) -> Any:
     return functools.reduce(operator.mul, [lengths[i] for i in normalize_axes(axis, a)] or [1])
 
 
-def ravel(a: Any) -> Any:
-    """The elements of `a` as a vector, in C order."""
+def ravel(a: Any, order: str = "C") -> Any:
+    """The elements of `a` as a vector."""
     a = as_tensor(a)
-    return reshape(a, [size(a)])
+    return reshape(a, [size(a)], order)
 
 
 def squeeze(a: Any, axis: Any = None) -> Any:

@@ -10,17 +10,11 @@ import numpy as np
 from symop.tensor.arithmetic import as_float
 from symop.tensor.comparisons import isfinite
 from symop.tensor.elemwise import Elemwise, coerce, result_type, where
-from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes
 from symop.tensor.rearranging import atleast_1d, squeeze
 from symop.tensor.reduce import max_or_lowest, sum
 from symop.tensor.scalars import exp, log, log1p, softplus
 from symop.tensor.views import stop_gradient
-
-
-def _floating(x: Any) -> Any:
-    x = as_tensor(x)
-    return coerce(x, result_type(x, 1.0))
 
 
 def _shift(x: Any, axis: Any) -> Any:
@@ -35,14 +29,14 @@ def _finite_shift(x: Any, axis: Any) -> Any:
 
 def softmax(x: Any, axis: Any = None) -> Any:
     """exp(x) / sum(exp(x)) over `axis`. As in SciPy, the default is over all axes."""
-    x = _floating(x)
+    x = as_float(x)
     weights = exp(x - _shift(x, axis))
     return weights / sum(weights, axis, keepdims=True)
 
 
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """log(softmax(x)), which does not underflow."""
-    x = _floating(x)
+    x = as_float(x)
     shifted = x - _finite_shift(x, axis)
     return shifted - log(sum(exp(shifted), axis, keepdims=True))
 
@@ -50,7 +44,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
     """log(sum(b * exp(a))) over `axis`; -inf over no elements."""
     if b is None:
-        a = atleast_1d(_floating(a))
+        a = atleast_1d(coerce(a, result_type(a, 1.0)))
         shift = _finite_shift(a, axis)
         terms = exp(a - shift)
     else:

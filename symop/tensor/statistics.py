@@ -103,7 +103,9 @@ def average(
     else:
         weights, axes = as_tensor(weights), normalize_axes(axis, a)
         dtype = result_type(coerce(a, _mean_dtype(a, None)), weights)
-        spanned = tuple(range(a.ndim)) if weights.ndim == a.ndim else axes
+        spanned = axes
+        if weights.ndim == a.ndim and (len(axes) < a.ndim or weights.type.shape == a.type.shape):
+            spanned = tuple(range(a.ndim))
         if weights.ndim != len(spanned):
             ranks = f"rank {weights.ndim}, but {len(axes)} axes of {describe(a)} are averaged"
             raise RankError(located(f"the weights {describe(weights)} have {ranks}"))

@@ -58,7 +58,7 @@ def _method(name: str) -> Callable[..., Any]:
 def _spread(arguments: tuple[Any, ...]) -> Any:
     """The sequence meant by a call of either form, f(1, 2) or f((1, 2))."""
     only = arguments[0] if len(arguments) == 1 else None
-    return only if isinstance(only, tuple | list | np.ndarray) else arguments
+    return only if st.primitive.is_sequence(only) else arguments
 
 
 class TensorVariable(Variable):
@@ -102,9 +102,9 @@ class TensorVariable(Variable):
         """The axes in the order given: "x" adds one of length 1, and one left out must have length 1."""
         return st.views.dimshuffle(self, _spread(pattern))
 
-    def reshape(self, *shape: Any) -> Any:
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
         """The same elements in another shape."""
-        return st.reshape(self, _spread(shape))
+        return st.reshape(self, _spread(shape), order)
 
     def transpose(self, *axes: Any) -> Any:
         """This variable with its axes permuted, by default reversed."""

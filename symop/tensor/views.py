@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, RankError, ShapeError
+from symop.graph.errors import ArgumentError, InvalidValueError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
@@ -310,9 +310,13 @@ def stop_gradient(x: Any) -> Any:
     return StopGradient()(x)
 
 
-def reshape(a: Any, shape: Any) -> Any:
-    """The elements of `a` in another shape, one of whose lengths may be -1."""
+def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+    """The elements of `a` in another shape, one of whose lengths may be -1. `order` is "C" or "F"."""
     a, lengths = as_tensor(a), as_lengths(shape)
+    if order == "F":
+        return reshape(a.T, lengths[::-1]).T
+    if order != "C":
+        raise InvalidValueError(located(f"a variable has no layout, so order is 'C' or 'F', not {order!r}"))
     free = [axis for axis, n in enumerate(values_of(lengths)) if n == -1]
     if len(free) > 1:
         raise ShapeError(located(f"cannot reshape {describe(a)}: only one length may be -1"))

@@ -25,6 +25,7 @@ STATISTICS = Table(
     FLOATS | {"w": Input("n", draw=uniform(0.5, 2))},
     FILLED,
     """
+    average(a, (1, 0), exp(b).T); average(a, 0, exp(b)); average(a, weights=exp(b))
     mean(a); t.mean((0, 2), keepdims=True); var(a, 1); var(t, (0, 1), ddof=0.5); std([a, b], 0, correction=1)
     max(a); a.max(0); min(t, (1, 2), keepdims=True); ptp(a, 1); average(a, 1, w, True); average(a, 0)
     argmax(a); a.argmax(0); argmin(t, 1, keepdims=True); argmax(t, keepdims=True); argmax(s)
@@ -37,6 +38,7 @@ VIEWS = Table(
     FLOATS,
     ANY_SIZE,
     """
+    ravel(t, "F"); t.reshape(t.shape[::-1], order="F"); a.reshape(as_tensor(a.T.shape))
     a.T; t.mT; transpose(t, (1, -1, 0)); swapaxes(t, 0, 1); moveaxis(t, (0, 1), (-1, 0)); ravel(t.T)
     ravel(s); t.reshape(t.shape[2], t.shape[0] * t.shape[1]); reshape(a, -1); reshape([a, b], (-1, 2))
     a.flatten(); expand_dims(a, (0, -1)); squeeze(a[:, None], 1); broadcast_to(v, (2, *a.shape))
@@ -150,7 +152,33 @@ EINSUMS = Table(
     einsum(a, [0, 1], g, [1, 2], [2, 0]); einsum("aB,Bc", a, g)
     """,
 )
-DIFFERENTIABLE = [SUMS, STATISTICS, VIEWS, JOINS, PADS, SLICES, GATHERS, SORTS, CREATION, PRODUCTS, EINSUMS]
+STRETCHED = Table(
+    "stretched-at-call-time",
+    {"a": Input("mn"), "b": Input("pq"), "v": Input("k"), "i": Input("pq", "int64", positions("n"))},
+    [
+        {"m": 3, "n": 5, "p": 1, "q": 5, "k": 6},
+        {"m": 1, "n": 4, "p": 2, "q": 1, "k": 2},
+        {"m": 0, "n": 1, "p": 1, "q": 3, "k": 2},
+    ],
+    """
+    a * b; where(a > 0, b, a); a * v[1:]; einsum("ij,kj->ik", a, b); einsum("ij,ij", a, b)
+    a[:, :, None] @ b[:, None]; take_along_axis(a, i, 1); broadcast_arrays(a, b); put(a * b, s_[:], b)
+    """,
+)
+DIFFERENTIABLE = [
+    STRETCHED,
+    SUMS,
+    STATISTICS,
+    VIEWS,
+    JOINS,
+    PADS,
+    SLICES,
+    GATHERS,
+    SORTS,
+    CREATION,
+    PRODUCTS,
+    EINSUMS,
+]
 
 
 def _of_dtype(dtype):

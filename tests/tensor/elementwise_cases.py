@@ -75,6 +75,7 @@ WEAK = Table(
     },
     [{"n": 9}, {"n": 1}],
     """
+    softmax(i); log_softmax(i); logsumexp(i)
     x / x.shape[0]; x * (x.shape[0] / 2); x + x.size ** 2; x * x.shape[0] ** -1; x * x.shape[0] ** 0.5; x * k
     i + i.shape[0]; i * 2.0; exp(i); erf(i); i + np.int16(3); np.ones(1) * x; np.float32(2) * i; [1] + i
     power(2, 7); add(1, 2.5); less(2**70, 2**71); sqrt(4); where(i > 2, 1, 2.5); where(i > 2, x, 0); 2 ** i

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
-
 import symop.tensor as st
 from symop.graph.conversion import convert_argument
 from symop.graph.errors import ArgumentError, ShapeError

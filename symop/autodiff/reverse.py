@@ -38,7 +38,9 @@ def grad(cost: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool = 
     return vjp(cost, wrt, 1, disconnected=disconnected, stabilize=stabilize)
 
 
-def vjp(outputs: Any, wrt: Any, cotangents: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:
+def vjp(
+    outputs: Any, wrt: Any, cotangents: Any, *, disconnected: str = "raise", stabilize: bool = True
+) -> Any:
     """The gradient for `wrt` of the sum of `outputs * cotangents`, with the cotangents held fixed."""
     if disconnected not in ("raise", "zero"):
         raise ArgumentError(located(f'disconnected must be "raise" or "zero", not {disconnected!r}'))
@@ -46,7 +48,9 @@ def vjp(outputs: Any, wrt: Any, cotangents: Any, *, disconnected: str = "raise",
         outputs, cotangents = [outputs], [cotangents]
     if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
         raise ArgumentError(located(f"vjp needs one cotangent for each of its {len(outputs)} outputs"))
-    targets = list(wrt.values() if isinstance(wrt, Mapping) else wrt if isinstance(wrt, list | tuple) else [wrt])
+    targets = list(
+        wrt.values() if isinstance(wrt, Mapping) else wrt if isinstance(wrt, list | tuple) else [wrt]
+    )
     for x in targets:
         if not isinstance(x, Variable):
             raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
@@ -77,7 +81,9 @@ def _seed(output: Any, cotangent: Any) -> Any:
     return st.broadcast_to(seed, output.shape) if seed.ndim == 0 else st.specify_shape(seed, output.shape)
 
 
-def _downstream(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Apply], set[Variable]]:
+def _downstream(
+    outputs: Sequence[Variable], targets: Sequence[Variable]
+) -> tuple[list[Apply], set[Variable]]:
     """The nodes between `targets` and `outputs`, in order, and the variables that depend on `targets`."""
     reached, nodes = set(targets), []
     for node in toposort(outputs):
@@ -93,7 +99,9 @@ def _stabilized(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tup
     fenced = {x for x in targets if x.owner is not None}
 
     def fence(node: Apply, current: Sequence[Variable]) -> list[Variable]:
-        return [Identity()(new) if old in fenced else new for old, new in zip(node.outputs, current, strict=True)]
+        return [
+            Identity()(new) if old in fenced else new for old, new in zip(node.outputs, current, strict=True)
+        ]
 
     roots = rebuild([*outputs, *targets], {}, fence) if fenced else [*outputs, *targets]
     nodes, _ = _downstream(roots[: len(outputs)], roots[len(outputs) :])
@@ -125,7 +133,9 @@ def _backward(
         wanted = [x in reached and is_float(x.dtype) for x in node.inputs]
         if any(wanted) and any(y in totals for y in node.outputs):
             with inheriting(node.origin):
-                for x, want, (gradient, mask) in zip(node.inputs, wanted, _pull_back(node, totals), strict=True):
+                for x, want, (gradient, mask) in zip(
+                    node.inputs, wanted, _pull_back(node, totals), strict=True
+                ):
                     if want and gradient is not None:
                         accumulate(x, _conformed(node, x, gradient), mask)
     return totals
@@ -144,7 +154,9 @@ def _pull_back(node: Apply, totals: Mapping[Variable, Cotangent]) -> Sequence[Co
         return node.op.masked_vjp(node, grads[0], None)
     results = node.op.vjp(node, grads)
     if not isinstance(results, list | tuple) or len(results) != len(node.inputs):
-        message = f"{node.op}.grad must return a list with one gradient for each of {len(node.inputs)} input(s)"
+        message = (
+            f"{node.op}.grad must return a list with one gradient for each of {len(node.inputs)} input(s)"
+        )
         raise OpError(located(message, node.origin))
     return [(result, None) for result in results]
 
@@ -176,7 +188,9 @@ def _integer_error(x: Variable, nodes: Sequence[Apply]) -> GradientError:
             marker = node.op.vjp(node, [st.zeros_like(y) for y in node.outputs])[positions[0]]
             if isinstance(marker, UndefinedGradient):
                 return _undefined_error(x, marker)
-    return GradientError(located(f"there is no gradient for {describe(x)}, which is {x.dtype} and not a float"))
+    return GradientError(
+        located(f"there is no gradient for {describe(x)}, which is {x.dtype} and not a float")
+    )
 
 
 def _result(x: Any, total: Cotangent | None) -> Any:

@@ -22,7 +22,9 @@ _MOST_SHAPES_REMEMBERED = 256
 class Function:
     """A compiled graph. Call it with a value for each input, by position or by name."""
 
-    def __init__(self, signature: Signature, options: Options, form: Form, keys: Sequence[Any] | None) -> None:
+    def __init__(
+        self, signature: Signature, options: Options, form: Form, keys: Sequence[Any] | None
+    ) -> None:
         self.name = options.name
         self._signature, self._options, self._form, self._keys = signature, options, form, keys
         self._cells = [x.cell for x in signature.shared]
@@ -95,7 +97,9 @@ class Function:
             for key, pinned in ((ones, None), (shapes, lengths)):
                 if key not in self._variants:
                     assumptions = Assumptions(requirements, ones, pinned)
-                    self._variants[key] = build_variant(self._signature, assumptions, self._options, self._form)
+                    self._variants[key] = build_variant(
+                        self._signature, assumptions, self._options, self._form
+                    )
                 variant = self._variants[key]
                 if (results := variant.program.run(arrays)) is not NotImplemented:
                     if len(self._by_shapes) >= _MOST_SHAPES_REMEMBERED:

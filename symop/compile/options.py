@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+from symop.codegen import fusion
 from symop.graph.errors import ArgumentError, InvalidValueError
-from symop.graph.origin import located
+from symop.graph.origin import current_origin, located
+from symop.rewrite import inplace
 from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.runtime.toolchain import Toolchain, find_toolchain
 
 TARGETS = ("c", "numpy")
 
@@ -18,18 +23,23 @@ TARGETS = ("c", "numpy")
 class Options:
     """Where a function runs, the rules that it gets, and the stages and rules that were left out."""
 
-    target: str
+    toolchain: Toolchain | None
     rules: tuple[Rule, ...]
     excluded: frozenset[str]
     name: str
 
-    def runs(self, stage: str) -> bool:
-        """Whether a stage is on."""
-        return stage not in self.excluded
+    @property
+    def target(self) -> str:
+        """The target that is really used."""
+        return "c" if self.toolchain else "numpy"
+
+    def runs(self, *names: str) -> bool:
+        """Whether none of these stages and rules was left out."""
+        return self.excluded.isdisjoint(names)
 
     def rules_of(self, *stages: str) -> list[Rule]:
         """The rules in force among these stages, stage by stage."""
-        return [r for stage in stages if self.runs(stage) for r in self.rules if r.stage == stage and self.runs(r.name)]
+        return [r for stage in stages for r in self.rules if r.stage == stage and self.runs(stage, r.name)]
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -48,7 +58,7 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
             raise _unknown(rule, BUILT_IN)
         if not isinstance(rule, Rule):
             raise ArgumentError(located(f"include takes rules, made with symop.rewrite.rule, not {rule!r}"))
-    known = [*STAGES, *BUILT_IN, *(rule.name for rule in added)]
+    known = [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
     excluded = {item.name if isinstance(item, Rule) else item for item in _as_list(exclude)}
     for item in excluded:
         if item not in known:
@@ -56,7 +66,24 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
     if not optimize:
         excluded |= {"merge", "fusion", "inplace"}
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
-    return Options(target, rules, frozenset(excluded), name or "function")
+    return Options(_toolchain() if target == "c" else None, rules, frozenset(excluded), name or "function")
+
+
+def _toolchain() -> Toolchain | None:
+    toolchain = find_toolchain()
+    if toolchain is None:
+        _warn_of_no_compiler()
+    return toolchain
+
+
+@cache
+def _warn_of_no_compiler() -> None:
+    file, line = current_origin()
+    message = (
+        'no working C compiler was found, so functions run on the much slower "numpy" target. Install gcc or '
+        "clang (apt install gcc, dnf install gcc, xcode-select --install), or set CC to one."
+    )
+    warnings.warn_explicit(message, RuntimeWarning, file, line)
 
 
 def _unknown(name: Any, known: Iterable[str]) -> InvalidValueError:

@@ -7,7 +7,6 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from symop.compile.options import Options
 from symop.graph.cell import locked, set_all
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import Interpreter
@@ -52,7 +51,11 @@ class NumpyProgram:
         self._interpreter = Interpreter(graph.inputs, graph.outputs, nodes, graph.requirements)
 
     def _lengths(self, arrays: Sequence[Array]) -> dict[Symbol, int] | None:
-        pairs = [p for x, a in zip(self._graph.inputs, arrays, strict=True) for p in zip(x.type.shape, a.shape, strict=True)]
+        pairs = [
+            p
+            for x, a in zip(self._graph.inputs, arrays, strict=True)
+            for p in zip(x.type.shape, a.shape, strict=True)
+        ]
         values = {length: found for length, found in pairs if isinstance(length, Symbol)}
         if any(evaluate(length, values) != found for length, found in pairs):
             return None
@@ -70,8 +73,3 @@ class NumpyProgram:
             results = [np.array(value, order="C") for value in values[:count]]
             set_all(self._updated, values[count:])
         return in_form(results, self._form)
-
-
-def make_program(graph: FunctionGraph, options: Options, form: Form) -> Program:
-    """The program of `graph` for the options' target."""
-    return NumpyProgram(graph, form)

@@ -68,7 +68,9 @@ class Signature:
         count = len(self.inputs)
         if len(arguments) > count:
             names = ", ".join(map(self.label, range(count)))
-            raise ArgumentError(located(f"the function takes {count} argument(s) ({names}), but got {len(arguments)}"))
+            raise ArgumentError(
+                located(f"the function takes {count} argument(s) ({names}), but got {len(arguments)}")
+            )
         values = dict(enumerate(arguments))
         for name, value in keywords.items():
             if name not in self._positions:
@@ -79,7 +81,9 @@ class Signature:
             values[self._positions[name]] = value
         if len(values) < count:
             missing = ", ".join(self.label(i) for i in range(count) if i not in values)
-            raise ArgumentError(located(f"the function takes {count} argument(s), but got no value for {missing}"))
+            raise ArgumentError(
+                located(f"the function takes {count} argument(s), but got no value for {missing}")
+            )
         return [convert_argument(values[i], x, self.label(i)) for i, x in enumerate(self.inputs)]
 
     def lengths(self, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int]:
@@ -92,10 +96,14 @@ class Signature:
                 if isinstance(length, Symbol):
                     other, other_axis = sources.setdefault(length, (label, axis))
                     if values.setdefault(length, found) != found:
-                        message = f"{label} has length {found} on axis {axis}, but {length} is {values[length]}"
+                        message = (
+                            f"{label} has length {found} on axis {axis}, but {length} is {values[length]}"
+                        )
                         raise ShapeError(located(f"{message} (from {other}, axis {other_axis})"))
                 elif length != found:
-                    message = f"{label} must have length {length} on axis {axis}, but has shape {tuple(shape)}"
+                    message = (
+                        f"{label} must have length {length} on axis {axis}, but has shape {tuple(shape)}"
+                    )
                     raise ShapeError(located(message))
         for requirement in self.requirements:
             requirement.check(values, _sources_note(requirement, sources))
@@ -115,7 +123,9 @@ def _checked_inputs(inputs: Any) -> list[Variable]:
         if not isinstance(x, Variable):
             raise ArgumentError(located(f"an input must be a variable, not {x!r:.60}"))
         if isinstance(x, Constant | Shared):
-            message = f"{describe(x)} has a value of its own, so it cannot be an input: replace it with givens"
+            message = (
+                f"{describe(x)} has a value of its own, so it cannot be an input: replace it with givens"
+            )
             raise ArgumentError(located(message))
         if x in seen:
             raise ArgumentError(located(f"{describe(x)} is among the inputs twice"))

@@ -57,7 +57,9 @@ def _converted_integers(array: Array, label: str) -> Array:
     """Python numbers, some of them integers past 64 bits, as float64."""
     try:
         result = array.astype(np.float64)
-        if all(type(old) is float or old == float(new) for old, new in zip(array.flat, result.flat, strict=True)):
+        if all(
+            type(old) is float or old == float(new) for old, new in zip(array.flat, result.flat, strict=True)
+        ):
             return result
     except OverflowError:
         pass

@@ -69,12 +69,14 @@ class FunctionGraph:
         """The nodes, in an order in which they can run. Checks come as early as they can."""
         return list(self.order) if self.order is not None else toposort(self.sink.inputs)
 
-    def replace(self, pairs: Sequence[tuple[Variable, Variable]]) -> tuple[list[Apply], list[Apply], list[Change]]:
-        """Makes the readers of each old variable read the new one.
+    def replace(
+        self, pairs: Sequence[tuple[Variable, Variable]], only: tuple[Apply, int] | None = None
+    ) -> tuple[list[Apply], list[Apply], list[Change]]:
+        """Makes the readers of each old variable, or `only` one of them, read the new one.
 
         Returns the nodes added, the nodes removed and the edits.
         """
-        readers = [list(old.clients) for old, _ in pairs]
+        readers = [[only] if only else list(old.clients) for old, _ in pairs]
         added = self._attach([new for _, new in pairs])
         changes: list[Change] = []
         for (old, new), clients in zip(pairs, readers, strict=True):

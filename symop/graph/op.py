@@ -98,12 +98,14 @@ class Op:
                 "equal",
                 _as_length(left),
                 _as_length(right),
-                lambda a, b: f"{describe(node.outputs[0])} needs two lengths to be equal, but they are {a} and {b}",
+                lambda a, b: (
+                    f"{describe(node.outputs[0])} needs two lengths to be equal, but they are {a} and {b}"
+                ),
             )
 
-    def inplace_choices(self, node: Apply) -> Mapping[tuple[int, int], str | None]:
-        """For (output, input) pairs that might share memory: None if they can, else why not."""
-        return {}
+    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+        """Why that output cannot overwrite that input, which has its type; None if it can."""
+        return "the op has no inplace variant"
 
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
         """The variant whose outputs overwrite the inputs that `pairs` gives them."""

@@ -108,6 +108,8 @@ def matching(
         kind,
         a.type.shape[a_axis],
         b.type.shape[b_axis],
-        lambda m, n: f"cannot {action}: {describe(a)} has length {m} on axis {a_axis}, "
-        f"but {describe(b)} has {n} on axis {b_axis}",
+        lambda m, n: (
+            f"cannot {action}: {describe(a)} has length {m} on axis {a_axis}, "
+            f"but {describe(b)} has {n} on axis {b_axis}"
+        ),
     )

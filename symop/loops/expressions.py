@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from symop.graph.lengths import Atom, Length, Shape, Symbol, bounds, substitute, symbols_of, terms_of
+from symop.graph.lengths import (
+    Atom,
+    Length,
+    Shape,
+    Symbol,
+    bounds,
+    split_off,
+    substitute,
+    symbols_of,
+    terms_of,
+)
 
 #: One length per axis: where an element is.
 Point: TypeAlias = tuple[Length, ...]
+
+
+@cache
+def itemsize(dtype: str) -> int:
+    """The bytes in one element of `dtype`."""
+    return np.dtype(dtype).itemsize
 
 
 class Axis(Symbol):
@@ -39,6 +57,11 @@ class Buffer:
     dtype: str
     shape: Shape
     layout: tuple[int, ...] | None = None
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one element."""
+        return itemsize(self.dtype)
 
     def strides(self) -> Point:
         """The step along each axis, in elements."""
@@ -203,6 +226,34 @@ def as_index(expr: Expr, serial: Symbol) -> Length:
         length: Length = expr.subject
         return length
     return Indirect(expr, serial)
+
+
+class Helper(Atom):
+    """A positive length that a C function chooses at run time, such as a number of chunks."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: str, *arguments: Length) -> None:
+        super().__init__(*arguments)
+        self.function = function
+        self._identify((function, self.key[1]), self.symbols)
+
+    def rebuild(self, *arguments: Length) -> Length:
+        return Helper(self.function, *arguments)
+
+    def bounds(self) -> tuple[float, float]:
+        return 1, math.inf
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(map(str, self.arguments))})"
+
+
+def coefficient(length: Length, axis: Symbol) -> Length | None:
+    """How much `length` grows with each step of `axis`, or None if that is not the same at every step."""
+    if axis not in symbols_of(length):
+        return 0
+    step, rest = split_off(length, axis)
+    return None if axis in symbols_of(step) or axis in symbols_of(rest) else step
 
 
 def indirections(length: Length) -> Iterator[Indirect]:

@@ -131,6 +131,11 @@ def drop_cast(node: Apply) -> Replacement:
     if x.dtype == dtype:
         return [x]
     inner = made_by(x, Cast)
-    if inner and inner[0].dtype == dtype and np.can_cast(dtype, x.dtype) and is_float(dtype) == is_float(x.dtype):
+    if (
+        inner
+        and inner[0].dtype == dtype
+        and np.can_cast(dtype, x.dtype)
+        and is_float(dtype) == is_float(x.dtype)
+    ):
         return inner
     return None

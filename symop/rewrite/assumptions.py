@@ -37,7 +37,9 @@ class Assumptions:
             pass
         symbols = {key: self(key) for key in self._solved if isinstance(key, Symbol)}
         # Only symbols are replaced here, as the other solutions are the very things to check.
-        checks = (replace(f, left=substitute(f.left, symbols), right=substitute(f.right, symbols)) for f in facts)
+        checks = (
+            replace(f, left=substitute(f.left, symbols), right=substitute(f.right, symbols)) for f in facts
+        )
         #: What the program has to check on entry, beyond its inputs' shapes.
         self.checks = [check for check in checks if not check.is_certain()]
 

@@ -33,7 +33,9 @@ def try_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
         return result
     new = [result] if isinstance(result, Variable) else result
     if not isinstance(new, list | tuple) or len(new) != len(node.outputs):
-        message = f"the rule {rule.name} must return {len(node.outputs)} output(s) for {node.op}, not {result!r}"
+        message = (
+            f"the rule {rule.name} must return {len(node.outputs)} output(s) for {node.op}, not {result!r}"
+        )
         raise RewriteError(located(message, node.origin))
     for old, variable in zip(node.outputs, new, strict=True):
         if not isinstance(variable, Variable) or variable.type != old.type:
@@ -111,7 +113,9 @@ class Engine:
             return False
         if any(a.type != b.type for a, b in zip(node.outputs, twin.outputs, strict=True)):
             return False
-        self.trace.apply(list(zip(node.outputs, twin.outputs, strict=True)), "merge", "merge", MERGE_DOC, node.origin)
+        self.trace.apply(
+            list(zip(node.outputs, twin.outputs, strict=True)), "merge", "merge", MERGE_DOC, node.origin
+        )
         return True
 
     def _rewrite(self, node: Apply) -> None:
@@ -122,7 +126,7 @@ class Engine:
                 continue
             pairs = list(zip(node.outputs, self._with_plain_lengths(node, result), strict=True))
             try:
-                added, _ = self.trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
+                added = self.trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
             except MissingInputError as error:
                 message = f"the rule {rule.name} used a variable from outside the function: {error}"
                 raise RewriteError(located(message, node.origin)) from None

@@ -61,4 +61,6 @@ def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bo
     if depth == 0 or a.owner is None or b.owner is None or a.index != b.index or a.owner.op != b.owner.op:
         return False
     left, right = a.owner.inputs, b.owner.inputs
-    return len(left) == len(right) and all(equivalent(x, y, depth - 1) for x, y in zip(left, right, strict=True))
+    return len(left) == len(right) and all(
+        equivalent(x, y, depth - 1) for x, y in zip(left, right, strict=True)
+    )

@@ -13,7 +13,18 @@ from symop.graph.op import Op
 from symop.graph.origin import located
 
 #: The stages, in the order in which they start. Their names are stable.
-STAGES = ("merge", "constants", "user", "stabilize", "algebra", "shapes", "sparse", "gemm", "fusion", "inplace")
+STAGES = (
+    "merge",
+    "constants",
+    "user",
+    "stabilize",
+    "algebra",
+    "shapes",
+    "sparse",
+    "gemm",
+    "fusion",
+    "inplace",
+)
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,17 @@ def rule(
     *tracks: Op | type[Op], stage: str = "user", name: str | None = None
 ) -> Callable[[Callable[[Apply], Replacement]], Rule]:
     """Makes a rule of a function, for nodes of these ops or op classes. Its docstring explains it in a trace."""
-    if not tracks or not all(isinstance(t, Op) or (isinstance(t, type) and issubclass(t, Op)) for t in tracks):
+    if not tracks or not all(
+        isinstance(t, Op) or (isinstance(t, type) and issubclass(t, Op)) for t in tracks
+    ):
         raise ArgumentError(located("rule takes the ops, or op classes, to try it on: @rule(Op) for all"))
     if stage not in STAGES[1:-2]:
-        raise ArgumentError(located(f"a rule's stage must be one of {', '.join(STAGES[1:-2])}, not {stage!r}"))
-    return lambda function: Rule(name or function.__name__, stage, tracks, function, inspect.getdoc(function) or "")
+        raise ArgumentError(
+            located(f"a rule's stage must be one of {', '.join(STAGES[1:-2])}, not {stage!r}")
+        )
+    return lambda function: Rule(
+        name or function.__name__, stage, tracks, function, inspect.getdoc(function) or ""
+    )
 
 
 #: The rules that every function gets, by name.

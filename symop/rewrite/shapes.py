@@ -16,7 +16,9 @@ from symop.tensor.views import DimShuffle, Reshape, Slice, Unchanged, dimshuffle
 def drop_useless_view(node: Apply) -> Replacement:
     """A view that changes nothing goes."""
     op, x = node.op, node.inputs[0]
-    if x.type != node.outputs[0].type or (isinstance(op, Unchanged) and op.transient and len(node.inputs) > 1):
+    if x.type != node.outputs[0].type or (
+        isinstance(op, Unchanged) and op.transient and len(node.inputs) > 1
+    ):
         return None
     if isinstance(op, DimShuffle):
         moves = any(axis != i and x.type.shape[i] != 1 for i, axis in enumerate(op.pattern))

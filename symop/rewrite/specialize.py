@@ -47,7 +47,10 @@ def specialize(
         with inheriting(node.origin):
             copier.copy(node)
     # Whatever is still open about broadcasting, the program handles only the case of equal lengths.
-    remaining = [r if r.kind == "at_most" or r.late else replace(r, kind="equal") for r in open_requirements(copier.made)]
+    remaining = [
+        r if r.kind == "at_most" or r.late else replace(r, kind="equal")
+        for r in open_requirements(copier.made)
+    ]
     return FunctionGraph(
         [copier.copies[x] for x in inputs],
         [copier.copies.get(x, x) for x in roots],

@@ -182,7 +182,12 @@ def ratio_as_softmax(node: Apply) -> Replacement:
     """exp(x) / sum(exp(x)) -> softmax(x), which subtracts the maximum first."""
     above, below = node.inputs
     total = (made_by(below, DimShuffle) or [below])[0]
-    if not made_by(above, exp) or total.owner is None or not _is_sum(total.owner) or not is_float(above.dtype):
+    if (
+        not made_by(above, exp)
+        or total.owner is None
+        or not _is_sum(total.owner)
+        or not is_float(above.dtype)
+    ):
         return None
     if _is_shifted(above) or not equivalent(above, total.owner.inputs[0]):
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import overload
 
 from symop.graph.errors import IndexingError
-from symop.graph.function_graph import Change, FunctionGraph
+from symop.graph.function_graph import FunctionGraph
 from symop.graph.listing import Labels, node_line
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import Origin, located
@@ -59,18 +59,24 @@ class Trace(Sequence[Step]):
         self.declined: defaultdict[str, dict[Apply, str | None]] = defaultdict(dict)
 
     def apply(
-        self, pairs: Sequence[tuple[Variable, Variable]], rule: str, stage: str, doc: str, origin: Origin
-    ) -> tuple[list[Apply], list[Change]]:
-        """Replaces variables in the graph, as one step. Returns the new nodes and the edits."""
+        self,
+        pairs: Sequence[tuple[Variable, Variable]],
+        rule: str,
+        stage: str,
+        doc: str,
+        origin: Origin,
+        only: tuple[Apply, int] | None = None,
+    ) -> list[Apply]:
+        """Replaces variables in the graph, for every reader or `only` one, as a step. Returns the new nodes."""
         pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
-        added, removed, changes = self.graph.replace(pairs)
+        added, removed, changes = self.graph.replace(pairs, only)
         index = len(self._steps)
         for node, position, variable in changes:
             self._history.setdefault(node, []).append((index, position, variable))
         old, new = [old for old, _ in pairs], [self.graph.own(new) for _, new in pairs]
         self._steps.append(Step(rule, stage, origin, doc, index, old, new, removed[::-1], added, self))
         self._labels = None
-        return added, changes
+        return added
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -149,7 +155,9 @@ class Trace(Sequence[Step]):
         docs = {step.rule: step.doc.partition("\n")[0] for step in self._steps}
         stages = list(dict.fromkeys(stage for stage, _ in counts))
         width = max((len(rule) for _, rule in counts), default=0)
-        lines = [f"{len(self)} rewrites took the graph from {len(self.nodes_at(0))} nodes to {len(self.graph.nodes)}"]
+        lines = [
+            f"{len(self)} rewrites took the graph from {len(self.nodes_at(0))} nodes to {len(self.graph.nodes)}"
+        ]
         for (stage, rule), count in sorted(counts.items(), key=lambda item: stages.index(item[0][0])):
             lines.append(f"  {stage:<10}{rule:<{width}} {count:>4}  {docs[rule]}".rstrip())
         return "\n".join(lines)

@@ -1,0 +1,98 @@
+/* What every generated program uses: arithmetic on lengths and sizes, and the sharing out of rows. */
+#ifndef SYMOP_KERNELS_H
+#define SYMOP_KERNELS_H
+
+#include "program.h"
+#include "scalar.h"
+
+#define SO_UNUSED __attribute__((unused))
+
+/* A template's function for one element type: SO_NAME(so_sort, T) is so_sort_f32. */
+#define SO_NAME(name, type) SO_JOIN(name##_, type)
+
+SO_INLINE i64 so_least(i64 a, i64 b) { return a < b ? a : b; }
+SO_INLINE i64 so_most(i64 a, i64 b) { return a > b ? a : b; }
+SO_INLINE i64 so_meet(i64 a, i64 b) { return a == 1 ? b : a; }
+
+/* Sizes stop growing at SO_HUGE, which no allocation can meet, so they never wrap around. */
+#define SO_HUGE ((i64)1 << 56)
+
+SO_INLINE i64 so_times(i64 a, i64 b) {
+    i64 product;
+    return __builtin_mul_overflow(a, b, &product) || product < 0 || product > SO_HUGE ? SO_HUGE : product;
+}
+
+SO_INLINE i64 so_padded(i64 bytes) { return (bytes + 63) & ~(i64)63; }
+
+/* A length that depends on data, kept small enough for sums of such lengths to be exact. */
+SO_INLINE i64 so_length(i64 value) { return so_most(so_least(value, SO_HUGE), -SO_HUGE); }
+
+/* Takes `bytes` from the workspace, of which `*used` are taken, and returns where they start. */
+SO_INLINE i64 so_reserve(i64 *used, i64 bytes) {
+    const i64 start = *used;
+    *used = so_least(start + so_padded(bytes), SO_HUGE);
+    return start;
+}
+
+SO_INLINE int so_ask_for_workspace(so_call *call, i64 bytes) {
+    call->workspace_bytes = bytes;
+    return bytes < SO_HUGE ? SO_NEEDS_WORKSPACE : SO_TOO_LARGE;
+}
+
+SO_INLINE int so_fail(so_call *call, i64 check, i64 left, i64 right) {
+    call->failure[0] = check, call->failure[1] = left, call->failure[2] = right;
+    return SO_FAILED;
+}
+
+/* How many rows of `row_bytes` fit in `cache_bytes`: a power of two from `least` to `most`. */
+SO_INLINE i64 so_strip(i64 cache_bytes, i64 row_bytes, i64 least, i64 most) {
+    const i64 rows = so_least(so_most(cache_bytes / so_most(row_bytes, 1), least), most);
+    return (i64)1 << (63 - __builtin_clzll((u64)rows));
+}
+
+/* Into how many chunks to cut `rows`, taken `granule` at a time.
+ * It depends on nothing but its arguments, so sums come out the same at every call. */
+SO_INLINE i64 so_chunks(i64 threads, i64 rows, i64 granule, i64 work, i64 work_per_chunk) {
+    if (threads == 1 || work < 2 * work_per_chunk) return 1;
+    const i64 chunks = so_least(so_least(work / so_most(work_per_chunk, 1), (rows + granule - 1) / granule), 8 * threads);
+    return chunks > threads ? chunks - chunks % threads : so_most(chunks, 1);
+}
+
+/* The first row of a chunk; for chunk == chunks, the number of rows. */
+SO_INLINE i64 so_chunk_start(i64 chunk, i64 chunks, i64 rows, i64 granule) {
+    return so_least((rows + granule - 1) / granule * chunk / chunks * granule, rows);
+}
+
+/* Moves a float sum into its total. What rounding leaves out stays in the sum, unless it is not finite. */
+#define SO_CARRY(T, sum, total)                                                             \
+    do {                                                                                    \
+        const T so_new = total + sum, so_rest = sum - (so_new - total);                     \
+        total = so_new, sum = so_rest - so_rest == 0 ? so_rest : 0;                         \
+    } while (0)
+#define SO_CARRY_LANES(V, sum, total)                                                       \
+    do {                                                                                    \
+        const V so_new = total + sum, so_rest = sum - (so_new - total);                     \
+        total = so_new, sum = so_select_##V(so_rest - so_rest == 0, so_rest, (V){0});       \
+    } while (0)
+
+#define SO_WIDE(T) T __attribute__((vector_size(SO_VECTOR_BYTES), aligned(sizeof(T)), may_alias))
+
+/* Sets `count` elements of a chunk's own accumulator, whose memory is padded to whole vectors. */
+#define SO_CLEAR(T, memory, count, value)                                                   \
+    for (i64 so_k = 0; so_k < (count); so_k += SO_VECTOR_BYTES / sizeof(T)) {               \
+        typedef SO_WIDE(T) so_wide;                                                         \
+        *(so_wide *)((memory) + so_k) = (T)(value) - (so_wide){0};                          \
+    }
+
+/* Adds the accumulator of a chunk to the result. */
+#define SO_MERGE_SUMS(T, result, part, count)                                               \
+    do {                                                                                    \
+        typedef SO_WIDE(T) so_wide;                                                         \
+        const i64 so_lanes = SO_VECTOR_BYTES / sizeof(T);                                   \
+        i64 so_k = 0;                                                                       \
+        for (; so_k + so_lanes <= (count); so_k += so_lanes)                                \
+            *(so_wide *)((result) + so_k) += *(const so_wide *)((part) + so_k);             \
+        for (; so_k < (count); so_k++) (result)[so_k] += (part)[so_k];                      \
+    } while (0)
+
+#endif

@@ -1,0 +1,129 @@
+"""Replaces the nodes that lower to loops by kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from symop.codegen.grouping import Group, Grouping
+from symop.codegen.kernel import Kernel
+from symop.codegen.lowering import Lowering, Task
+from symop.codegen.rows import alone
+from symop.codegen.stages import Nest
+from symop.graph.lengths import Symbol, symbols_of
+from symop.graph.nodes import Apply, Variable
+from symop.graph.origin import inheriting
+from symop.rewrite.trace import Trace
+from symop.tensor.views import Identity
+
+RULE = "fuse"
+DOC = "Nodes become one kernel, in which their intermediate values stay in registers or in a row's scratch."
+_UNFUSED_DOC = "A node, with the views that it reads, becomes a kernel."
+_COPY_DOC = "A result that is an input, a constant or another result gets memory of its own."
+
+
+def _give_results_memory(trace: Trace) -> None:
+    """Makes the graph's outputs distinct variables that nodes compute. An update comes first for a value."""
+    graph = trace.graph
+    seen: set[Variable] = set()
+    unchanged = {len(graph.sink.inputs) - len(graph.updated) + i: x for i, x in enumerate(graph.updated)}
+    for position in reversed(range(len(graph.effects), len(graph.sink.inputs))):
+        x = graph.sink.inputs[position]
+        if unchanged.get(position) is x:
+            continue
+        if x.owner is None or x in seen or x.owner.op.defines_length:
+            origin = x.origin or graph.sink.origin
+            with inheriting(origin):
+                pairs = [(x, Identity()(x))]
+            trace.apply(pairs, "copy_result", "lowering", _COPY_DOC, origin, (graph.sink, position))
+        seen.add(x)
+
+
+def _length_sources(task: Task, sources: Mapping[Symbol | None, Variable]) -> list[Variable]:
+    """The variables that define the data-dependent lengths which a task involves."""
+    variables = [x for node in task.nodes for x in (*node.inputs, *node.outputs)]
+    symbols = (s for x in variables for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n))
+    return [sources[s] for s in dict.fromkeys(symbols) if s in sources]
+
+
+def _dependencies(lowering: Lowering, roots: Sequence[Variable]) -> dict[Task | Apply, list[Task | Apply]]:
+    """Each task and opaque node that `roots` need, in order, with those that it needs itself."""
+    opaque = set(lowering.opaque)
+
+    def units(variables: Iterable[Variable]) -> list[Any]:
+        return [
+            lowering.tasks.get(x) or x.owner for x in variables if x in lowering.tasks or x.owner in opaque
+        ]
+
+    live, needs = set(units(roots)), {}
+    for node in reversed(lowering.nodes):
+        unit = node if node in opaque else lowering.tasks.get(node.outputs[0])
+        if unit is None or unit not in live:
+            continue
+        if isinstance(unit, Task):
+            read = [
+                *(lowering.variables[buffer] for buffer in unit.reads),
+                *_length_sources(unit, lowering.sources),
+            ]
+        else:
+            read = list(lowering.opaque_inputs(unit))
+        needs[unit] = units(read)
+        live.update(needs[unit])
+    return dict(reversed(needs.items()))
+
+
+def _nests(group: Group) -> list[Nest]:
+    stages = [stage for task in group.tasks for stage in task.stages]
+    if group.tiny:
+        return [Nest(tuple(stages))]
+    rows = (
+        {s: a for choice in group.candidates[0].values() for s, a in choice.axes.items()}
+        if group.candidates
+        else {}
+    )
+    nests = [alone(stage) for stage in stages if stage not in rows]
+    return nests + ([Nest(tuple(stage for stage in stages if stage in rows), rows)] if rows else [])
+
+
+def make_kernels(trace: Trace, fuse: bool) -> None:
+    """Runs the pass on the trace's graph. Without `fuse`, each kernel computes one node."""
+    graph = trace.graph
+    _give_results_memory(trace)
+    lowering = Lowering(graph, inline=fuse)
+    needs = _dependencies(lowering, graph.sink.inputs)
+    grouping = Grouping(needs)
+    if fuse:
+        grouping.fuse_rows()
+    groups = grouping.ordered(gather_tiny=fuse)
+    group_of = {unit: group for group in groups for unit in group.tasks or [group.node]}
+    escaping = {lowering.tasks.get(x) for x in graph.sink.inputs}
+    escaping.update(
+        task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
+    )
+    results = set(graph.outputs)
+    position = {node: i for i, node in enumerate(lowering.nodes)}
+    current: dict[Variable, Variable] = {}
+    for group in groups:
+        if not group.tasks:
+            continue
+        written = {task.buffer for task in group.tasks}
+        read = dict.fromkeys(buffer for task in group.tasks for buffer in task.reads if buffer not in written)
+        lengths = dict.fromkeys(x for task in group.tasks for x in _length_sources(task, lowering.sources))
+        outputs = [task for task in group.tasks if task in escaping]
+        nodes = sorted({node for task in group.tasks for node in task.nodes}, key=position.__getitem__)
+        kernel = Kernel(
+            tuple(_nests(group)),
+            (*read, *[None] * len(lengths)),
+            tuple(t.buffer for t in outputs),
+            tuple(nodes),
+        )
+        inputs = [current.get(x, x) for x in (*(lowering.variables[buffer] for buffer in read), *lengths)]
+        old = [task.variable for task in outputs]
+        node = Apply.trusted(kernel, inputs, [x.clone() for x in old], nodes[-1].origin)
+        current.update(zip(old, node.outputs, strict=True))
+        step = (RULE, "fusion", DOC) if fuse else ("make_kernel", "lowering", _UNFUSED_DOC)
+        trace.apply(list(zip(old, node.outputs, strict=True)), *step, node.origin)
+        for task in outputs:
+            if task.variable not in results and task.variable.owner:
+                reason = grouping.refusals.get(task) or lowering.stored.get(task.variable)
+                trace.declined[RULE][task.variable.owner] = reason

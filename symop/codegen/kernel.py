@@ -1,0 +1,117 @@
+"""The op that stands for a group of fused nodes in the final graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+
+from symop.codegen.stages import Nest, Stage, dimensions_at
+from symop.graph.lengths import depends_on_data
+from symop.graph.nodes import Apply
+from symop.graph.op import Op
+from symop.loops.expressions import Buffer, load
+
+_MOST_NAMES_SHOWN = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel(Op):
+    """Loop nests that run as one C function. `nodes` are those of the unfused graph that it computes.
+
+    `inputs` and `outputs` have a buffer for each of the node's; an input that is only a length has None.
+    `inplace` maps outputs to the inputs whose memory they take over.
+    """
+
+    nests: tuple[Nest, ...]
+    inputs: tuple[Buffer | None, ...]
+    outputs: tuple[Buffer, ...]
+    nodes: tuple[Apply, ...]
+    inplace: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        # Memory whose size depends on data is found just before the kernel runs, and may run short.
+        stages = [stage for nest in self.nests for stage in nest.stages]
+        return any(depends_on_data(*stage.buffer.shape, *(a.extent for a in stage.axes)) for stage in stages)
+
+    @property
+    def destroy_map(self) -> Mapping[int, Sequence[int]]:
+        return {output: [position] for output, position in self.inplace.items()}
+
+    def overwritten(self, pairs: Mapping[int, int] | None = None) -> dict[Buffer, Buffer]:
+        """For each input buffer that is overwritten, the output buffer that does so."""
+        chosen = self.inplace if pairs is None else pairs
+        return {source: self.outputs[o] for o, i in chosen.items() if (source := self.inputs[i]) is not None}
+
+    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
+        return replace(self, inplace=dict(pairs))
+
+    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+        source, target = self.inputs[input], self.outputs[output]
+        if source is None:
+            return "the input is only a length"
+        written = False
+        for nest in self.nests:
+            readers = [stage for stage in nest.stages if source in stage.accesses]
+            writers = [stage for stage in nest.stages if stage.buffer is target]
+            if readers and (written or (writers and not _reads_in_step(nest, readers, writers, source))):
+                return "the kernel reads the input at other places than the one that it is writing"
+            written = written or bool(writers)
+        try:
+            self.ordered_nests({**self.inplace, output: input})
+        except CycleError:
+            return "the kernel needs the old value after it has made the new one"
+        return None
+
+    def ordered_nests(self, pairs: Mapping[int, int] | None = None) -> list[Nest]:
+        """The nests, with readers of an overwritten input before its writers, and no copies onto themselves."""
+        overwritten = self.overwritten(pairs)
+        if not overwritten:
+            return list(self.nests)
+        nests = (replace(nest, stages=_readers_first(nest.stages, overwritten)) for nest in self.nests)
+        return [nest for nest in nests if nest.stages]
+
+    def __str__(self) -> str:
+        counts = Counter(str(node.op).partition("{")[0] for node in self.nodes if not node.op.view_map)
+        names = [name if count == 1 else f"{name} x{count}" for name, count in counts.items()] or ["copy"]
+        shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." if len(names) > _MOST_NAMES_SHOWN else "")
+        return f"fused{{{shown}{'; inplace' if self.inplace else ''}}}"
+
+    __repr__ = __str__
+
+
+def _reads_in_step(nest: Nest, readers: Sequence[Stage], writers: Sequence[Stage], source: Buffer) -> bool:
+    """Whether the nest reads no element of `source` that `writers` may have passed already."""
+    first = writers[0]
+    if any(stage in readers for stage in writers[1:]):
+        return False
+    if first in readers and (first.combine or first.ordered or set(first.accesses[source]) != {first.point}):
+        return False
+    if nest.rows is None or readers == [first]:
+        return True
+    rows = nest.rows
+    places = [dimensions_at(stage.accesses[source], rows[stage]) for stage in readers]
+    return bool(frozenset.intersection(*places, *(dimensions_at([s.point], rows[s]) for s in writers)))
+
+
+def _readers_first(stages: Sequence[Stage], overwritten: Mapping[Buffer, Buffer]) -> tuple[Stage, ...]:
+    writers: dict[Buffer, list[Stage]] = {}
+    sorter: TopologicalSorter[Stage] = TopologicalSorter()
+    for stage in stages:
+        sorter.add(stage, *(writer for buffer in stage.accesses for writer in writers.get(buffer, ())))
+        writers.setdefault(stage.buffer, []).append(stage)
+    for stage in stages:
+        for source in [buffer for buffer in stage.accesses if buffer in overwritten]:
+            for writer in writers.get(overwritten[source], ()):
+                if writer is not stage:
+                    sorter.add(writer, stage)
+    sources = {target: source for source, target in overwritten.items()}
+    return tuple(
+        stage
+        for stage in sorter.static_order()
+        if stage.combine
+        or stage.buffer not in sources
+        or stage.value is not load(sources[stage.buffer], stage.point)
+    )

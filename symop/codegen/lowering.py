@@ -1,0 +1,259 @@
+"""Decides which values get memory of their own, and turns each of those into stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from symop.codegen.stages import Stage, axes_over, filling, typical_size
+from symop.codegen.strided import Layouts
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.interpreter import defined_symbol
+from symop.graph.lengths import Symbol
+from symop.graph.nodes import Apply, Constant, Variable
+from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
+from symop.loops.expressions import Buffer, Expr, Point, contract, length_value, literal, load
+from symop.tensor.elemwise import Broadcasting
+from symop.tensor.scalars import add, multiply, subtract
+
+# A value is computed again at each use if that takes no more than this many loads and additions...
+_CHEAP = 6
+# ...and it has no more uses than this, and is not repeated more often than this by a broadcast.
+_MOST_SITES, _MOST_REPEATS = 4, 8
+# Expressions are walked by recursion, so their depth is bounded.
+_DEEPEST = 32
+
+
+def definition_of(node: Apply) -> Definition | None:
+    """How a node runs natively, or None for an op that only Python can run or that defines a length."""
+    lower = getattr(node.op, "lower", None)
+    result: Definition | None = None if lower is None or node.op.defines_length else lower(node)
+    return result
+
+
+@dataclass(eq=False)
+class Task:
+    """The stages that compute one stored variable, and the nodes that they cover."""
+
+    variable: Variable
+    buffer: Buffer
+    stages: list[Stage] = field(default_factory=list)
+    nodes: dict[Apply, None] = field(default_factory=dict)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        """The buffers that it loads from."""
+        return list(dict.fromkeys(x.subject for stage in self.stages for x in stage.loads))
+
+
+class Lowering:
+    """The tasks of a graph. With `inline`, a pointwise value is computed where it is read if that pays."""
+
+    def __init__(self, graph: FunctionGraph, inline: bool) -> None:
+        self.nodes = graph.toposort()
+        self.definitions = {node: definition_of(node) for node in self.nodes}
+        #: The nodes that run by themselves, as a routine or in Python.
+        self.opaque = [n for n in self.nodes if not isinstance(self.definitions[n], Pointwise | Assembled)]
+        #: The variable that defines each length which depends on data.
+        self.sources: dict[Symbol | None, Variable] = {
+            defined_symbol(node.outputs[0]): node.outputs[0] for node in self.opaque if node.op.defines_length
+        }
+        #: Why each pointwise value that has memory of its own has it.
+        self.stored: dict[Variable, str] = dict.fromkeys(graph.outputs, "it is a result of the function")
+        self.buffers: dict[Variable, Buffer] = {}
+        self.variables: dict[Buffer, Variable] = {}
+        layouts = Layouts(self.stored)
+        opaque = [(node, self.definitions[node]) for node in self.opaque]
+        layouts.settle(opaque)
+        self._choose_stored(inline)
+        # A view that has just been given memory changes the strides of the views of it.
+        layouts.settle(opaque)
+        self.tasks: dict[Variable, Task] = {}
+        for node in self.nodes:
+            definition = self.definitions[node]
+            if isinstance(definition, Assembled) or (
+                isinstance(definition, Pointwise) and node.outputs[0] in self.stored
+            ):
+                self._make_task(node, definition)
+
+    def opaque_inputs(self, node: Apply) -> Iterator[Variable]:
+        """The variables with memory that an opaque node reads, through any views and lengths between."""
+        stack = list(node.inputs)
+        while stack:
+            x = stack.pop()
+            if x.owner and self.is_inlined(x):
+                stack += x.owner.inputs
+            else:
+                yield x
+
+    def _pointwise(self, variable: Variable) -> Pointwise | None:
+        definition = self.definitions[variable.owner] if variable.owner else None
+        return definition if isinstance(definition, Pointwise) else None
+
+    def _weights(self) -> dict[Variable, float]:
+        """What it would cost to compute each pointwise value again."""
+        weights: dict[Variable, float] = {}
+        for node in self.nodes:
+            if definition := self._pointwise(node.outputs[0]):
+                total = definition.cost
+                for x in dict.fromkeys(node.inputs):
+                    if (
+                        x in weights
+                        and x not in self.stored
+                        and (weights[x] <= _CHEAP or len(x.clients) == 1)
+                    ):
+                        total += weights[x]
+                    elif x.ndim:
+                        total += 1
+                weights[node.outputs[0]] = total
+        return weights
+
+    def _choose_stored(self, inline: bool) -> None:
+        weights = self._weights()
+        # A site is one way in which one stage reads a value; it maps to how many times the stage does so.
+        sites: dict[Variable, dict[int, float]] = {}
+        depths: dict[Variable, int] = {}
+        numbers: dict[Any, int] = {}
+        for node in reversed(self.nodes):
+            output, definition = node.outputs[0], self.definitions[node]
+            mine, depth = sites.pop(output, {}), depths.pop(output, 0)
+            if isinstance(definition, Pointwise):
+                if output.type.value is not None or not (mine or output in self.stored):
+                    continue
+                if output not in self.stored and (
+                    reason := _reason_to_store(output, definition, mine, depth, weights[output], inline)
+                ):
+                    self.stored[output] = reason
+                if output in self.stored:
+                    mine, depth = {numbers.setdefault(node, len(numbers)): typical_size(output.type.shape)}, 0
+                for position in definition.stored:
+                    self.stored.setdefault(node.inputs[position], f"{node.op} reads it as one dense array")
+            elif not isinstance(definition, Assembled):
+                continue
+            for position, x in enumerate(node.inputs):
+                if isinstance(definition, Assembled):
+                    reads = {
+                        numbers.setdefault((node, position), len(numbers)): _times_read(
+                            node, definition, position
+                        )
+                    }
+                elif isinstance(node.op, Broadcasting) and x.type.shape == output.type.shape:
+                    reads = mine
+                else:
+                    path = x.type.shape if isinstance(node.op, Broadcasting) else node
+                    reads = {
+                        numbers.setdefault((site, path), len(numbers)): count for site, count in mine.items()
+                    }
+                sites.setdefault(x, {}).update(reads)
+                depths[x] = max(depths.get(x, 0), depth + 1)
+
+    def buffer(self, variable: Variable) -> Buffer:
+        """The buffer of a variable that has memory."""
+        if variable not in self.buffers:
+            buffer = self.buffers[variable] = Buffer(variable.name or "", variable.dtype, variable.type.shape)
+            self.variables[buffer] = variable
+        return self.buffers[variable]
+
+    def _make_task(self, node: Apply, definition: Pointwise | Assembled) -> None:
+        output = node.outputs[0]
+        task = Task(output, self.buffer(output))
+        evaluator = _Evaluator(self, task)
+        if isinstance(definition, Pointwise):
+            task.stages.append(filling(task.buffer, partial(evaluator.compute, output)))
+        else:
+            task.stages += _assembled_stages(task.buffer, definition, evaluator.readers(node))
+            task.nodes[node] = None
+            if isinstance(definition.start, int) and (values := self._in_the_way(node, task)) is not None:
+                # Otherwise the result could never overwrite what it starts from.
+                self.stored[values] = "it is computed from the array that it is then written into"
+                self._make_task(values.owner, self._pointwise(values))  # type: ignore[arg-type]
+                self._make_task(node, definition)
+                return
+        self.tasks[output] = task
+
+    def _in_the_way(self, node: Apply, task: Task) -> Any:
+        """The inlined operand through which an update reads the array that it starts from, if there is one."""
+        values, base = node.inputs[1], self.buffers.get(node.inputs[0])
+        inlined = values not in self.stored and self._pointwise(values) and values.type.value is None
+        return values if inlined and any(base in stage.accesses for stage in task.stages[1:]) else None
+
+    def is_inlined(self, variable: Variable) -> bool:
+        """Whether a variable is computed where it is read."""
+        return variable not in self.stored and self._pointwise(variable) is not None
+
+
+def _times_read(node: Apply, definition: Assembled, position: int) -> float:
+    own = typical_size(node.inputs[position].type.shape)
+    if position == definition.start or len(definition.passes) != 1:
+        return own
+    return typical_size(definition.passes[0].extents)
+
+
+def _reason_to_store(
+    variable: Variable,
+    definition: Pointwise,
+    sites: Mapping[int, float],
+    depth: int,
+    weight: float,
+    inline: bool,
+) -> str | None:
+    if depth > _DEEPEST:
+        return "the formula that reads it is very deep"
+    if definition.cost == 0:
+        return None
+    if not inline:
+        return "fusion is off"
+    repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
+    if repeats > 1 and (weight > _CHEAP or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS):
+        return f"it would be computed {repeats:.3g} times over"
+    return "it is read in many different ways" if len(sites) > 4 * _MOST_SITES else None
+
+
+def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[Reader]) -> list[Stage]:
+    start = definition.start
+    stages = [filling(buffer, readers[start])] if isinstance(start, int) else []
+    for sweep in definition.passes:
+        axes, point = axes_over(sweep.extents)
+        place, value = sweep.write(readers, point)
+        place = tuple(0 if n == 1 else index for index, n in zip(place, buffer.shape, strict=True))
+        initial = start if isinstance(start, Expr) else None
+        stages.append(Stage(axes, buffer, place, value, sweep.combine, initial, sweep.ordered))
+    return stages
+
+
+class _Evaluator:
+    """Builds the expressions of one task."""
+
+    def __init__(self, lowering: Lowering, task: Task) -> None:
+        self.lowering, self.task = lowering, task
+        self._values: dict[tuple[Variable, Point], Expr] = {}
+
+    def readers(self, node: Apply) -> list[Reader]:
+        return [partial(self.read, x) for x in node.inputs]
+
+    def read(self, variable: Variable, point: Point) -> Expr:
+        if variable.type.value is not None:
+            return length_value(variable.type.value)
+        if isinstance(variable, Constant) and variable.data.size == 1:
+            return literal(variable.data.flat[0], variable.dtype)
+        if not self.lowering.is_inlined(variable):
+            return load(self.lowering.buffer(variable), point)
+        if (variable, point) not in self._values:
+            self._values[variable, point] = self.compute(variable, point)
+        return self._values[variable, point]
+
+    def compute(self, variable: Variable, point: Point) -> Expr:
+        node = variable.owner
+        assert node is not None
+        definition = self.lowering.definitions[node]
+        assert isinstance(definition, Pointwise)
+        value = definition.value(self.readers(node), point)
+        self.task.nodes[node] = None
+        if node.op in (add, subtract):
+            # A product that anything else reads is never contracted, so that it has one value everywhere.
+            for position, x in enumerate(node.inputs):
+                if x.owner and x.owner.op == multiply and len(x.clients) == 1:
+                    value = contract(value, position)
+        return value

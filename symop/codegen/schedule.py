@@ -1,0 +1,265 @@
+"""Schedules a kernel: cuts each nest's rows into strips and chunks, and finds memory for what it keeps."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from symop.codegen.kernel import Kernel
+from symop.codegen.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, plan_loops
+from symop.codegen.rows import SHORT, alone
+from symop.codegen.stages import Nest, Stage, filling
+from symop.codegen.vectors import MOST_LANES, VectorChoice, VectorPlanner, moved_last, step_along
+from symop.graph.lengths import Length, Symbol, at_most, product, symbols_of, typical
+from symop.loops.expressions import (
+    ADD,
+    Axis,
+    Buffer,
+    Expr,
+    Function,
+    Helper,
+    Point,
+    Rewriter,
+    cast,
+    literal,
+    load,
+)
+from symop.loops.statements import Parallel, Statement, Steps
+
+#: The number of threads, which the runtime knows.
+THREADS = Symbol(hint="threads")
+#: Work is counted in sixteenths of a cycle, so that it can be a length.
+TICKS = 16
+# Less work than this is not worth handing to another thread.
+_LEAST_CHUNK_WORK = 6000 * TICKS
+# Nor is a chunk whose accumulators take long to clear and merge: this much more work for each of their bytes.
+_WORK_PER_MERGED_BYTE = 6
+# A strip's arrays should fit in the first-level cache together.
+_STRIP_BYTES = 16384
+_LONGEST_STRIP = 1024
+# A float32 sum across rows is moved into a float64 total after this many.
+_ROWS_PER_BLOCK = 64
+
+
+@dataclass
+class Schedule:
+    """A kernel's statements, and the buffers besides its inputs and outputs that they use."""
+
+    statements: list[Statement] = field(default_factory=list)
+    temporaries: list[Buffer] = field(default_factory=list)
+    work: Length = 0
+
+
+def schedule_kernel(kernel: Kernel, vector_bytes: int) -> Schedule:
+    """The loops of `kernel`, for vectors of `vector_bytes`."""
+    nests = kernel.ordered_nests()
+    users = Counter(
+        buffer for nest in nests for buffer in {b for stage in nest.stages for b in stage.accesses}
+    )
+    written = dict.fromkeys(stage.buffer for nest in nests for stage in nest.stages)
+    private = [buffer for buffer in written if buffer not in kernel.outputs]
+    scheduler = _Scheduler(kernel.overwritten(), vector_bytes)
+    scheduler.result.temporaries += [buffer for buffer in private if users[buffer] > 1]
+    for nest in nests:
+        scheduler.add(nest, [b for b in private if users[b] == 1 and any(s.buffer is b for s in nest.stages)])
+    return scheduler.result
+
+
+class _Scheduler:
+    def __init__(self, memory: Mapping[Buffer, Buffer], vector_bytes: int) -> None:
+        self.memory, self.vector_bytes = memory, vector_bytes
+        self.result = Schedule()
+
+    def add(self, nest: Nest, scratch: Collection[Buffer] = ()) -> None:
+        """Appends the statements of a nest, whose `scratch` nothing else uses."""
+        choices, innermost = VectorPlanner(nest.stages, nest.rows or {}, scratch, self.vector_bytes).plan()
+        work = sum(stage.domain * max(round(TICKS * choices[stage].cycles), 1) for stage in nest.stages)
+        self.result.work += work
+        layouts = {buffer: innermost.get(buffer) for buffer in scratch}
+        if nest.rows is None:
+            tree = self._tree({stage: choices[stage] for stage in nest.stages}, None, layouts)
+            self.result.temporaries += tree.buffers
+            self.result.statements += tree.statements
+        else:
+            _RowNest(self, nest, choices, layouts, work).emit()
+
+    def serial(self, stages: Sequence[Stage]) -> list[Statement]:
+        """The statements of a few stages that need no scratch, on one thread."""
+        choices, _ = VectorPlanner(stages, {}, (), self.vector_bytes).plan()
+        return self._tree({stage: choices[stage] for stage in stages}, None, {}).statements
+
+    def _tree(
+        self, choices: Mapping[Stage, VectorChoice], strip: Strip | None, scratch: Mapping[Buffer, int | None]
+    ) -> LoopTree:
+        plans: list[Plan] = []
+        rows = dict(strip.axes) if strip else {}
+        single = strip is not None and strip.most == 1
+        for stage, choice in choices.items():
+            row, run = rows.get(stage), choice.run
+            plan = plan_loops(
+                stage, tuple(a for a in run if not (single and a is row)), row, self.vector_bytes
+            )
+            if single and (row,) in plan.loops:
+                plan.loops.remove((row,))
+            if stage.start is not None and plan.revisits:
+                # The sum is kept in memory, which then needs clearing first.
+                axes = tuple(axis for axis in stage.axes if stage.moves_with(axis))
+                clear = Stage(axes, stage.buffer, stage.point, stage.start)
+                loops = [run for run in plan.loops if run[0] in axes]
+                vector = plan.vector if plan.vector in loops else ()
+                plans.append(Plan(clear, loops, vector, [axis for axis in plan.unrolled if axis in axes]))
+                plan.stage = replace(stage, start=None)
+                rows.update(dict.fromkeys([clear, plan.stage], row) if row else {})
+            plans.append(plan)
+        return LoopTree(plans, strip and replace(strip, axes=rows), scratch, self.memory, self.vector_bytes)
+
+
+class _RowNest:
+    """Schedules a nest that has a loop over rows."""
+
+    def __init__(
+        self,
+        scheduler: _Scheduler,
+        nest: Nest,
+        choices: Mapping[Stage, VectorChoice],
+        scratch: Mapping[Buffer, int | None],
+        work: Length,
+    ) -> None:
+        assert nest.rows is not None
+        self.scheduler, self.scratch, self.work = scheduler, scratch, work
+        self.extent = nest.rows[nest.stages[0]].extent
+        self.rows: dict[Stage, Axis] = {}
+        self.choices: dict[Stage, VectorChoice] = {}
+        self.before: list[Stage] = []
+        self.after: list[Stage] = []
+        self.accumulators: dict[Buffer, Function] = {}
+        #: The float32 sums of a block of rows, and the float64 totals that they go to.
+        self.partials: dict[Buffer, Buffer] = {}
+        self._packed: dict[tuple[Buffer, int], Buffer] = {}
+        for original in nest.stages:
+            row, choice = nest.rows[original], choices[original]
+            stage = self._reading_packed(original, choice)
+            if not stage.separates(row):
+                stage = self._accumulating(stage, choice)
+            self.rows[stage], self.choices[stage] = row, choice
+
+    def _temporary(self, like: Buffer, dtype: str, innermost: int | None) -> Buffer:
+        buffer = Buffer(
+            like.name, dtype, like.shape, None if innermost is None else moved_last(like, innermost)
+        )
+        self.scheduler.result.temporaries.append(buffer)
+        return buffer
+
+    def _reading_packed(self, stage: Stage, choice: VectorChoice) -> Stage:
+        """`stage`, reading transposed copies of the small arrays that its vectors would stride through."""
+        wanted = {
+            b: d for b, d in choice.innermost.items() if b not in self.scratch and b is not stage.buffer
+        }
+
+        def reload(buffer: Buffer, point: Point) -> Expr:
+            if buffer not in wanted or step_along(buffer, point, choice.run) in (0, 1):
+                return load(buffer, point)
+            key = buffer, wanted[buffer]
+            if key not in self._packed:
+                self._packed[key] = self._temporary(buffer, buffer.dtype, wanted[buffer])
+                self.before.append(filling(self._packed[key], partial(load, buffer)))
+            return load(self._packed[key], point)
+
+        return stage.rewritten(Rewriter({}, reload)) if wanted else stage
+
+    def _accumulating(self, stage: Stage, choice: VectorChoice) -> Stage:
+        """A stage that combines across rows, as one that adds to a buffer which is ready beforehand."""
+        assert stage.combine is not None
+        target = total = stage.buffer
+        innermost = choice.innermost.get(target)
+        long = not isinstance(self.extent, int) or self.extent > 4 * _ROWS_PER_BLOCK
+        blocked = stage.start is not None and stage.combine is ADD and target.dtype == "float32" and long
+        if blocked or innermost is not None:
+            total = self._temporary(target, "float64" if blocked else target.dtype, innermost)
+            self.after.append(filling(target, lambda point: cast(load(total, point), target.dtype)))
+        if stage.start is not None:
+            self.before.append(filling(total, cast(stage.start, total.dtype)))
+        self.accumulators[total] = stage.combine
+        if not blocked:
+            return replace(stage, buffer=total, start=None)
+        partial_sum = replace(total, dtype="float32")
+        self.partials[partial_sum] = total
+        return replace(stage, buffer=partial_sum, start=None)
+
+    def _strip_length(self) -> Length:
+        """How many rows to take at a time."""
+        footprints: dict[Buffer, Length] = {}
+        least, row_work = 1, 0
+        for stage, row in self.rows.items():
+            width = product(axis.extent for axis in stage.axes if axis is not row)
+            row_work += width * max(round(self.choices[stage].cycles), 1) // 4  # type: ignore[assignment]
+            for buffer, points in stage.accesses.items():
+                if any(row in symbols_of(index) for point in points for index in point):
+                    others = (
+                        n
+                        for n, index in zip(buffer.shape, points[0], strict=True)
+                        if row not in symbols_of(index)
+                    )
+                    footprints[buffer] = product(others) * buffer.itemsize
+            if self.choices[stage].run == (row,) and typical(width) > SHORT:
+                least = max(least, MOST_LANES * (MOST_COPIES if row is stage.axes[-1] else 1))
+        per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
+        if not isinstance(per_row, int):
+            return Helper("so_strip", _STRIP_BYTES, per_row, least, _LONGEST_STRIP)
+        length = min(max(_STRIP_BYTES // max(per_row, 1), least), _LONGEST_STRIP)
+        return 1 << int(math.log2(length))
+
+    def emit(self) -> None:
+        """Appends the nest's statements, and those that prepare for it and finish it."""
+        scheduler = self.scheduler
+        for stage in self.before:
+            scheduler.add(alone(stage))
+        length = self._strip_length()
+        first, last, start = Symbol(hint="first"), Symbol(hint="last"), Symbol(hint="row")
+        whole = length == 1 or (
+            isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
+        )
+        count = None if whole else Axis(length + 1, "rows")
+        strip = Strip(self.rows, start, count or length, length)
+        tree = scheduler._tree(self.choices, strip, self.scratch)
+        body: list[Statement] = [Steps(start, count, first, last, length, tree.statements)]
+        if self.partials:
+            block, size = Symbol(hint="block"), Symbol(hint="block_rows")
+            clear = [filling(buffer, literal(0, "float32")) for buffer in self.partials]
+            flush = [
+                filling(total, partial(_widened, buffer), ADD) for buffer, total in self.partials.items()
+            ]
+            strips = Steps(start, count, block, block + size, length, tree.statements)
+            step = (
+                max(length, _ROWS_PER_BLOCK)
+                if isinstance(length, int)
+                else Helper("so_most", length, _ROWS_PER_BLOCK)
+            )
+            body = [
+                Steps(
+                    block,
+                    size,
+                    first,
+                    last,
+                    step,
+                    [*scheduler.serial(clear), strips, *scheduler.serial(flush)],
+                )
+            ]
+        chunks: Length = 1
+        merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
+        per_chunk = _LEAST_CHUNK_WORK + _WORK_PER_MERGED_BYTE * merged
+        if not at_most(self.work, 2 * per_chunk):
+            chunks = Helper("so_chunks", THREADS, self.extent, length, self.work, per_chunk)
+        scratch = [*tree.buffers, *self.partials]
+        scheduler.result.statements.append(
+            Parallel(self.extent, length, chunks, first, last, body, scratch, self.accumulators)
+        )
+        for stage in self.after:
+            scheduler.add(alone(stage))
+
+
+def _widened(buffer: Buffer, point: Point) -> Expr:
+    return cast(load(buffer, point), "float64")

@@ -1,0 +1,128 @@
+"""Stages: loop nests whose order is still open, and what can be asked about their accesses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from symop.graph.lengths import Length, Shape, product, symbols_of, typical
+from symop.loops.expressions import (
+    Axis,
+    Buffer,
+    Expr,
+    Function,
+    Point,
+    Rewriter,
+    coefficient,
+    indirections,
+    walk,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """For every value of `axes`, writes `value` at `point` of `buffer`, through `combine` if there is one.
+
+    A reduction has a `start`, the value of the whole buffer beforehand. An `ordered` stage may write one
+    place twice, so its axes must keep their order.
+    """
+
+    axes: tuple[Axis, ...]
+    buffer: Buffer
+    point: Point
+    value: Expr
+    combine: Function | None = None
+    start: Expr | None = None
+    ordered: bool = False
+
+    @cached_property
+    def index_expressions(self) -> list[Expr]:
+        """What is evaluated only to find a place: the indices that are read from memory."""
+        points = [self.point, *(x.point for x in self.expressions)]
+        return walk(index.expr for point in points for length in point for index in indirections(length))
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        """The expressions that make up the value."""
+        return walk([self.value], into_indices=False)
+
+    @cached_property
+    def loads(self) -> list[Expr]:
+        """Every read of memory."""
+        return list(
+            dict.fromkeys(x for x in (*self.expressions, *self.index_expressions) if x.kind == "load")
+        )
+
+    @cached_property
+    def accesses(self) -> dict[Buffer, list[Point]]:
+        """The points at which each buffer is read or written."""
+        points: dict[Buffer, list[Point]] = {self.buffer: [self.point]}
+        for load in self.loads:
+            points.setdefault(load.subject, []).append(load.point)
+        return points
+
+    @cached_property
+    def cost(self) -> float:
+        """The arithmetic at each point, in additions."""
+        return sum(x.subject.cost for x in self.expressions if x.kind == "call") + (self.combine is not None)
+
+    @cached_property
+    def size(self) -> float:
+        """A guess at the number of points."""
+        return typical_size(axis.extent for axis in self.axes)
+
+    @property
+    def domain(self) -> Length:
+        """The number of points."""
+        return product(axis.extent for axis in self.axes)
+
+    def moves_with(self, axis: Axis) -> bool:
+        """Whether the place that is written depends on `axis`."""
+        return any(axis in symbols_of(index) for index in self.point)
+
+    def separates(self, axis: Axis) -> bool:
+        """Whether different values of `axis` surely write different places."""
+        others = set(self.axes) - {axis}
+        return any(
+            isinstance(step := coefficient(index, axis), int)
+            and step
+            and others.isdisjoint(symbols_of(index))
+            for index in self.point
+        )
+
+    def rewritten(self, rewriter: Rewriter, **changes: Any) -> Stage:
+        """This stage with `rewriter` applied to its place and its value."""
+        return replace(self, point=rewriter.point(self.point), value=rewriter(self.value), **changes)
+
+
+def typical_size(shape: Iterable[Length]) -> float:
+    """A guess at the number of elements in an array."""
+    return math.prod(map(typical, shape))
+
+
+def axes_over(shape: Shape) -> tuple[tuple[Axis, ...], Point]:
+    """An axis for each length other than 1, and the point that they make."""
+    point = tuple(0 if n == 1 else Axis(n) for n in shape)
+    return tuple(index for index in point if isinstance(index, Axis)), point
+
+
+def filling(buffer: Buffer, value: Any, combine: Function | None = None) -> Stage:
+    """The stage that writes `value`, an expression or a function of the point, all over `buffer`."""
+    axes, point = axes_over(buffer.shape)
+    return Stage(axes, buffer, point, value if isinstance(value, Expr) else value(point), combine)
+
+
+def dimensions_at(points: Sequence[Point], axis: Axis) -> frozenset[int]:
+    """The dimensions at which every one of `points` is exactly `axis`."""
+    return frozenset(d for d in range(len(points[0])) if all(point[d] is axis for point in points))
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Stages, in order, that run together. With `rows` they share one outer loop: each stage's axis there."""
+
+    stages: tuple[Stage, ...]
+    rows: Mapping[Stage, Axis] | None = None

@@ -1,0 +1,170 @@
+"""Chooses, for each stage of a nest, the axes that become its vector loop, by a rough count of cycles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from symop.codegen.stages import Stage, typical_size
+from symop.graph.lengths import Length, symbols_of
+from symop.loops.expressions import Axis, Buffer, Point, coefficient, itemsize
+
+#: Axes, from the outermost in, that run as one loop because they are contiguous in every array.
+Run = tuple[Axis, ...]
+
+MOST_LANES = 16
+# Cycles for one vector, or for one lane where lanes are moved singly.
+_OPERATION, _LOAD, _STORE, _LANE_LOAD, _LANE_STORE = 0.4, 0.5, 1.0, 0.7, 1.3
+_FOLD, _LOOP = 6.0, 2.0
+# An array is worth transposing first if a stage reads it at least this many times over.
+_REUSE_TO_PACK = 8
+# A length that is unknown is taken as this, which is no multiple of the lanes.
+_UNKNOWN = 100
+
+
+@dataclass(frozen=True)
+class VectorChoice:
+    """A stage's vector loop (empty for none), its cycles per point, and the arrays to transpose for it.
+
+    `innermost` gives the dimension that has to be contiguous in each such array.
+    """
+
+    run: Run
+    cycles: float
+    innermost: Mapping[Buffer, int]
+
+
+def widest_element(stage: Stage, run: Run) -> int:
+    """The bytes of the largest element that a vector loop over `run` holds."""
+    varying = (x for x in stage.expressions if not x.symbols.isdisjoint(run))
+    return max([stage.buffer.itemsize, *(itemsize(x.dtype) for x in varying)])
+
+
+def moved_last(buffer: Buffer, dimension: int) -> tuple[int, ...]:
+    """The layout in which `dimension` is contiguous."""
+    return (*(d for d in range(len(buffer.shape)) if d != dimension), dimension)
+
+
+def step_along(buffer: Buffer, point: Point, run: Run) -> Length | None:
+    """How far an access moves with each step of `run`, or None if that is not one fixed amount."""
+    offset = buffer.offset(point)
+    steps = [coefficient(offset, axis) for axis in run]
+    for outer, inner, axis in zip(steps, steps[1:], run[1:], strict=False):
+        if inner is None or outer != inner * axis.extent:
+            return None
+    return steps[-1]
+
+
+def _plain_dimension(point: Point, axis: Axis) -> int | None:
+    """The one dimension that `axis` indexes, if it does so in steps of one."""
+    found = [d for d, index in enumerate(point) if axis in symbols_of(index)]
+    return found[0] if len(found) == 1 and coefficient(point[found[0]], axis) == 1 else None
+
+
+class VectorPlanner:
+    """Plans the stages of one nest, whose row axes are `rows`. Buffers in `scratch` may have any layout."""
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        rows: Mapping[Stage, Axis],
+        scratch: Collection[Buffer],
+        vector_bytes: int,
+    ) -> None:
+        self.stages, self.rows, self.scratch, self.vector_bytes = stages, rows, scratch, vector_bytes
+        self._written = {stage.buffer for stage in stages}
+
+    def plan(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
+        """Each stage's choice, and the contiguous dimension of the scratch buffers that have one."""
+        plans = [self._greedy(across_rows=False)]
+        if self.rows and any(len(stage.axes) > 1 for stage in self.stages):
+            # Going across rows pays only if all the stages do, which choosing one at a time cannot see.
+            plans.append(self._greedy(across_rows=True))
+        return min(plans, key=lambda plan: sum(self._points(s) * c.cycles for s, c in plan[0].items()))
+
+    def _extent(self, stage: Stage, axis: Axis) -> int:
+        if isinstance(axis.extent, int):
+            return max(axis.extent, 1)
+        return 1024 if self.rows.get(stage) is axis else _UNKNOWN
+
+    def _points(self, stage: Stage) -> int:
+        return math.prod(self._extent(stage, axis) for axis in stage.axes)
+
+    def _greedy(self, across_rows: bool) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
+        choices: dict[Stage, VectorChoice] = {}
+        innermost: dict[Buffer, int] = {}
+        for stage in sorted(self.stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads))):
+            axes = stage.axes
+            runs: list[Run] = [(axis,) for axis in (axes[-1:] if stage.ordered else axes[::-1])]
+            runs += [axes[i:] for i in range(len(axes) - 1)]
+            if across_rows and (self.rows[stage],) in runs:
+                runs = [(self.rows[stage],)]
+            options = [choice for run in (*runs, ()) if (choice := self._assess(stage, run, innermost))]
+            # Other stages are likelier to share a loop over one axis, so joining axes has to gain clearly.
+            best = choices[stage] = min(options, key=lambda c: c.cycles * (1.15 if len(c.run) > 1 else 1))
+            innermost.update((b, d) for b, d in best.innermost.items() if b in self.scratch)
+        return choices, innermost
+
+    def _assess(self, stage: Stage, run: Run, innermost: Mapping[Buffer, int]) -> VectorChoice | None:
+        loads = [x for x in stage.expressions if x.kind == "load"]
+        if not run:
+            latency = 2 if stage.combine else 0
+            return VectorChoice((), stage.cost * _OPERATION * 1.5 + len(loads) * _LOAD + _STORE + latency, {})
+        if len(run) > 1 and any(
+            x.kind == "length" and not x.symbols.isdisjoint(run) for x in stage.expressions
+        ):
+            return None
+        extent = math.prod(self._extent(stage, axis) for axis in run)
+        lanes = min(self.vector_bytes // widest_element(stage, run), MOST_LANES)
+        wanted: dict[Buffer, int] = {}
+        cycles = stage.cost * _OPERATION
+        for buffer, point, writes in [
+            *((x.subject, x.point, False) for x in loads),
+            (stage.buffer, stage.point, True),
+        ]:
+            step = self._step(stage, buffer, point, run, innermost, wanted)
+            if step == 0:
+                cycles += 0 if writes else _LOAD / 2
+            elif step == 1:
+                cycles += _STORE if writes else _LOAD
+            elif len(run) > 1:
+                return None
+            else:
+                cycles += min(lanes, extent) * (_LANE_STORE if writes else _LANE_LOAD)
+        total = (math.ceil(extent / lanes) * cycles + _LOOP) / extent
+        if stage.combine and not stage.moves_with(run[-1]):
+            total += _FOLD / math.prod(self._extent(stage, a) for a in stage.axes if not stage.moves_with(a))
+        return VectorChoice(run, total, wanted)
+
+    def _step(
+        self,
+        stage: Stage,
+        buffer: Buffer,
+        point: Point,
+        run: Run,
+        innermost: Mapping[Buffer, int],
+        wanted: dict[Buffer, int],
+    ) -> Length | None:
+        """`step_along`, in the best layout that the buffer can have, which is noted in `wanted`."""
+        dimension = _plain_dimension(point, run[-1])
+        if buffer in self.scratch:
+            chosen = innermost.get(buffer, wanted.get(buffer))
+            if chosen is None and dimension is not None:
+                chosen = wanted[buffer] = dimension if len(run) == 1 else len(point) - 1
+            return step_along(
+                buffer if chosen is None else replace(buffer, layout=moved_last(buffer, chosen)), point, run
+            )
+        step = step_along(buffer, point, run)
+        if step in (0, 1) or dimension is None or len(run) > 1 or not self._can_pack(stage, buffer):
+            return step
+        return 1 if wanted.setdefault(buffer, dimension) == dimension else step
+
+    def _can_pack(self, stage: Stage, buffer: Buffer) -> bool:
+        """Whether a transposed copy may stand in for an array: an input, or a sum across the rows."""
+        row = self.rows.get(stage)
+        if row is None or stage.size < _REUSE_TO_PACK * typical_size(buffer.shape):
+            return False
+        if buffer is stage.buffer:
+            return stage.start is not None and not stage.moves_with(row)
+        return buffer not in self._written

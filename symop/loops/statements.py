@@ -1,0 +1,120 @@
+"""The statements of the loop IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from symop.graph.lengths import Length, Symbol
+from symop.loops.expressions import Axis, Buffer, Expr, Function, Point
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs `body` for each value of `axis`.
+
+    With `lanes` above 1 it takes that many values at a time, as a vector, and `copies` such vectors side by
+    side. Vector loops do not nest. `widest` is the bytes in the largest element that they hold.
+    """
+
+    axis: Axis
+    body: list[Statement] = field(default_factory=list)
+    lanes: int = 1
+    copies: int = 1
+    widest: int = 1
+
+
+@dataclass(eq=False)
+class Steps:
+    """Runs `body` with `index` at `start`, `start + step` and so on below `stop`.
+
+    `count` is how many of the `step` values from `index` on are below `stop`.
+    """
+
+    index: Symbol
+    count: Symbol | None
+    start: Length
+    stop: Length
+    step: Length
+    body: list[Statement]
+
+
+@dataclass(eq=False)
+class Local:
+    """A scalar variable. Declared inside a vector loop, it has a value in each lane.
+
+    One that is declared outside the vector loop `spread` accumulates in each of its lanes, and reading it
+    folds the lanes together with `combine`.
+    """
+
+    name: str
+    dtype: str
+    combine: Function | None = None
+    spread: Loop | None = None
+
+
+@dataclass(eq=False)
+class Declare:
+    """Brings a local into being."""
+
+    local: Local
+    value: Expr
+
+
+@dataclass(eq=False)
+class Assign:
+    """Sets a local, or combines a value into it."""
+
+    local: Local
+    value: Expr
+    combine: Function | None = None
+
+
+@dataclass(eq=False)
+class Store:
+    """Sets an element, or combines a value into it."""
+
+    buffer: Buffer
+    point: Point
+    value: Expr
+    combine: Function | None = None
+
+
+@dataclass(eq=False)
+class Carry:
+    """Every `period` times, moves each float sum (the first of a pair) into its total (the second).
+
+    What rounding leaves out stays in the sum, so neither grows large enough to lose its addends.
+    """
+
+    period: int
+    pairs: list[tuple[Local, Local]]
+
+
+@dataclass(eq=False)
+class StartCarry:
+    """Starts the count of a carry."""
+
+    carry: Carry
+
+
+@dataclass(eq=False)
+class Parallel:
+    """Runs `body` on `chunks` ranges of rows, from `first` to below `last`, on several threads.
+
+    The ranges start at multiples of `granule`. Each thread has its own `scratch` buffers. Every chunk but
+    the first has its own copy of each of `accumulators`, which starts at the identity of its function;
+    the copies are combined at the end, in order, so that the result does not depend on timing.
+    """
+
+    rows: Length
+    granule: Length
+    chunks: Length
+    first: Symbol
+    last: Symbol
+    body: list[Statement]
+    scratch: list[Buffer]
+    accumulators: dict[Buffer, Function]
+
+
+Statement: TypeAlias = Loop | Steps | Declare | Assign | Store | Carry | StartCarry | Parallel

@@ -46,25 +46,30 @@ def _as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
+def _as_rule(item: Any) -> Rule:
+    if isinstance(item, Rule):
+        return item
+    if not isinstance(item, str):
+        raise ArgumentError(located(f"include takes rules, made with symop.rewrite.rule, not {item!r}"))
+    if item not in BUILT_IN:
+        raise _unknown(item, BUILT_IN)
+    return BUILT_IN[item]
+
+
 def checked_options(target: str, optimize: bool, include: Any, exclude: Any, name: str | None) -> Options:
     """The options for these arguments of `function`."""
     if target not in TARGETS:
         raise InvalidValueError(located(f"the target must be one of {', '.join(TARGETS)}, not {target!r}"))
     if name is not None and not isinstance(name, str):
         raise ArgumentError(located(f"a function's name must be a string, not {name!r}"))
-    added = [BUILT_IN.get(r, r) if isinstance(r, str) else r for r in _as_list(include)]
-    for rule in added:
-        if isinstance(rule, str):
-            raise _unknown(rule, BUILT_IN)
-        if not isinstance(rule, Rule):
-            raise ArgumentError(located(f"include takes rules, made with symop.rewrite.rule, not {rule!r}"))
+    added = [_as_rule(item) for item in _as_list(include)]
     known = [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
-    excluded = {item.name if isinstance(item, Rule) else item for item in _as_list(exclude)}
+    excluded = [item.name if isinstance(item, Rule) else item for item in _as_list(exclude)]
     for item in excluded:
-        if item not in known:
+        if not isinstance(item, str) or item not in known:
             raise _unknown(item, known)
     if not optimize:
-        excluded |= {"merge", "fusion", "inplace"}
+        excluded += ["merge", "fusion", "inplace"]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
     return Options(_toolchain() if target == "c" else None, rules, frozenset(excluded), name or "function")
 

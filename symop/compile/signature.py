@@ -87,7 +87,7 @@ class Signature:
         return [convert_argument(values[i], x, self.label(i)) for i, x in enumerate(self.inputs)]
 
     def lengths(self, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int]:
-        """The symbols' values for these shapes of the inputs and shared variables. Raises if they do not fit."""
+        """The symbols' values for these shapes of the inputs and shared variables, which must fit."""
         values: dict[Symbol, int] = {}
         sources: dict[Symbol, tuple[str, int]] = {}
         labels = [*map(self.label, range(len(self.inputs))), *map(describe, self.shared)]

@@ -149,11 +149,8 @@ class _Swapper:
             if node is None or x.index in self.pairs.get(node, {}) or any(node is link[0] for link in chain):
                 continue
             if self.last_stopper and self.position[node] <= self.position[self.last_stopper]:
-                stopper = self.last_stopper
-                self.note(
-                    node,
-                    f"{describe(target)} must stay as it is until {stopper.op} at {stopper.origin} has passed",
-                )
+                stopper = f"{self.last_stopper.op} at {self.last_stopper.origin}"
+                self.note(node, f"{describe(target)} must stay as it is until {stopper} has passed")
                 continue
             for position, source in enumerate(node.inputs):
                 if source.type == x.type and (source is target or source.owner is not None):

@@ -49,7 +49,7 @@ def fitted(old: Any, new: Any, role: str, lengths: dict[Length, Any]) -> Any:
 
 
 def graph_replace(outputs: Any, replacements: Any) -> Any:
-    """`outputs` (a variable, or a list, tuple or dict of them) with each old variable replaced by its new one.
+    """`outputs` (a variable, or a list, tuple or dict of them) with old variables replaced by new ones.
 
     The replacements are made all at once, and not inside each other. The original graph is unchanged.
     """

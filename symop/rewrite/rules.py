@@ -63,7 +63,7 @@ class Rule:
 def rule(
     *tracks: Op | type[Op], stage: str = "user", name: str | None = None
 ) -> Callable[[Callable[[Apply], Replacement]], Rule]:
-    """Makes a rule of a function, for nodes of these ops or op classes. Its docstring explains it in a trace."""
+    """Makes a rule of a function, for nodes of these ops or op classes. A trace shows its docstring."""
     if not tracks or not all(
         isinstance(t, Op) or (isinstance(t, type) and issubclass(t, Op)) for t in tracks
     ):

@@ -128,7 +128,10 @@ def log_of_exponentials(node: Apply) -> Replacement:
 
 @built_in("stabilize", log, log1p)
 def log_of_one_minus(node: Apply) -> Replacement:
-    """log(1 - exp(x)) -> log1mexp(x), log(exp(x) - 1) -> x + log1mexp(-x), log1p(-sigmoid(x)) -> -softplus(x)."""
+    """log(1 - exp(x)) -> log1mexp(x), and the like.
+
+    So log(exp(x) - 1) is x + log1mexp(-x), and log1p(-sigmoid(x)) is -softplus(x).
+    """
     if node.op == log and (inner := made_by(node.inputs[0], expm1)):
         return [inner[0] + log1mexp(-inner[0])]
     for negated in made_by(node.inputs[0], negative):
@@ -150,7 +153,7 @@ def log_of_one_plus(node: Apply) -> Replacement:
 
 @built_in("stabilize", add, subtract)
 def difference_from_one(node: Apply) -> Replacement:
-    """exp(x) - 1 -> expm1(x), 1 - exp(x) -> -expm1(x) and 1 - sigmoid(x) -> sigmoid(-x), which do not cancel."""
+    """exp(x) - 1 -> expm1(x), 1 - exp(x) -> -expm1(x) and 1 - sigmoid(x) -> sigmoid(-x): none cancels."""
     for position, (x, one) in enumerate(either_way(node.inputs)):
         if x.owner is None or x.owner.op not in (exp, sigmoid):
             continue

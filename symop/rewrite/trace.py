@@ -67,7 +67,7 @@ class Trace(Sequence[Step]):
         origin: Origin,
         only: tuple[Apply, int] | None = None,
     ) -> list[Apply]:
-        """Replaces variables in the graph, for every reader or `only` one, as a step. Returns the new nodes."""
+        """Replaces variables, for every reader or `only` one, as a step. Returns the new nodes."""
         pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
         added, removed, changes = self.graph.replace(pairs, only)
         index = len(self._steps)
@@ -155,9 +155,8 @@ class Trace(Sequence[Step]):
         docs = {step.rule: step.doc.partition("\n")[0] for step in self._steps}
         stages = list(dict.fromkeys(stage for stage, _ in counts))
         width = max((len(rule) for _, rule in counts), default=0)
-        lines = [
-            f"{len(self)} rewrites took the graph from {len(self.nodes_at(0))} nodes to {len(self.graph.nodes)}"
-        ]
+        before, after = len(self.nodes_at(0)), len(self.graph.nodes)
+        lines = [f"{len(self)} rewrites took the graph from {before} nodes to {after}"]
         for (stage, rule), count in sorted(counts.items(), key=lambda item: stages.index(item[0][0])):
             lines.append(f"  {stage:<10}{rule:<{width}} {count:>4}  {docs[rule]}".rstrip())
         return "\n".join(lines)

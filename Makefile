@@ -1,0 +1,42 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+# Passed on to pytest or to the benchmarks: make test ARGS="-k cosine"
+ARGS ?=
+
+BIN := .venv/bin
+SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined" \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
+
+.PHONY: demo test lint fuzz bench
+
+demo: .venv/.installed
+	$(BIN)/python examples/digits.py
+
+test: .venv/.installed
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: .venv/.installed
+	$(SANITIZE) $(BIN)/python -m tests.fuzz $(ARGS)
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv/.installed: EXTRAS := test,lint
+.venv-bench/.installed: EXTRAS := bench
+
+# pip cannot repair a package that it left half written. So a folder beside the environment marks an
+# installation in progress, and if a later run finds it there, that run starts afresh.
+%/.installed: setup.cfg
+	@if [ -d $*.partial ] || [ ! -x $*/bin/python ]; then \
+		mkdir -p $*.partial && $(PYTHON) -m venv --clear $*; \
+	fi
+	@mkdir -p $*.partial && rm -f $@
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	@rmdir $*.partial && touch $@

@@ -13,6 +13,7 @@
 SO_INLINE i64 so_least(i64 a, i64 b) { return a < b ? a : b; }
 SO_INLINE i64 so_most(i64 a, i64 b) { return a > b ? a : b; }
 SO_INLINE i64 so_meet(i64 a, i64 b) { return a == 1 ? b : a; }
+SO_INLINE int so_inside(i64 index, i64 count) { return (u64)index < (u64)count; }
 
 /* Sizes stop growing at SO_HUGE, which no allocation can meet, so they never wrap around. */
 #define SO_HUGE ((i64)1 << 56)
@@ -50,17 +51,31 @@ SO_INLINE i64 so_strip(i64 cache_bytes, i64 row_bytes, i64 least, i64 most) {
     return (i64)1 << (63 - __builtin_clzll((u64)rows));
 }
 
-/* Into how many chunks to cut `rows`, taken `granule` at a time.
- * It depends on nothing but its arguments, so sums come out the same at every call. */
-SO_INLINE i64 so_chunks(i64 threads, i64 rows, i64 granule, i64 work, i64 work_per_chunk) {
+/* Into how many chunks to cut some strips of rows. It depends on nothing but its arguments, so that sums
+ * come out the same at every call. */
+SO_INLINE i64 so_chunks(i64 threads, i64 strips, i64 work, i64 work_per_chunk) {
     if (threads == 1 || work < 2 * work_per_chunk) return 1;
-    const i64 chunks = so_least(so_least(work / so_most(work_per_chunk, 1), (rows + granule - 1) / granule), 8 * threads);
+    const i64 chunks = so_least(so_least(work / so_most(work_per_chunk, 1), strips), 8 * threads);
     return chunks > threads ? chunks - chunks % threads : so_most(chunks, 1);
 }
 
-/* The first row of a chunk; for chunk == chunks, the number of rows. */
-SO_INLINE i64 so_chunk_start(i64 chunk, i64 chunks, i64 rows, i64 granule) {
-    return so_least((rows + granule - 1) / granule * chunk / chunks * granule, rows);
+/* A chunk's share of `turns` times `rows` rows, cut at multiples of `granule` within each turn. */
+typedef struct { i64 rows, granule, strips, at, stop, turn, first, last; } so_share;
+
+SO_INLINE so_share so_share_of(i64 chunk, i64 chunks, i64 turns, i64 rows, i64 granule) {
+    const i64 strips = (rows + granule - 1) / granule, all = turns * strips;
+    return (so_share){rows, granule, strips, all * chunk / chunks, all * (chunk + 1) / chunks, 0, 0, 0};
+}
+
+/* Moves to the next turn that has rows in the share, from `first` to below `last`. False after the last. */
+SO_INLINE int so_next_turn(so_share *share) {
+    if (share->at >= share->stop) return 0;
+    const i64 strip = share->at % share->strips, count = so_least(share->strips - strip, share->stop - share->at);
+    share->turn = share->at / share->strips;
+    share->first = strip * share->granule;
+    share->last = so_least((strip + count) * share->granule, share->rows);
+    share->at += count;
+    return 1;
 }
 
 /* Moves a float sum into its total. What rounding leaves out stays in the sum, unless it is not finite. */

@@ -118,11 +118,7 @@ class _KernelPrinter:
         scratch = [buffer for buffer in passed if buffer in loop.scratch]
         self.result.workspace.update(dict.fromkeys(scratch, 1 if loop.chunks == 1 else THREADS))
         if loop.chunks == 1:
-            arguments = [
-                *(outer.pointer(b, body.buffers[b]) for b in passed),
-                *map(outer.length, body.symbols),
-            ]
-            outer.code.line(*_wrapped(f"{name}(", [*arguments, "0", outer.length(loop.rows)], ");"))
+            _call_rows(outer, name, loop, [outer.pointer(b, body.buffers[b]) for b in passed], body, "0, 1")
             return
         pools = {b: Buffer(f"{b.name} parts", b.dtype, b.shape) for b in loop.accumulators}
         self.result.workspace.update(dict.fromkeys(pools.values(), loop.chunks - 1))
@@ -174,11 +170,7 @@ class _KernelPrinter:
                         f"SO_CLEAR({kind}, {pointer}, {task.length(product(buffer.shape))}, {c_literal(start)})"
                     )
             arguments.append(_copy_of(task, buffer, "worker") if buffer in loop.scratch else pointer)
-        bounds = [
-            f"so_chunk_start({chunk}, context->chunks, {task.length(loop.rows)}, {task.length(loop.granule)})"
-            for chunk in ("chunk", "chunk + 1")
-        ]
-        task.code.line(*_wrapped(f"{name}(", [*arguments, *map(task.length, body.symbols), *bounds], ");"))
+        _call_rows(task, name, loop, arguments, body, "chunk, context->chunks")
         fields = {
             self._name(b): f"{'' if w else 'const '}{c_type(b.dtype)} *" for b, w in task.buffers.items()
         }
@@ -193,6 +185,23 @@ class _KernelPrinter:
             code.lines += task.code.lines
         self.result.lines += [*code.lines, ""]
         return task
+
+
+def _call_rows(
+    caller: LoopPrinter, name: str, loop: Parallel, pointers: Sequence[str], body: LoopPrinter, chunk: str
+) -> None:
+    """Prints the calls of a parallel loop's body that make up one chunk."""
+    turns: Length = 1
+    for axis in reversed(loop.outer):
+        caller.bound[axis] = f"share.turn / ({caller.length(turns)}) % ({caller.length(axis.extent)})"
+        turns = turns * axis.extent
+    arguments = [*pointers, *map(caller.length, body.symbols)]
+    if loop.chunks == 1 and not loop.outer:
+        caller.code.line(*_wrapped(f"{name}(", [*arguments, "0", caller.length(loop.rows)], ");"))
+        return
+    share = f"so_share_of({chunk}, {', '.join(map(caller.length, (turns, loop.rows, loop.granule)))})"
+    with caller.code.block(f"for (so_share share = {share}; so_next_turn(&share);)"):
+        caller.code.line(*_wrapped(f"{name}(", [*arguments, "share.first", "share.last"], ");"))
 
 
 def _copy_of(printer: LoopPrinter, pool: Buffer, number: str) -> str:

@@ -20,8 +20,11 @@ from symop.loops.expressions import (
     Buffer,
     Expr,
     Function,
+    Within,
     coefficient,
+    guards,
     itemsize,
+    unguarded,
 )
 from symop.loops.statements import (
     Assign,
@@ -87,6 +90,7 @@ class LoopPrinter:
         self._varying: set[Local] = set()
         self._loop: Loop | None = None
         self._copies: Sequence[_Copy] = ()
+        self._in_range: Sequence[Within] = ()
 
     # Names and indices
 
@@ -111,7 +115,16 @@ class LoopPrinter:
                 return f"{self.pointer(expr.subject)}[{self.length(expr.subject.offset(expr.point), lane)}]"
             return self._value(expr, None).text
 
-        return c_length(length, symbol, element)
+        return c_length(unguarded(length), symbol, element)
+
+    def _guarded(self, text: str, otherwise: str, lengths: Sequence[Length], copy: _Copy | None) -> str:
+        """`text`, or `otherwise` if an index is out of range. In one vector, all lanes are or none is."""
+        tests = [
+            f"so_inside({self.length(guard, copy and copy.start)}, {self.length(guard.arguments[1])})"
+            for guard in guards(*lengths)
+            if guard not in self._in_range
+        ]
+        return f"({' && '.join(tests)} ? {text} : {otherwise})" if tests else text
 
     @contextmanager
     def _block(self, head: str = "") -> Iterator[None]:
@@ -130,6 +143,8 @@ class LoopPrinter:
     def _value(self, expr: Expr, copy: _Copy | None) -> _Value:
         if expr.kind == "literal":
             return _Value(c_literal(expr))
+        if expr.kind == "inside":
+            return _Value(self._guarded("1", "0", [expr.subject], copy))
         number = copy.number if copy else None
         if found := self._values.get((expr, None)) or self._values.get((expr, number)):
             return found
@@ -149,13 +164,16 @@ class LoopPrinter:
             )
         elif expr.kind == "load":
             text = f"{self.pointer(expr.subject)}[{self.length(expr.subject.offset(expr.point))}]"
+            text = self._guarded(text, "0", expr.point, copy)
             value = _Value(f"{text} != 0" if expr.dtype == "bool" else text)
         else:
             value = _Value(self.length(expr.subject))
         name = self._own.fresh("t")
         declared = self._vector(expr.dtype, value.mask) if value.varying else c_type(expr.dtype)
         self.code.line(f"const {declared} {name} = {value.text};")
-        result = self._values[expr, number if value.varying else None] = value._replace(text=name)
+        # A test of a guard is a scalar, but is another one in each vector.
+        alike = not value.varying and not (self._loop and self._loop.axis in expr.symbols)
+        result = self._values[expr, None if alike else number] = value._replace(text=name)
         return result
 
     def _as_vector(self, value: _Value, dtype: str, mask: int = 0) -> str:
@@ -176,6 +194,9 @@ class LoopPrinter:
                 )
             return _Value(function.code.format(*texts, T=c_type(dtype)))
         assert self._loop is not None
+        if function is WHERE and not values[0].varying:
+            chosen, other = (self._as_vector(value, dtype) for value in values[1:])
+            return _Value(f"{values[0].text} ? {chosen} : {other}", True, self._loop.widest * (dtype == "bool"))
         if function is CAST:
             return self._vector_cast(values[0], dtype, expr.dtype)
         mask = (
@@ -219,6 +240,8 @@ class LoopPrinter:
     def _vector_load(self, expr: Expr, copy: _Copy) -> _Value:
         assert self._loop is not None
         text = self._read_lanes(expr.subject, expr.subject.offset(expr.point), copy)
+        zeros = f"({self._vector('uint8' if expr.dtype == 'bool' else expr.dtype)}){{0}}"
+        text = self._guarded(text, zeros, expr.point, copy)
         if expr.dtype != "bool":
             return _Value(text, True)
         mask = self._vector("bool")
@@ -313,6 +336,9 @@ class LoopPrinter:
                 self.statements(loop.body)
             self._loop, self._copies = None, ()
 
+        if loop.guards:
+            self._guarded_loop(loop, index, turn, whole)
+            return
         if isinstance(extent, int):
             done = extent // step * step if extent >= 2 * step or extent % step else 0
             if done:
@@ -325,6 +351,32 @@ class LoopPrinter:
         if bounds(extent)[1] > step:
             turn(f"for (; {index} + {step} <= {stop}; {index} += {step})", whole)
         turn(f"for (; {index} < {stop}; {index} += {lanes})", [_Copy(0, index, f"({stop} - {index})")])
+
+    def _guarded_loop(
+        self, loop: Loop, index: str, turn: Callable[[str, Sequence[_Copy]], None], whole: Sequence[_Copy]
+    ) -> None:
+        """Whole vectors where every guard holds; elsewhere, pieces that end wherever a guard changes."""
+        stop, step, live = self.length(loop.axis.extent), loop.lanes * loop.copies, self._own.fresh("live")
+        tests, edges, end = [f"{index} % {loop.lanes} == 0"], [], stop
+        for guard in loop.guards:
+            count = guard.arguments[1]
+            if loop.axis in guard.symbols:
+                low = loop.axis - unguarded(guard)
+                edges += [self.length(low), self.length(low + count)]
+                tests.append(f"{index} >= {edges[-2]}")
+                end = f"so_least({end}, {edges[-1]})" if edges[-1] not in edges[:-1] else end
+            else:
+                tests.append(f"so_inside({self.length(guard)}, {self.length(count)})")
+        with self._block(f"for (i64 {index} = 0, {live}; {index} < {stop}; {index} += {live})"):
+            with self._block(f"if ({' && '.join(dict.fromkeys(tests))})"):
+                self._in_range = loop.guards
+                turn(f"for (; {index} + {step} <= {end}; {index} += {step})", whole)
+                self._in_range = ()
+                self.code.line(f"if ({index} >= {stop}) break;")
+            self.code.line(f"{live} = so_least({loop.lanes} - {index} % {loop.lanes}, {stop} - {index});")
+            for edge in dict.fromkeys(edges):
+                self.code.line(f"if ({edge} > {index}) {live} = so_least({live}, {edge} - {index});")
+            turn("", [_Copy(0, index, live)])
 
     def _declare(self, local: Local, initial: Expr) -> None:
         loop = self._loop or local.spread

@@ -8,7 +8,7 @@ from typing import Any
 from symop.codegen.grouping import Group, Grouping
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import Lowering, Task
-from symop.codegen.rows import alone
+from symop.codegen.rows import alone, shared_loops
 from symop.codegen.stages import Nest
 from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
@@ -76,13 +76,11 @@ def _nests(group: Group) -> list[Nest]:
     stages = [stage for task in group.tasks for stage in task.stages]
     if group.tiny:
         return [Nest(tuple(stages))]
-    rows = (
-        {s: a for choice in group.candidates[0].values() for s, a in choice.axes.items()}
-        if group.candidates
-        else {}
-    )
-    nests = [alone(stage) for stage in stages if stage not in rows]
-    return nests + ([Nest(tuple(stage for stage in stages if stage in rows), rows)] if rows else [])
+    loops = [{s: a for choice in c.values() for s, a in choice.axes.items()} for c in group.candidates]
+    if not loops:
+        return [alone(stage) for stage in stages]
+    together = Nest(tuple(stage for stage in stages if stage in loops[0]), shared_loops(loops))
+    return [*(alone(stage) for stage in stages if stage not in loops[0]), together]
 
 
 def make_kernels(trace: Trace, fuse: bool) -> None:

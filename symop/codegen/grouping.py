@@ -13,15 +13,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symop.codegen.lowering import Task
-from symop.codegen.rows import RowChoice, row_choices
+from symop.codegen.rows import TINY, RowChoice, is_tiny, row_choices
 from symop.codegen.stages import typical_size
 from symop.graph.nodes import Apply
 from symop.loops.expressions import Buffer
 
 # Bounds on one kernel, which keep the C compiler's time linear in the size of the graph.
 _MOST_OPERATIONS = 500
-# A task with static lengths and no more points than this is not worth a loop of rows, or a kernel.
-_TINY = 1024
 _MOST_CANDIDATES = 6
 _LONGEST_SEARCH = 200
 
@@ -56,13 +54,12 @@ def _extent(candidate: Candidate) -> Any:
 
 
 def _single(position: int, task: Task) -> Group:
-    static = all(isinstance(axis.extent, int) for stage in task.stages for axis in stage.axes)
     return Group(
         position,
         [task],
         candidates=[{task: choice} for choice in row_choices(task.stages)],
         operations=sum(len(stage.expressions) + 2 for stage in task.stages),
-        tiny=static and sum(stage.size for stage in task.stages) <= _TINY,
+        tiny=is_tiny(task.stages),
     )
 
 
@@ -101,7 +98,7 @@ class Grouping:
                 size = typical_size(buffer.shape)
                 if buffer in self._writer:
                     edges.append((2 * size, self._writer[buffer], task, True))
-                if buffer in last_reader and size > _TINY:
+                if buffer in last_reader and size > TINY:
                     edges.append((size, last_reader[buffer], task, False))
                 last_reader[buffer] = task
         return sorted(edges, key=lambda edge: (-edge[0], self._rank[edge[2]] - self._rank[edge[1]]))

@@ -89,11 +89,13 @@ def _reads_in_step(nest: Nest, readers: Sequence[Stage], writers: Sequence[Stage
         return False
     if first in readers and (first.combine or first.ordered or set(first.accesses[source]) != {first.point}):
         return False
-    if nest.rows is None or readers == [first]:
-        return True
-    rows = nest.rows
-    places = [dimensions_at(stage.accesses[source], rows[stage]) for stage in readers]
-    return bool(frozenset.intersection(*places, *(dimensions_at([s.point], rows[s]) for s in writers)))
+    return readers == [first] or all(
+        frozenset.intersection(
+            *(dimensions_at(stage.accesses[source], axes[stage]) for stage in readers),
+            *(dimensions_at([stage.point], axes[stage]) for stage in writers),
+        )
+        for axes in nest.shared
+    )
 
 
 def _readers_first(stages: Sequence[Stage], overwritten: Mapping[Buffer, Buffer]) -> tuple[Stage, ...]:

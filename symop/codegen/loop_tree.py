@@ -22,10 +22,13 @@ from symop.loops.expressions import (
     Rewriter,
     call,
     contract,
+    guards,
     identity,
     literal,
     load,
     local_value,
+    unguarded,
+    walk,
 )
 from symop.loops.statements import Assign, Carry, Declare, Local, Loop, StartCarry, Statement, Store
 
@@ -76,16 +79,15 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     """Orders a stage's loops around its vector loop."""
     unrolled: list[Axis] = []
     operations = len(stage.expressions) + 1
+    streams = 1
     for axis in reversed(() if stage.ordered else stage.axes):
-        short = isinstance(axis.extent, int) and 0 < axis.extent <= SHORT
-        if (
-            short
-            and axis not in vector
-            and axis is not row
-            and operations * typical(axis.extent) <= _MOST_UNROLLED_OPERATIONS
-        ):
-            unrolled.insert(0, axis)
-            operations *= int(typical(axis.extent))
+        count = axis.extent
+        if isinstance(count, int) and 0 < count <= SHORT and axis not in vector and axis is not row:
+            # Outside the vector loop, each unrolled turn is another stream through memory.
+            streams *= count if vector and stage.axes.index(axis) < stage.axes.index(vector[0]) else 1
+            if operations * count <= _MOST_UNROLLED_OPERATIONS and streams <= SHORT:
+                unrolled.insert(0, axis)
+                operations *= count
     rest = [axis for axis in stage.axes if axis not in vector and axis not in unrolled]
     if not stage.ordered:
         rest.sort(key=lambda axis: (axis is not row, not stage.moves_with(axis)))
@@ -101,6 +103,9 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
             inside = summed
         elif few:
             inside = [axis for axis in summed if axis is not row]
+    # Where a guard changes along the vector loop has to be known outside it.
+    tied = {s for guard in stage.guards if not set(vector).isdisjoint(guard.symbols) for s in guard.symbols}
+    inside = [axis for axis in inside if axis not in tied]
     loops = [(axis,) for axis in rest if axis not in inside] + ([vector] if vector else [])
     return Plan(stage, loops + [(axis,) for axis in inside], vector, unrolled)
 
@@ -147,6 +152,9 @@ class LoopTree:
         for buffer, innermost in scratch.items():
             self._shrink(buffer, innermost, users[buffer], buffer in indices)
         self._writes = {plan: self._unrolled_writes(plan) for plan in plans}
+        for plan, writes in self._writes.items():
+            if plan.vector and plan.stage.guards:
+                self._note_guards(plan, [value for values in writes.values() for value in values])
         self._sums: dict[Plan, list[Local]] = {}
         self._carries: dict[_Branch, list[Statement]] = {}
         self.statements = self._emit(branches, None, 0)
@@ -221,18 +229,9 @@ class LoopTree:
         )
         # Each sum waits for its last addition, so a light loop needs several under way.
         if sums:
-            copies = min(
-                MOST_COPIES, 8 // sums, 24 // max(operations, 1), -(-min(longest, 1e9) // loop.lanes)
-            )
-            loop.copies = (
-                4
-                if copies >= 4
-                else max(int(copies), 1)
-                if longest <= 3 * loop.lanes
-                else 2
-                if copies >= 2
-                else 1
-            )
+            vectors = math.ceil(min(longest, 1e9) / loop.lanes)
+            most = int(max(min(MOST_COPIES, 8 // sums, 24 // max(operations, 1)), 1))
+            loop.copies = max(vectors, 1) if vectors <= most else 1 << int(math.log2(most))
 
     def _shrink(self, buffer: Buffer, innermost: int | None, users: Sequence[Plan], is_index: bool) -> None:
         """Drops the dimensions of a scratch buffer along which all of its users move together."""
@@ -281,7 +280,7 @@ class LoopTree:
                 0 if n == 1 else i - first if d == row else i
                 for d, (i, n) in enumerate(zip(point, small.shape, strict=True))
             )
-        key = (buffer, tuple(point[d] for d in kept))
+        key = (buffer, tuple(unguarded(point[d]) for d in kept))
         if key not in self._locals:
             local = self._locals[key] = Local(buffer.name, buffer.dtype)
             self._declarations.setdefault(self._scope[buffer], []).append(
@@ -309,6 +308,14 @@ class LoopTree:
             rewriter = Rewriter({**indices, **dict(zip(plan.unrolled, values, strict=True))}, self._load)
             writes.setdefault(rewriter.point(plan.stage.point), []).append(rewriter(plan.stage.value))
         return writes
+
+    def _note_guards(self, plan: Plan, values: Sequence[Expr]) -> None:
+        """Tells a stage's vector loop of the guards that can be tested outside it."""
+        depth = plan.loops.index(plan.vector)
+        loop, *inner = [branch.loop for branch in plan.path[depth:] if branch.loop]
+        for guard in guards(*(x.subject for x in walk(values) if x.kind == "inside")):
+            if guard not in loop.guards and all(x.axis not in guard.symbols for x in inner):
+                loop.guards.append(guard)
 
     def _write(self, plan: Plan, point: Point, value: Expr) -> Statement:
         stage = plan.stage

@@ -13,6 +13,8 @@ from symop.loops.expressions import ADD, MAXIMUM, MINIMUM, MULTIPLY, Axis, Buffe
 _CACHED = 8192
 # An axis this short is unrolled, so the next one out counts as the innermost.
 SHORT = 4
+TINY = 1024
+_LONGEST_ROW = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,41 @@ def _penalty(stage: Stage, axis: Axis) -> float:
     return penalty
 
 
+def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[Stage, Axis], ...]:
+    """Of the loops that some stages could share, best first, those that they do, from the outermost in.
+
+    Next to the best one, more are taken while a row would not fit in the cache otherwise.
+    """
+    best = candidates[0]
+    heaviest = max(best, key=lambda stage: stage.size)
+    usable = {
+        heaviest.axes.index(axes[heaviest]): axes
+        for axes in reversed(candidates)
+        if axes.keys() == best.keys()
+        and all(stage.separates(axes[stage]) or 16 * typical_size(stage.buffer.shape) <= heaviest.size for stage in axes)
+    }
+    first = last = heaviest.axes.index(best[heaviest])
+    loops = [best]
+
+    def is_new(position: int) -> bool:
+        return position in usable and all(usable[position][s] is not loop[s] for loop in loops for s in best)
+
+    while is_new(last + 1) and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > _LONGEST_ROW:
+        last += 1
+        loops.append(usable[last])
+    while is_new(first - 1):
+        first -= 1
+        loops.insert(0, usable[first])
+    return tuple(loops)
+
+
 def alone(stage: Stage) -> Nest:
     """The nest in which a stage runs by itself."""
-    choices = row_choices([stage])
-    return Nest((stage,), choices[0].axes if choices else None)
+    choices = [] if is_tiny([stage]) else row_choices([stage])
+    return Nest((stage,), shared_loops([choice.axes for choice in choices]) if choices else ())
+
+
+def is_tiny(stages: Sequence[Stage]) -> bool:
+    """Whether some stages are too little work for a loop of rows, or for a kernel of their own."""
+    static = all(isinstance(axis.extent, int) for stage in stages for axis in stage.axes)
+    return static and sum(stage.size for stage in stages) <= TINY

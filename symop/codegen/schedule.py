@@ -75,23 +75,21 @@ class _Scheduler:
 
     def add(self, nest: Nest, scratch: Collection[Buffer] = ()) -> None:
         """Appends the statements of a nest, whose `scratch` nothing else uses."""
-        choices, innermost = VectorPlanner(nest.stages, nest.rows or {}, scratch, self.vector_bytes).plan()
-        work = sum(stage.domain * max(round(TICKS * choices[stage].cycles), 1) for stage in nest.stages)
-        self.result.work += work
-        layouts = {buffer: innermost.get(buffer) for buffer in scratch}
-        if nest.rows is None:
-            tree = self._tree({stage: choices[stage] for stage in nest.stages}, None, layouts)
-            self.result.temporaries += tree.buffers
-            self.result.statements += tree.statements
-        else:
-            _RowNest(self, nest, choices, layouts, work).emit()
+        if nest.shared:
+            _RowNest(self, nest, scratch).emit()
+            return
+        choices, innermost = VectorPlanner(nest.stages, {}, scratch, self.vector_bytes).plan()
+        tree = self.tree({s: choices[s] for s in nest.stages}, None, {b: innermost.get(b) for b in scratch})
+        self.result.work += _work(choices)
+        self.result.temporaries += tree.buffers
+        self.result.statements += tree.statements
 
     def serial(self, stages: Sequence[Stage]) -> list[Statement]:
         """The statements of a few stages that need no scratch, on one thread."""
         choices, _ = VectorPlanner(stages, {}, (), self.vector_bytes).plan()
-        return self._tree({stage: choices[stage] for stage in stages}, None, {}).statements
+        return self.tree({stage: choices[stage] for stage in stages}, None, {}).statements
 
-    def _tree(
+    def tree(
         self, choices: Mapping[Stage, VectorChoice], strip: Strip | None, scratch: Mapping[Buffer, int | None]
     ) -> LoopTree:
         plans: list[Plan] = []
@@ -117,20 +115,43 @@ class _Scheduler:
         return LoopTree(plans, strip and replace(strip, axes=rows), scratch, self.memory, self.vector_bytes)
 
 
+def _work(choices: Mapping[Stage, VectorChoice]) -> Length:
+    return sum(stage.domain * max(round(TICKS * choice.cycles), 1) for stage, choice in choices.items())
+
+
+def _inside_outer_loops(
+    nest: Nest, outer: Sequence[Axis], scratch: Collection[Buffer]
+) -> tuple[dict[Stage, Stage], list[Buffer]]:
+    """Each stage as one turn of the outer loops sees it, and the scratch, which needs room for one turn."""
+    if not outer:
+        return {stage: stage for stage in nest.stages}, list(scratch)
+    small: dict[Buffer, Buffer] = {}
+    stages = {}
+    for stage in nest.stages:
+        mapping = {axes[stage]: shared for axes, shared in zip(nest.shared, outer, strict=False)}
+        if stage.buffer in scratch and stage.buffer not in small:
+            shape = (1 if index in mapping else n for index, n in zip(stage.point, stage.buffer.shape, strict=True))
+            small[stage.buffer] = replace(stage.buffer, shape=tuple(shape))
+        rewriter = Rewriter(mapping, lambda buffer, point: load(small.get(buffer, buffer), point))
+        place = rewriter(load(stage.buffer, stage.point))
+        axes = tuple(axis for axis in stage.axes if axis not in mapping)
+        stages[stage] = replace(stage, axes=axes, buffer=place.subject, point=place.point, value=rewriter(stage.value))
+    return stages, list(small.values())
+
+
 class _RowNest:
     """Schedules a nest that has a loop over rows."""
 
-    def __init__(
-        self,
-        scheduler: _Scheduler,
-        nest: Nest,
-        choices: Mapping[Stage, VectorChoice],
-        scratch: Mapping[Buffer, int | None],
-        work: Length,
-    ) -> None:
-        assert nest.rows is not None
-        self.scheduler, self.scratch, self.work = scheduler, scratch, work
-        self.extent = nest.rows[nest.stages[0]].extent
+    def __init__(self, scheduler: _Scheduler, nest: Nest, scratch: Collection[Buffer]) -> None:
+        *outer, self.extent = [axes[nest.stages[0]].extent for axes in nest.shared]
+        self.scheduler, self.outer = scheduler, tuple(Axis(extent, "outer") for extent in outer)
+        inner, scratch = _inside_outer_loops(nest, self.outer, scratch)
+        rows = {inner[stage]: axis for stage, axis in nest.shared[-1].items()}
+        turns = product(outer)
+        planner = VectorPlanner(list(inner.values()), rows, scratch, scheduler.vector_bytes, typical(turns))
+        choices, innermost = planner.plan()
+        self.scratch = {buffer: innermost.get(buffer) for buffer in scratch}
+        self.work = turns * _work(choices)
         self.rows: dict[Stage, Axis] = {}
         self.choices: dict[Stage, VectorChoice] = {}
         self.before: list[Stage] = []
@@ -139,12 +160,12 @@ class _RowNest:
         #: The float32 sums of a block of rows, and the float64 totals that they go to.
         self.partials: dict[Buffer, Buffer] = {}
         self._packed: dict[tuple[Buffer, int], Buffer] = {}
-        for original in nest.stages:
-            row, choice = nest.rows[original], choices[original]
+        for whole, original in inner.items():
+            choice = choices[original]
             stage = self._reading_packed(original, choice)
-            if not stage.separates(row):
+            if not all(whole.separates(axes[whole]) for axes in nest.shared):
                 stage = self._accumulating(stage, choice)
-            self.rows[stage], self.choices[stage] = row, choice
+            self.rows[stage], self.choices[stage] = rows[original], choice
 
     def _temporary(self, like: Buffer, dtype: str, innermost: int | None) -> Buffer:
         buffer = Buffer(
@@ -175,7 +196,7 @@ class _RowNest:
         assert stage.combine is not None
         target = total = stage.buffer
         innermost = choice.innermost.get(target)
-        long = not isinstance(self.extent, int) or self.extent > 4 * _ROWS_PER_BLOCK
+        long = not at_most(product([self.extent, *(a.extent for a in self.outer)]), 4 * _ROWS_PER_BLOCK)
         blocked = stage.start is not None and stage.combine is ADD and target.dtype == "float32" and long
         if blocked or innermost is not None:
             total = self._temporary(target, "float64" if blocked else target.dtype, innermost)
@@ -224,7 +245,7 @@ class _RowNest:
         )
         count = None if whole else Axis(length + 1, "rows")
         strip = Strip(self.rows, start, count or length, length)
-        tree = scheduler._tree(self.choices, strip, self.scratch)
+        tree = scheduler.tree(self.choices, strip, self.scratch)
         body: list[Statement] = [Steps(start, count, first, last, length, tree.statements)]
         if self.partials:
             block, size = Symbol(hint="block"), Symbol(hint="block_rows")
@@ -233,29 +254,19 @@ class _RowNest:
                 filling(total, partial(_widened, buffer), ADD) for buffer, total in self.partials.items()
             ]
             strips = Steps(start, count, block, block + size, length, tree.statements)
-            step = (
-                max(length, _ROWS_PER_BLOCK)
-                if isinstance(length, int)
-                else Helper("so_most", length, _ROWS_PER_BLOCK)
-            )
-            body = [
-                Steps(
-                    block,
-                    size,
-                    first,
-                    last,
-                    step,
-                    [*scheduler.serial(clear), strips, *scheduler.serial(flush)],
-                )
-            ]
+            step = Helper("so_most", length, _ROWS_PER_BLOCK) if not isinstance(length, int) else max(length, _ROWS_PER_BLOCK)
+            inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
+            body = [Steps(block, size, first, last, step, inside)]
         chunks: Length = 1
         merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
         per_chunk = _LEAST_CHUNK_WORK + _WORK_PER_MERGED_BYTE * merged
         if not at_most(self.work, 2 * per_chunk):
-            chunks = Helper("so_chunks", THREADS, self.extent, length, self.work, per_chunk)
+            pieces = product(axis.extent for axis in self.outer) * ((self.extent + length - 1) // length)
+            chunks = Helper("so_chunks", THREADS, pieces, self.work, per_chunk)
+        scheduler.result.work += self.work
         scratch = [*tree.buffers, *self.partials]
         scheduler.result.statements.append(
-            Parallel(self.extent, length, chunks, first, last, body, scratch, self.accumulators)
+            Parallel(self.extent, length, chunks, first, last, body, scratch, self.accumulators, self.outer)
         )
         for stage in self.after:
             scheduler.add(alone(stage))

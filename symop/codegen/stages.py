@@ -16,7 +16,9 @@ from symop.loops.expressions import (
     Function,
     Point,
     Rewriter,
+    Within,
     coefficient,
+    guards,
     indirections,
     walk,
 )
@@ -63,6 +65,11 @@ class Stage:
         for load in self.loads:
             points.setdefault(load.subject, []).append(load.point)
         return points
+
+    @cached_property
+    def guards(self) -> list[Within]:
+        """The indices that may be out of their range."""
+        return guards(*(x.subject for x in self.expressions if x.kind == "inside"))
 
     @cached_property
     def cost(self) -> float:
@@ -122,7 +129,11 @@ def dimensions_at(points: Sequence[Point], axis: Axis) -> frozenset[int]:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """Stages, in order, that run together. With `rows` they share one outer loop: each stage's axis there."""
+    """Stages, in order, that run together.
+
+    Each of `shared` is a loop that they share, from the outermost in, and gives each stage's axis there.
+    The last is the loop over rows.
+    """
 
     stages: tuple[Stage, ...]
-    rows: Mapping[Stage, Axis] | None = None
+    shared: tuple[Mapping[Stage, Axis], ...] = ()

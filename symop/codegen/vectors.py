@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from symop.codegen.stages import Stage, typical_size
-from symop.graph.lengths import Length, symbols_of
+from symop.graph.lengths import Length, symbols_of, typical
 from symop.loops.expressions import Axis, Buffer, Point, coefficient, itemsize
 
 #: Axes, from the outermost in, that run as one loop because they are contiguous in every array.
@@ -21,6 +21,10 @@ _FOLD, _LOOP = 6.0, 2.0
 _REUSE_TO_PACK = 8
 # A length that is unknown is taken as this, which is no multiple of the lanes.
 _UNKNOWN = 100
+_STRIP = 128
+_MOST_FAVOURITES = 4
+# Lanes that are further apart than this many bytes each take a cache line, and often the same set.
+_FAR = 256
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,10 @@ def _plain_dimension(point: Point, axis: Axis) -> int | None:
 
 
 class VectorPlanner:
-    """Plans the stages of one nest, whose row axes are `rows`. Buffers in `scratch` may have any layout."""
+    """Plans the stages of one nest, whose row axes are `rows`. Buffers in `scratch` may have any layout.
+
+    The nest runs `repeats` times, in outer loops.
+    """
 
     def __init__(
         self,
@@ -71,40 +78,52 @@ class VectorPlanner:
         rows: Mapping[Stage, Axis],
         scratch: Collection[Buffer],
         vector_bytes: int,
+        repeats: float = 1,
     ) -> None:
+        self.repeats = repeats
         self.stages, self.rows, self.scratch, self.vector_bytes = stages, rows, scratch, vector_bytes
         self._written = {stage.buffer for stage in stages}
+        self._heaviest_first = sorted(stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads)))
 
     def plan(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
         """Each stage's choice, and the contiguous dimension of the scratch buffers that have one."""
-        plans = [self._greedy(across_rows=False)]
-        if self.rows and any(len(stage.axes) > 1 for stage in self.stages):
-            # Going across rows pays only if all the stages do, which choosing one at a time cannot see.
-            plans.append(self._greedy(across_rows=True))
+        # Scratch ties the stages' choices together, so each kind of axis is tried as everyone's favourite.
+        kinds = dict.fromkeys(self._kind(s, axis) for s in self._heaviest_first for axis in s.axes[::-1])
+        tied = bool(self.scratch) and any(len(stage.axes) > 1 for stage in self.stages)
+        plans = []
+        for favourite in list(kinds)[:_MOST_FAVOURITES] if tied else ():
+            innermost: dict[Buffer, int] = {}
+            self._choose(innermost, favourite)
+            plans.append((self._choose(innermost), innermost))
+        innermost = {}
+        plans.append((self._choose(innermost), innermost))
         return min(plans, key=lambda plan: sum(self._points(s) * c.cycles for s, c in plan[0].items()))
 
+    def _kind(self, stage: Stage, axis: Axis) -> object:
+        return "rows" if self.rows.get(stage) is axis else axis.extent
+
     def _extent(self, stage: Stage, axis: Axis) -> int:
+        is_row = self.rows.get(stage) is axis
         if isinstance(axis.extent, int):
-            return max(axis.extent, 1)
-        return 1024 if self.rows.get(stage) is axis else _UNKNOWN
+            return max(min(axis.extent, _STRIP) if is_row else axis.extent, 1)
+        return _STRIP if is_row else _UNKNOWN
 
     def _points(self, stage: Stage) -> int:
         return math.prod(self._extent(stage, axis) for axis in stage.axes)
 
-    def _greedy(self, across_rows: bool) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
+    def _choose(self, innermost: dict[Buffer, int], favourite: object = None) -> dict[Stage, VectorChoice]:
+        """Each stage's best choice in turn, along a `favourite` axis if it has one. Fills in `innermost`."""
         choices: dict[Stage, VectorChoice] = {}
-        innermost: dict[Buffer, int] = {}
-        for stage in sorted(self.stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads))):
-            axes = stage.axes
+        for stage in self._heaviest_first:
+            axes, row = stage.axes, self.rows.get(stage)
             runs: list[Run] = [(axis,) for axis in (axes[-1:] if stage.ordered else axes[::-1])]
-            runs += [axes[i:] for i in range(len(axes) - 1)]
-            if across_rows and (self.rows[stage],) in runs:
-                runs = [(self.rows[stage],)]
+            runs += [axes[i:] for i in range(len(axes) - 1) if row not in axes[i + 1 :]]
+            runs = [run for run in runs if self._kind(stage, run[-1]) == favourite] or runs
             options = [choice for run in (*runs, ()) if (choice := self._assess(stage, run, innermost))]
             # Other stages are likelier to share a loop over one axis, so joining axes has to gain clearly.
             best = choices[stage] = min(options, key=lambda c: c.cycles * (1.15 if len(c.run) > 1 else 1))
             innermost.update((b, d) for b, d in best.innermost.items() if b in self.scratch)
-        return choices, innermost
+        return choices
 
     def _assess(self, stage: Stage, run: Run, innermost: Mapping[Buffer, int]) -> VectorChoice | None:
         loads = [x for x in stage.expressions if x.kind == "load"]
@@ -115,6 +134,9 @@ class VectorPlanner:
             x.kind == "length" and not x.symbols.isdisjoint(run) for x in stage.expressions
         ):
             return None
+        for guard in stage.guards:
+            if any(coefficient(guard, axis) not in ((0, 1) if len(run) == 1 else (0,)) for axis in run):
+                return None
         extent = math.prod(self._extent(stage, axis) for axis in run)
         lanes = min(self.vector_bytes // widest_element(stage, run), MOST_LANES)
         wanted: dict[Buffer, int] = {}
@@ -131,7 +153,8 @@ class VectorPlanner:
             elif len(run) > 1:
                 return None
             else:
-                cycles += min(lanes, extent) * (_LANE_STORE if writes else _LANE_LOAD)
+                far = step is not None and typical(step) * buffer.itemsize >= _FAR
+                cycles += min(lanes, extent) * (_LANE_STORE if writes else _LANE_LOAD) * (1 + far)
         total = (math.ceil(extent / lanes) * cycles + _LOOP) / extent
         if stage.combine and not stage.moves_with(run[-1]):
             total += _FOLD / math.prod(self._extent(stage, a) for a in stage.axes if not stage.moves_with(a))
@@ -163,7 +186,7 @@ class VectorPlanner:
     def _can_pack(self, stage: Stage, buffer: Buffer) -> bool:
         """Whether a transposed copy may stand in for an array: an input, or a sum across the rows."""
         row = self.rows.get(stage)
-        if row is None or stage.size < _REUSE_TO_PACK * typical_size(buffer.shape):
+        if row is None or self.repeats * stage.size < _REUSE_TO_PACK * max(typical_size(buffer.shape), 1):
             return False
         if buffer is stage.buffer:
             return stage.start is not None and not stage.moves_with(row)

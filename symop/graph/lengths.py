@@ -283,12 +283,12 @@ def quotient(dividend: Length, divisor: Length) -> Length:
     whole, rest = split_off(dividend, divisor)
     if isinstance(rest, int) and isinstance(divisor, int):
         return whole + rest // divisor
-    if rest == 0 or (at_most(0, rest) and at_most(_largest(rest) + 1, divisor)):
+    if rest == 0 or (at_most(0, rest) and at_most(largest(rest) + 1, divisor)):
         return whole
     return whole + Quotient(rest, divisor)
 
 
-def _largest(length: Length) -> Length:
+def largest(length: Length) -> Length:
     """An upper bound of `length` in which loop indices stand at their last value."""
     total: Length = 0
     for monomial, factor in terms_of(length):

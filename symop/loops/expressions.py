@@ -11,17 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from symop.graph.lengths import (
-    Atom,
-    Length,
-    Shape,
-    Symbol,
-    bounds,
-    split_off,
-    substitute,
-    symbols_of,
-    terms_of,
-)
+from symop.graph.lengths import Atom, Length, Shape, Symbol, at_most, bounds, largest, split_off, substitute, symbols_of, terms_of
 
 #: One length per axis: where an element is.
 Point: TypeAlias = tuple[Length, ...]
@@ -104,7 +94,7 @@ EQUAL = Function("equal", "{0} == {1}")
 WHERE = Function("where", "{0} ? {1} : {2}")
 CAST = Function("cast", "{0}")
 
-Kind: TypeAlias = Literal["literal", "length", "load", "call", "local"]
+Kind: TypeAlias = Literal["literal", "length", "load", "call", "local", "inside"]
 
 
 class Expr:
@@ -132,7 +122,7 @@ def _make(kind: Kind, dtype: str, subject: Any, operands: tuple[Expr, ...] = (),
     if (expr := _made.get(key)) is None:
         expr = Expr()
         expr.kind, expr.dtype, expr.subject, expr.operands, expr.point = key
-        lengths = (subject,) if kind == "length" else point
+        lengths = (subject,) if kind in ("length", "inside") else point
         expr.symbols = frozenset().union(*map(symbols_of, lengths), *(x.symbols for x in operands))
         _made[key] = expr
     return expr
@@ -228,6 +218,53 @@ def as_index(expr: Expr, serial: Symbol) -> Length:
     return Indirect(expr, serial)
 
 
+class Within(Atom):
+    """An index (the first argument) that may lie outside a range (from 0 to below the second).
+
+    A load at a point that holds one is skipped when it is outside, and gives zero.
+    """
+
+    __slots__ = ()
+
+    def rebuild(self, *arguments: Length) -> Length:
+        return within(*arguments)
+
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf, math.inf
+
+    def __str__(self) -> str:
+        return f"within({self.arguments[0]}, {self.arguments[1]})"
+
+
+def within(index: Length, count: Length) -> Length:
+    """`index`, guarded unless it surely lies in [0, count)."""
+    return index if at_most(0, index) and at_most(largest(index) + 1, count) else Within(index, count)
+
+
+def inside(index: Length) -> Expr:
+    """Whether the result of `within` is in its range."""
+    return _make("inside", "bool", index) if guards(index) else literal(True, "bool")
+
+
+def guards(*lengths: Length) -> list[Within]:
+    """The guarded indices anywhere in `lengths`."""
+    found: dict[Within, None] = {}
+    for atom in (atom for length in lengths for monomial, _ in terms_of(length) for atom in monomial):
+        if isinstance(atom, Indirect):
+            found.update(dict.fromkeys(guards(*atom.expr.point)))
+        elif not isinstance(atom, Symbol):
+            found.update(dict.fromkeys([*guards(*atom.arguments), *[atom] * isinstance(atom, Within)]))  # type: ignore[list-item]
+    return list(found)
+
+
+def unguarded(length: Length) -> Length:
+    """`length`, supposing that every guarded index in it is in its range."""
+    mapping: dict[Length, Length] = {}
+    for guard in guards(length):
+        mapping[guard] = substitute(guard.arguments[0], mapping)
+    return Rewriter(mapping).length(length) if mapping else length
+
+
 class Helper(Atom):
     """A positive length that a C function chooses at run time, such as a number of chunks."""
 
@@ -252,7 +289,7 @@ def coefficient(length: Length, axis: Symbol) -> Length | None:
     """How much `length` grows with each step of `axis`, or None if that is not the same at every step."""
     if axis not in symbols_of(length):
         return 0
-    step, rest = split_off(length, axis)
+    step, rest = split_off(unguarded(length), axis)
     return None if axis in symbols_of(step) or axis in symbols_of(rest) else step
 
 
@@ -310,6 +347,8 @@ class Rewriter:
                 result = _make("call", expr.dtype, expr.subject, tuple(map(self, expr.operands)))
             elif expr.kind == "load":
                 result = (self.reload or load)(expr.subject, self.point(expr.point))
+            elif expr.kind == "inside":
+                result = inside(self.length(expr.subject))
             else:
                 result = length_value(self.length(expr.subject)) if expr.kind == "length" else expr
             self._done[expr] = result

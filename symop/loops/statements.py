@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from symop.graph.lengths import Length, Symbol
-from symop.loops.expressions import Axis, Buffer, Expr, Function, Point
+from symop.loops.expressions import Axis, Buffer, Expr, Function, Point, Within
 
 
 @dataclass(eq=False)
@@ -22,6 +22,8 @@ class Loop:
     lanes: int = 1
     copies: int = 1
     widest: int = 1
+    #: The guarded indices in the body. The vector loop has a quick form for where all are in range.
+    guards: list[Within] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -102,6 +104,7 @@ class StartCarry:
 class Parallel:
     """Runs `body` on `chunks` ranges of rows, from `first` to below `last`, on several threads.
 
+    With `outer` axes, the rows are gone through for each of their values, and a chunk may span several.
     The ranges start at multiples of `granule`. Each thread has its own `scratch` buffers. Every chunk but
     the first has its own copy of each of `accumulators`, which starts at the identity of its function;
     the copies are combined at the end, in order, so that the result does not depend on timing.
@@ -115,6 +118,7 @@ class Parallel:
     body: list[Statement]
     scratch: list[Buffer]
     accumulators: dict[Buffer, Function]
+    outer: tuple[Axis, ...] = ()
 
 
 Statement: TypeAlias = Loop | Steps | Declare | Assign | Store | Carry | StartCarry | Parallel

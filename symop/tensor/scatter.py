@@ -5,24 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
 
 import symop.tensor as st
 from symop.graph.errors import IndexShapeError
-from symop.graph.lengths import Shape, Symbol
+from symop.graph.lengths import Shape, Symbol, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
-from symop.loops.expressions import ADD, Expr, Function, Point, as_index
+from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched
 from symop.tensor.primitive import Primitive, first_only
-from symop.tensor.scalars import bitwise_or
+from symop.tensor.scalars import bitwise_and, bitwise_or
 from symop.tensor.shapes import as_length, values_of
 from symop.tensor.views import Selection, Slice
 
 Mode = Literal["set", "add"]
+_LEAST_TO_SWEEP = 512
 
 
 def _combine(mode: Mode, dtype: str) -> Function | None:
@@ -177,10 +179,27 @@ class UpdateSlice(Primitive):
     def lower(self, node: Apply) -> Definition:
         values, starts = node.inputs[1], values_of(node.inputs[2:])
 
+        combine = _combine(self.mode, values.dtype)
+
+        def updated(operands: Sequence[Reader], point: Point) -> Expr:
+            place, old = list(point), operands[0](point)
+            for axis, start in zip(self.part.axes, starts, strict=True):
+                place[axis] = within(point[axis] - start, values.type.shape[axis])
+            new = operands[1](tuple(place))
+            new = call(combine, old, new) if combine else new
+            tests = [inside(place[axis]) for axis in self.part.axes]
+            return call(WHERE, reduce(partial(call, bitwise_and.native), tests), new, old)
+
+        # A slice that covers most of the array is read from where the result is needed, so that a chain of
+        # them, as in the gradient of a stencil, is one sweep.
+        sizes = [math.prod(map(typical, x.type.shape)) for x in node.inputs[:2]]
+        if set(self.part.steps) == {1} and 2 * sizes[1] > sizes[0] >= _LEAST_TO_SWEEP:
+            return Pointwise(updated, cost=2)
+
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
             return self.part.place(starts, point), operands[1](point)
 
-        return Assembled(0, [Pass(values.type.shape, write, _combine(self.mode, values.dtype))])
+        return Assembled(0, [Pass(values.type.shape, write, combine)])
 
     def __str__(self) -> str:
         return f"{self.mode}_{self.part}"

@@ -79,6 +79,15 @@ def _fitted(value: Any, mask: Any, x: Any, axis: int) -> Any:
     return value
 
 
+def _chosen(mask: Any, x: Any, axis: int) -> list[Any]:
+    """The indices, for the axes of `x` from `axis` on, that a mask stands for."""
+    indices = [_fitted(index, mask, x, axis) for index in st.nonzero(mask)]
+    if mask.ndim == 1:
+        return indices
+    # These are computed from flat positions, and kernels read an index only from a routine's output.
+    return [checked_index(index, x, axis + own, wrap=False) for own, index in enumerate(indices)]
+
+
 def _along(index: Any, first: int, rank: int) -> Any:
     """`index`, with axes added behind so that among `rank` axes its own start at `first`."""
     behind = rank - first - index.ndim
@@ -147,7 +156,7 @@ class _Selection:
             elif not _is_mask(item):
                 self.entries.append(checked_index(item, x, axis))
             elif item.ndim:
-                self.entries += [_fitted(index, item, x, axis) for index in st.nonzero(item)]
+                self.entries += _chosen(item, x, axis)
             else:
                 # A bool is a mask for an axis of length 1 that it brings with it.
                 self.x = expand_dims(self.x, before)

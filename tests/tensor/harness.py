@@ -4,6 +4,7 @@ An expression is source text, so one spelling serves both libraries and names th
 expressions of a table are compiled as one function.
 """
 
+import os
 import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,8 @@ import symop.tensor as st
 from symop.graph.lengths import depends_on_data, evaluate
 
 STEP = 1e-6
+#: Compiling every table in every setting takes ten minutes, so by default the C target gets a selection.
+EXHAUSTIVE = bool(os.environ.get("SYMOP_EXHAUSTIVE_TESTS"))
 
 
 class Setting(NamedTuple):
@@ -29,11 +32,12 @@ class Setting(NamedTuple):
         return f"{self.target}-{'rewritten' if self.optimize else 'raw'}-{lengths}"
 
 
-NUMPY_SETTINGS = [
-    Setting("numpy", optimize, static) for optimize in (False, True) for static in (False, True)
+SETTINGS = [
+    Setting(target, optimize, static)
+    for target in ("numpy", "c")
+    for optimize in (True, False)
+    for static in (False, True)
 ]
-SETTINGS = [*NUMPY_SETTINGS, Setting("c", True, False), Setting("c", True, True), Setting("c", False, False)]
-each_setting = pytest.mark.parametrize("setting", SETTINGS, ids=str)
 each_target = pytest.mark.parametrize("target", ["numpy", "c"])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import symop.tensor as st
 from tests.tensor import array_cases, elementwise_cases
-from tests.tensor.harness import Setting, check_gradients, check_values, each_setting
+from tests.tensor.harness import EXHAUSTIVE, SETTINGS, Setting, check_gradients, check_values
 
 DIFFERENTIABLE = [elementwise_cases.SMOOTH, *array_cases.DIFFERENTIABLE]
 TABLES = [
@@ -18,17 +18,38 @@ TABLES = [
     array_cases.EMPTY,
     array_cases.LARGE,
 ]
-GRADIENT_SETTINGS = [Setting("numpy", False, False), Setting("numpy", True, True), Setting("c", True, False)]
+
+# For each setting, the names of the tables that run by default; None is all of them.
+FOR_VALUES = {
+    Setting("numpy", True, False): None,
+    Setting("numpy", False, True): None,
+    Setting("c", True, False): None,
+    Setting("c", True, True): "sums statistics joins gathers products float32 arrays-of-int8 large",
+    Setting("c", False, False): "views slices not-finite uint8",
+}
+FOR_GRADIENTS = {
+    Setting("numpy", False, False): None,
+    Setting("numpy", True, True): None,
+    Setting("c", True, False): "sums gathers sorts",
+}
 
 
-@each_setting
-@pytest.mark.parametrize("table", TABLES, ids=str)
+def _each(tables, selection):
+    pairs = [
+        (table, setting)
+        for table in tables
+        for setting in SETTINGS
+        if EXHAUSTIVE or (names := selection.get(setting, "")) is None or table.name in names.split()
+    ]
+    return pytest.mark.parametrize(("table", "setting"), pairs, ids=str)
+
+
+@_each(TABLES, FOR_VALUES)
 def test_values(table, setting):
     check_values(table, setting)
 
 
-@pytest.mark.parametrize("setting", GRADIENT_SETTINGS, ids=str)
-@pytest.mark.parametrize("table", DIFFERENTIABLE, ids=str)
+@_each(DIFFERENTIABLE, FOR_GRADIENTS)
 def test_gradients(table, setting):
     check_gradients(table, setting)
 

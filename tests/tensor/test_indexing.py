@@ -7,7 +7,7 @@ import pytest
 
 import symop as so
 import symop.tensor as st
-from tests.tensor.harness import NUMPY, each_target
+from tests.tensor.harness import EXHAUSTIVE, NUMPY, each_target
 
 
 class RandomIndex:
@@ -93,10 +93,10 @@ def _cases(rng, static, count):
 
 @pytest.mark.parametrize("static", [False, True], ids=["unknown", "static"])
 @pytest.mark.parametrize(
-    ("target", "optimize", "rounds"), [("numpy", False, 15), ("numpy", True, 15), ("c", True, 2)]
+    ("target", "optimize", "rounds"), [("numpy", False, 8), ("numpy", True, 8), ("c", True, 1)]
 )
 def test_random_indices(target, optimize, rounds, static):
-    for seed in range(rounds):
+    for seed in range(rounds * (5 if EXHAUSTIVE else 1)):
         inputs, cases = _cases(np.random.default_rng([seed, static, optimize]), static, 20)
         f = so.function(list(inputs), [output for _, output, _ in cases], target=target, optimize=optimize)
         for found, (label, _, expected) in zip(f(*inputs.values()), cases, strict=True):

@@ -106,7 +106,9 @@ class SumTo(Primitive):
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         x, shape = inputs[0], [int(n) for n in inputs[1:]]
-        return [x.sum(self.summed_axes(x.shape, shape), dtype=x.dtype).reshape(shape)]
+        # As in Reduce: NumPy's float32 sums drift along all axes but a contiguous one.
+        dtype = np.float64 if x.dtype == np.float32 else x.dtype
+        return [x.sum(self.summed_axes(x.shape, shape), dtype=dtype).reshape(shape)]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         return first_only(node, broadcast_to(grads[0], node.inputs[0].shape))

@@ -63,8 +63,8 @@ class Op:
         return node.outputs[0] if len(node.outputs) == 1 else list(node.outputs)
 
     def __str__(self) -> str:
-        fields: tuple[dataclasses.Field[Any], ...]
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        op: Any = self
+        fields = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()
         shown = [f"{f.name}={getattr(self, f.name)}" for f in fields if getattr(self, f.name) != f.default]
         return type(self).__name__ + ("{" + ", ".join(shown) + "}" if shown else "")
 

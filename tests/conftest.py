@@ -1,0 +1,11 @@
+"""Gives the test run a cache of its own, unless SYMOP_CACHE_DIR names one."""
+
+import os
+import shutil
+import tempfile
+
+
+def pytest_configure(config):
+    if not os.environ.get("SYMOP_CACHE_DIR"):
+        folder = os.environ["SYMOP_CACHE_DIR"] = tempfile.mkdtemp(prefix="symop-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -2,6 +2,28 @@
  *
  * `shape` is c's, and the strides have one entry for each of its axes. d, alpha and beta may be null.
  */
+typedef struct {
+    const so_runtime *runtime;
+    so_product first;
+    i64 axes;
+    const i64 *shape, *sa, *sb, *sd;
+} SO_NAME(so_products, T);
+
+/* The product at one index of the batch axes that a single call cannot cover. */
+static void SO_NAME(so_one_product, T)(void *context, i64 turn, int worker) {
+    const SO_NAME(so_products, T) *all = context;
+    so_product p = all->first;
+    i64 at_a = 0, at_b = 0, at_d = 0;
+    (void)worker;
+    for (i64 axis = all->axes - 1, rest = turn; axis >= 0; rest /= all->shape[axis--]) {
+        const i64 i = rest % all->shape[axis];
+        at_a += i * all->sa[axis], at_b += i * all->sb[axis], at_d += p.d ? i * all->sd[axis] : 0;
+    }
+    p.a = (const T *)p.a + at_a, p.b = (const T *)p.b + at_b, p.d = p.d ? (const T *)p.d + at_d : 0;
+    p.c = (T *)p.c + turn * p.batch * p.c_batch;
+    all->runtime->SO_NAME(gemm, T)(all->runtime, &p);
+}
+
 static void SO_NAME(so_product, T)(so_call *call, i64 rank, const i64 *shape, i64 k, const T *a, const i64 *sa,
                                    const T *b, const i64 *sb, const T *d, const i64 *sd, const T *alpha,
                                    const T *beta, T *c) {
@@ -29,13 +51,11 @@ static void SO_NAME(so_product, T)(so_call *call, i64 rank, const i64 *shape, i6
 
     i64 calls = 1;
     for (i64 outer = 0; outer <= axis; outer++) calls *= shape[outer];
-    for (i64 turn = 0; turn < calls; turn++) {
-        i64 at_a = 0, at_b = 0, at_d = 0;
-        for (i64 outer = axis, rest = turn; outer >= 0; rest /= shape[outer--]) {
-            const i64 i = rest % shape[outer];
-            at_a += i * sa[outer], at_b += i * sb[outer], at_d += d ? i * sd[outer] : 0;
-        }
-        p.a = a + at_a, p.b = b + at_b, p.d = d ? d + at_d : 0, p.c = c + turn * p.batch * p.c_batch;
-        call->runtime->SO_NAME(gemm, T)(call->runtime, &p);
-    }
+    p.a = a, p.b = b, p.d = d, p.c = c;
+    SO_NAME(so_products, T) all = {call->runtime, p, axis + 1, shape, sa, sb, sd};
+    /* With plenty of calls, each thread makes whole ones; otherwise each call is split among the threads. */
+    if (calls >= 4 * call->runtime->threads && calls * p.batch * p.m * p.n * k >= 1 << 18)
+        call->runtime->parallel(SO_NAME(so_one_product, T), &all, calls);
+    else
+        for (i64 turn = 0; turn < calls; turn++) SO_NAME(so_one_product, T)(&all, turn, 0);
 }

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Variable
@@ -69,6 +70,8 @@ def vjp(
     if stabilize:
         outputs, stand_ins = _stabilized(outputs, targets)
         nodes, reached = _downstream(outputs, stand_ins)
+        constant = harmless_maxima(nodes, outputs)
+        nodes = [node for node in nodes if node not in constant]
     totals = _backward(nodes, reached, list(zip(outputs, seeds, strict=True)))
     results = [_result(x, totals.get(stand_in)) for x, stand_in in zip(targets, stand_ins, strict=True)]
     if isinstance(wrt, Mapping):

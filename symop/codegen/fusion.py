@@ -88,13 +88,14 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
     graph = trace.graph
     _give_results_memory(trace)
     lowering = Lowering(graph, inline=fuse)
-    needs = _dependencies(lowering, graph.sink.inputs)
+    roots = list(lowering.opaque_inputs(graph.sink))
+    needs = _dependencies(lowering, roots)
     grouping = Grouping(needs)
     if fuse:
         grouping.fuse_rows()
     groups = grouping.ordered(gather_tiny=fuse)
     group_of = {unit: group for group in groups for unit in group.tasks or [group.node]}
-    escaping = {lowering.tasks.get(x) for x in graph.sink.inputs}
+    escaping = {lowering.tasks.get(x) for x in roots}
     escaping.update(
         task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
     )

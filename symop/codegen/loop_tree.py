@@ -247,6 +247,8 @@ class LoopTree:
             }
 
         dropped = dimensions(range(len(shared)))
+        if self.strip and self.strip.most == 1:
+            dropped |= dimensions_at([first.stage.point], self.strip.axes[first.stage])
         kept = [d for d in range(len(buffer.shape)) if d not in dropped]
         fixed = all(
             isinstance(point[d], int)

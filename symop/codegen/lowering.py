@@ -17,11 +17,15 @@ from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
 from symop.loops.expressions import Buffer, Expr, Point, contract, length_value, literal, load
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.scalars import add, multiply, subtract
+from symop.tensor.scatter import UpdateSlice
+from symop.tensor.views import DimShuffle, Reshape, Slice
 
 # A value is computed again at each use if that takes no more than this many loads and additions...
 _CHEAP = 6
 # ...and it has no more uses than this, and is not repeated more often than this by a broadcast.
 _MOST_SITES, _MOST_REPEATS = 4, 8
+# What a trip through memory costs, in additions.
+_ROUND_TRIP = 16
 # Expressions are walked by recursion, so their depth is bounded.
 _DEEPEST = 32
 
@@ -64,6 +68,7 @@ class Lowering:
         self.stored: dict[Variable, str] = dict.fromkeys(graph.outputs, "it is a result of the function")
         self.buffers: dict[Variable, Buffer] = {}
         self.variables: dict[Buffer, Variable] = {}
+        self._view_results(graph.outputs[: len(graph.outputs) - len(graph.updated)])
         layouts = Layouts(self.stored)
         opaque = [(node, self.definitions[node]) for node in self.opaque]
         layouts.settle(opaque)
@@ -112,42 +117,38 @@ class Lowering:
 
     def _choose_stored(self, inline: bool) -> None:
         weights = self._weights()
-        # A site is one way in which one stage reads a value; it maps to how many times the stage does so.
-        sites: dict[Variable, dict[int, float]] = {}
+        sites: dict[Variable, dict[_Site, float]] = {}
         depths: dict[Variable, int] = {}
-        numbers: dict[Any, int] = {}
         for node in reversed(self.nodes):
             output, definition = node.outputs[0], self.definitions[node]
             mine, depth = sites.pop(output, {}), depths.pop(output, 0)
             if isinstance(definition, Pointwise):
                 if output.type.value is not None or not (mine or output in self.stored):
                     continue
-                if output not in self.stored and (
-                    reason := _reason_to_store(output, definition, mine, depth, weights[output], inline)
-                ):
-                    self.stored[output] = reason
+                if reason := _reason_to_store(output, definition, mine, depth, weights[output], inline):
+                    self.stored.setdefault(output, reason)
                 if output in self.stored:
-                    mine, depth = {numbers.setdefault(node, len(numbers)): typical_size(output.type.shape)}, 0
+                    mine, depth = {_Site(): typical_size(output.type.shape)}, 0
                 for position in definition.stored:
                     self.stored.setdefault(node.inputs[position], f"{node.op} reads it as one dense array")
             elif not isinstance(definition, Assembled):
                 continue
             for position, x in enumerate(node.inputs):
                 if isinstance(definition, Assembled):
-                    reads = {
-                        numbers.setdefault((node, position), len(numbers)): _times_read(
-                            node, definition, position
-                        )
-                    }
-                elif isinstance(node.op, Broadcasting) and x.type.shape == output.type.shape:
-                    reads = mine
+                    reads = {_Site(): _times_read(node, definition, position)}
                 else:
-                    path = x.type.shape if isinstance(node.op, Broadcasting) else node
-                    reads = {
-                        numbers.setdefault((site, path), len(numbers)): count for site, count in mine.items()
-                    }
+                    reads = {site.through(node, position): count for site, count in mine.items()}
                 sites.setdefault(x, {}).update(reads)
                 depths[x] = max(depths.get(x, 0), depth + 1)
+
+    def _view_results(self, results: Sequence[Variable]) -> None:
+        """Lets a result that only reshapes a value be that value's memory, in place of a copy."""
+        for x in results:
+            base = x
+            while base.owner and _keeps_order(base.owner) and (base is x or len(base.clients) == 1):
+                base = base.owner.inputs[0]
+            if base.owner and base not in self.stored and base.type.value is None and not _keeps_order(base.owner):
+                self.stored[base] = self.stored.pop(x)
 
     def buffer(self, variable: Variable) -> Buffer:
         """The buffer of a variable that has memory."""
@@ -184,6 +185,33 @@ class Lowering:
         return variable not in self.stored and self._pointwise(variable) is not None
 
 
+def _keeps_order(node: Apply) -> bool:
+    """Whether a node's output is all the elements of its input, in their order."""
+    if isinstance(node.op, DimShuffle):
+        axes = [a for a in node.op.pattern if a is not None and node.inputs[0].type.shape[a] != 1]
+        return axes == sorted(axes)
+    return isinstance(node.op, Reshape)
+
+
+class _Site:
+    """One way in which one stage reads a value. It is `shifted` if it reads a neighbour's element."""
+
+    def __init__(self, shifted: bool = False) -> None:
+        self.shifted = shifted
+        self._next: dict[Any, _Site] = {}
+
+    def through(self, node: Apply, position: int) -> _Site:
+        """The site at which this one reads an operand of `node`."""
+        shape = node.inputs[position].type.shape
+        in_place = isinstance(node.op, Broadcasting) or (isinstance(node.op, UpdateSlice) and position == 0)
+        if in_place and shape == node.outputs[0].type.shape:
+            return self
+        key = shape if in_place else node
+        if key not in self._next:
+            self._next[key] = _Site(self.shifted or isinstance(node.op, Slice | UpdateSlice))
+        return self._next[key]
+
+
 def _times_read(node: Apply, definition: Assembled, position: int) -> float:
     own = typical_size(node.inputs[position].type.shape)
     if position == definition.start or len(definition.passes) != 1:
@@ -194,7 +222,7 @@ def _times_read(node: Apply, definition: Assembled, position: int) -> float:
 def _reason_to_store(
     variable: Variable,
     definition: Pointwise,
-    sites: Mapping[int, float],
+    sites: Mapping[_Site, float],
     depth: int,
     weight: float,
     inline: bool,
@@ -206,7 +234,9 @@ def _reason_to_store(
     if not inline:
         return "fusion is off"
     repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
-    if repeats > 1 and (weight > _CHEAP or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS):
+    # A value that is read at an offset cannot stay in a row's scratch: it would go out to memory and back.
+    shifted = any(site.shifted for site in sites) and (repeats - 1) * weight <= _ROUND_TRIP
+    if repeats > 1 and ((weight > _CHEAP and not shifted) or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS):
         return f"it would be computed {repeats:.3g} times over"
     return "it is read in many different ways" if len(sites) > 4 * _MOST_SITES else None
 

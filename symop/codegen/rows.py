@@ -99,6 +99,8 @@ def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[St
         return position in usable and all(usable[position][s] is not loop[s] for loop in loops for s in best)
 
     while is_new(last + 1) and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > _LONGEST_ROW:
+        if any(stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best):
+            break
         last += 1
         loops.append(usable[last])
     while is_new(first - 1):

@@ -146,7 +146,7 @@ class _RowNest:
         *outer, self.extent = [axes[nest.stages[0]].extent for axes in nest.shared]
         self.scheduler, self.outer = scheduler, tuple(Axis(extent, "outer") for extent in outer)
         inner, scratch = _inside_outer_loops(nest, self.outer, scratch)
-        rows = {inner[stage]: axis for stage, axis in nest.shared[-1].items()}
+        rows = {inner[stage]: nest.shared[-1][stage] for stage in nest.stages}
         turns = product(outer)
         planner = VectorPlanner(list(inner.values()), rows, scratch, scheduler.vector_bytes, typical(turns))
         choices, innermost = planner.plan()
@@ -213,8 +213,12 @@ class _RowNest:
     def _strip_length(self) -> Length:
         """How many rows to take at a time."""
         footprints: dict[Buffer, Length] = {}
-        least, row_work = 1, 0
+        least, longest, row_work = 1, _LONGEST_STRIP, 0
         for stage, row in self.rows.items():
+            run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
+            if stage.buffer in self.partials and plan_loops(stage, run, row, vector_bytes).revisits:
+                # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
+                longest = _ROWS_PER_BLOCK
             width = product(axis.extent for axis in stage.axes if axis is not row)
             row_work += width * max(round(self.choices[stage].cycles), 1) // 4  # type: ignore[assignment]
             for buffer, points in stage.accesses.items():
@@ -229,8 +233,8 @@ class _RowNest:
                 least = max(least, MOST_LANES * (MOST_COPIES if row is stage.axes[-1] else 1))
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
         if not isinstance(per_row, int):
-            return Helper("so_strip", _STRIP_BYTES, per_row, least, _LONGEST_STRIP)
-        length = min(max(_STRIP_BYTES // max(per_row, 1), least), _LONGEST_STRIP)
+            return Helper("so_strip", _STRIP_BYTES, per_row, least, longest)
+        length = min(max(_STRIP_BYTES // max(per_row, 1), least), longest)
         return 1 << int(math.log2(length))
 
     def emit(self) -> None:

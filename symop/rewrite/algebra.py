@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from symop.graph.nodes import Apply
-from symop.rewrite.patterns import either_way, like_output, made_by, uniform_value
+from symop.rewrite.patterns import either_way, like_output, made_by, uniform_value, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Cast, Where, coerce, where
 from symop.tensor.inputs import constant
+from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, divide, multiply, negative, positive, raw_power, sqrt, square, subtract
 
 _LARGEST_EXPANDED_POWER = 8
@@ -69,6 +70,54 @@ def combine_factors(node: Apply) -> Replacement:
                     return decline("the product of the constants is zero, or out of range")
                 return like_output(node, x * constant(both))
     return None
+
+
+@built_in("algebra", add)
+def double(node: Apply) -> Replacement:
+    """x + x -> x * 2, whose constant can then move."""
+    x, y = node.inputs
+    return [x * 2] if x is y and is_float(x.dtype) else None
+
+
+def _exact_scaling(variable: Any) -> tuple[Any, Any] | None:
+    """(x, c) if `variable` is x * c for a small power of two c of either sign, which rounds nothing."""
+    if inner := made_by(variable, negative):
+        return inner[0], -1
+    for x, other in either_way(made_by(variable, multiply)):
+        value = uniform_value(other)
+        if value is not None and x.type == variable.type and abs(float(value)) in (0.25, 0.5, 2, 4):
+            return x, float(value)
+    return None
+
+
+def _is_broadcast(x: Any, result: Any) -> bool:
+    """Whether `x`, which is not a constant, has fewer elements than the `result` that it broadcasts to."""
+    long = [sum(n != 1 for n in y.type.shape) for y in (x, result)]
+    return long[0] < long[1] and uniform_value(x) is None
+
+
+@built_in("algebra", multiply, negative)
+def scale_smaller_factor(node: Apply) -> Replacement:
+    """2 * (a * x) and a * (2 * x) -> (2 * a) * x, where a is broadcast and so has fewer elements to scale."""
+    result = node.outputs[0]
+    if not is_float(result.dtype):
+        return None
+    if (outer := _exact_scaling(result)) and used_once(outer[0]):
+        for a, x in either_way(made_by(outer[0], multiply)):
+            if _is_broadcast(a, result):
+                return [(a * outer[1]) * x]
+    for a, scaled in either_way(node.inputs) if node.op == multiply else ():
+        if _is_broadcast(a, scaled) and (inner := _exact_scaling(scaled)) and used_once(scaled):
+            return [(a * inner[1]) * inner[0]]
+    return None
+
+
+@built_in("algebra", Reduce)
+def negate_after_sum(node: Apply) -> Replacement:
+    """sum(-x) -> 0 - sum(x)."""
+    inner = made_by(node.inputs[0], negative)
+    is_sum = isinstance(node.op, Reduce) and node.op.combine == add
+    return [0 - node.op(inner[0])] if inner and is_sum else None
 
 
 @built_in("algebra", divide)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from symop.codegen.c_loops import Headers, LoopPrinter
+from symop.codegen.c_loops import LoopPrinter
 from symop.codegen.c_text import Code, Names, c_literal, c_size, c_type, origin_comments
+from symop.codegen.c_values import Headers
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule import THREADS, Schedule
 from symop.graph.lengths import Length, Symbol, product

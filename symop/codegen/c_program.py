@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from symop.codegen.c_kernel import print_kernel
-from symop.codegen.c_loops import Headers
 from symop.codegen.c_text import Code, Names, c_length, c_size, c_type, comment, origin_comments
+from symop.codegen.c_values import Headers
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from symop.codegen.rows import SHORT
@@ -268,7 +268,13 @@ class LoopTree:
             (row,) = dimensions_at([first.stage.point], self.strip.axes[first.stage])
             shape[row] = 1 if row in dropped else self.strip.most
         layout = None if innermost is None else moved_last(buffer, innermost)
-        self.buffers.append(Buffer(buffer.name, buffer.dtype, tuple(shape), layout))
+        small = Buffer(buffer.name, buffer.dtype, tuple(shape), layout)
+        if innermost is not None and shape[innermost] != 1 and all(len(plan.vector) <= 1 for plan in users):
+            # With room for whole vectors it needs no masks, and a load straight after a masked store is slow.
+            used = self.strip.count if self.strip and innermost == row else shape[innermost]
+            shape[innermost] = _whole_vectors(shape[innermost])
+            small = replace(small, shape=tuple(shape), padded=used)
+        self.buffers.append(small)
         self._shrunk[buffer] = self.buffers[-1], [], row
 
     def _place(self, buffer: Buffer, point: Point) -> Local | tuple[Buffer, Point]:
@@ -370,6 +376,12 @@ class LoopTree:
                 self._sums[plan].append(parts[0])
                 closing.append(self._write(plan, point, _combined(combine, [local_value(p) for p in parts])))
         return opening, closing
+
+
+def _whole_vectors(length: Length) -> Length:
+    if isinstance(length, int) and length < MOST_LANES:
+        return 1 << max(length - 1, 1).bit_length()
+    return (length + MOST_LANES - 1) // MOST_LANES * MOST_LANES
 
 
 def _combined(combine: Function | None, values: Sequence[Expr]) -> Expr:

@@ -147,7 +147,12 @@ class Lowering:
             base = x
             while base.owner and _keeps_order(base.owner) and (base is x or len(base.clients) == 1):
                 base = base.owner.inputs[0]
-            if base.owner and base not in self.stored and base.type.value is None and not _keeps_order(base.owner):
+            if (
+                base.owner
+                and base not in self.stored
+                and base.type.value is None
+                and not _keeps_order(base.owner)
+            ):
                 self.stored[base] = self.stored.pop(x)
 
     def buffer(self, variable: Variable) -> Buffer:
@@ -236,7 +241,9 @@ def _reason_to_store(
     repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
     # A value that is read at an offset cannot stay in a row's scratch: it would go out to memory and back.
     shifted = any(site.shifted for site in sites) and (repeats - 1) * weight <= _ROUND_TRIP
-    if repeats > 1 and ((weight > _CHEAP and not shifted) or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS):
+    if repeats > 1 and (
+        (weight > _CHEAP and not shifted) or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS
+    ):
         return f"it would be computed {repeats:.3g} times over"
     return "it is read in many different ways" if len(sites) > 4 * _MOST_SITES else None
 

@@ -90,7 +90,10 @@ def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[St
         heaviest.axes.index(axes[heaviest]): axes
         for axes in reversed(candidates)
         if axes.keys() == best.keys()
-        and all(stage.separates(axes[stage]) or 16 * typical_size(stage.buffer.shape) <= heaviest.size for stage in axes)
+        and all(
+            stage.separates(axes[stage]) or 16 * typical_size(stage.buffer.shape) <= heaviest.size
+            for stage in axes
+        )
     }
     first = last = heaviest.axes.index(best[heaviest])
     loops = [best]
@@ -99,7 +102,9 @@ def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[St
         return position in usable and all(usable[position][s] is not loop[s] for loop in loops for s in best)
 
     while is_new(last + 1) and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > _LONGEST_ROW:
-        if any(stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best):
+        if any(
+            stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best
+        ):
             break
         last += 1
         loops.append(usable[last])

@@ -130,12 +130,16 @@ def _inside_outer_loops(
     for stage in nest.stages:
         mapping = {axes[stage]: shared for axes, shared in zip(nest.shared, outer, strict=False)}
         if stage.buffer in scratch and stage.buffer not in small:
-            shape = (1 if index in mapping else n for index, n in zip(stage.point, stage.buffer.shape, strict=True))
+            shape = (
+                1 if index in mapping else n for index, n in zip(stage.point, stage.buffer.shape, strict=True)
+            )
             small[stage.buffer] = replace(stage.buffer, shape=tuple(shape))
         rewriter = Rewriter(mapping, lambda buffer, point: load(small.get(buffer, buffer), point))
         place = rewriter(load(stage.buffer, stage.point))
         axes = tuple(axis for axis in stage.axes if axis not in mapping)
-        stages[stage] = replace(stage, axes=axes, buffer=place.subject, point=place.point, value=rewriter(stage.value))
+        stages[stage] = replace(
+            stage, axes=axes, buffer=place.subject, point=place.point, value=rewriter(stage.value)
+        )
     return stages, list(small.values())
 
 
@@ -258,7 +262,11 @@ class _RowNest:
                 filling(total, partial(_widened, buffer), ADD) for buffer, total in self.partials.items()
             ]
             strips = Steps(start, count, block, block + size, length, tree.statements)
-            step = Helper("so_most", length, _ROWS_PER_BLOCK) if not isinstance(length, int) else max(length, _ROWS_PER_BLOCK)
+            step = (
+                Helper("so_most", length, _ROWS_PER_BLOCK)
+                if not isinstance(length, int)
+                else max(length, _ROWS_PER_BLOCK)
+            )
             inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
             body = [Steps(block, size, first, last, step, inside)]
         chunks: Length = 1

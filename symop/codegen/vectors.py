@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from symop.codegen.rows import SHORT
 from symop.codegen.stages import Stage, typical_size
 from symop.graph.lengths import Length, symbols_of, typical
 from symop.loops.expressions import Axis, Buffer, Point, coefficient, itemsize
@@ -16,7 +17,7 @@ Run = tuple[Axis, ...]
 MOST_LANES = 16
 # Cycles for one vector, or for one lane where lanes are moved singly.
 _OPERATION, _LOAD, _STORE, _LANE_LOAD, _LANE_STORE = 0.4, 0.5, 1.0, 0.7, 1.3
-_FOLD, _LOOP = 6.0, 2.0
+_SHUFFLE, _FOLD, _LOOP = 1.0, 8.0, 2.0
 # An array is worth transposing first if a stage reads it at least this many times over.
 _REUSE_TO_PACK = 8
 # A length that is unknown is taken as this, which is no multiple of the lanes.
@@ -152,6 +153,8 @@ class VectorPlanner:
                 cycles += _STORE if writes else _LOAD
             elif len(run) > 1:
                 return None
+            elif isinstance(step, int) and abs(step) <= (SHORT if writes else lanes // 2) and extent >= lanes:
+                cycles += abs(step) * _SHUFFLE + _STORE * writes
             else:
                 far = step is not None and typical(step) * buffer.itemsize >= _FAR
                 cycles += min(lanes, extent) * (_LANE_STORE if writes else _LANE_LOAD) * (1 + far)

@@ -11,7 +11,19 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from symop.graph.lengths import Atom, Length, Shape, Symbol, at_most, bounds, largest, split_off, substitute, symbols_of, terms_of
+from symop.graph.lengths import (
+    Atom,
+    Length,
+    Shape,
+    Symbol,
+    at_most,
+    bounds,
+    largest,
+    split_off,
+    substitute,
+    symbols_of,
+    terms_of,
+)
 
 #: One length per axis: where an element is.
 Point: TypeAlias = tuple[Length, ...]
@@ -41,12 +53,16 @@ class Axis(Symbol):
 
 @dataclass(eq=False)
 class Buffer:
-    """A dense array in memory. `layout` lists its axes from the outermost in; None is C order."""
+    """A dense array in memory. `layout` lists its axes from the outermost in; None is C order.
+
+    If its innermost axis has been lengthened to whole vectors, `padded` is how much of that axis is in use.
+    """
 
     name: str
     dtype: str
     shape: Shape
     layout: tuple[int, ...] | None = None
+    padded: Length | None = None
 
     @property
     def itemsize(self) -> int:
@@ -251,7 +267,7 @@ def guards(*lengths: Length) -> list[Within]:
     found: dict[Within, None] = {}
     for atom in (atom for length in lengths for monomial, _ in terms_of(length) for atom in monomial):
         if isinstance(atom, Indirect):
-            found.update(dict.fromkeys(guards(*atom.expr.point)))
+            found.update(dict.fromkeys(guards(*(index for x in walk([atom.expr]) for index in x.point))))
         elif not isinstance(atom, Symbol):
             found.update(dict.fromkeys([*guards(*atom.arguments), *[atom] * isinstance(atom, Within)]))  # type: ignore[list-item]
     return list(found)

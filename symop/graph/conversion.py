@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
 from symop.graph.nodes import Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+
+# Every integer below this is a float64.
+_EXACT = np.float64(2**53)
 
 
 def convert_argument(value: Any, variable: Variable, label: str | None = None) -> Array:
@@ -23,8 +27,12 @@ def convert_argument(value: Any, variable: Variable, label: str | None = None) -
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
         raise ShapeError(located(f"the value for {label} is not a rectangular array: {error}")) from None
+    typed = hasattr(value, "dtype")
+    # NumPy's guess at a dtype for Python numbers may already have rounded large integers.
+    if array.dtype.kind == "O" or (not typed and array.dtype.kind == "f" and (abs(array) >= _EXACT).any()):
+        array = _from_python_numbers(np.asarray(value, object), variable.dtype, label)
     if array.dtype != variable.dtype:
-        array = _converted(array, variable.dtype, label, typed=hasattr(value, "dtype"))
+        array = _converted(array, variable.dtype, label, typed)
     if array.ndim != variable.ndim:
         message = f"{label} must have rank {variable.ndim}, but got an array of shape {array.shape}"
         raise RankError(located(message))
@@ -34,9 +42,6 @@ def convert_argument(value: Any, variable: Variable, label: str | None = None) -
 def _converted(array: Array, dtype: str, label: str, typed: bool) -> Array:
     """`typed` says that the dtype was the user's choice, and not NumPy's guess for Python numbers."""
     source, target = array.dtype, np.dtype(dtype)
-    if source.kind == "O" and all(type(item) in (int, float) for item in array.flat):
-        array = _converted_integers(array, label) if target.kind == "f" else array
-        source = array.dtype
     narrows_float = source.kind == "f" and (target.kind != "f" or source.itemsize > target.itemsize)
     if source.kind not in "biuf" or (typed and narrows_float):
         hint = f"; convert it with .astype('{dtype}')" if source.kind == "f" else ""
@@ -53,14 +58,23 @@ def _converted(array: Array, dtype: str, label: str, typed: bool) -> Array:
     return result
 
 
-def _converted_integers(array: Array, label: str) -> Array:
-    """Python numbers, some of them integers past 64 bits, as float64."""
-    try:
-        result = array.astype(np.float64)
-        if all(
-            type(old) is float or old == float(new) for old, new in zip(array.flat, result.flat, strict=True)
-        ):
-            return result
-    except OverflowError:
-        pass
-    raise DTypeError(located(f"{label} got an integer that a float cannot hold exactly"))
+def _from_python_numbers(items: Array, dtype: str, label: str) -> Array:
+    """An array of objects as `dtype`. Only a float may be rounded, and only to another float."""
+    result = np.empty(items.shape, dtype)
+    for position, item in enumerate(items.flat):
+        item = item.item() if isinstance(item, np.generic) else item
+        if not isinstance(item, int | float):
+            raise DTypeError(located(f"{label} must be {dtype}, but got {item!r:.60}"))
+        try:
+            with np.errstate(all="ignore"):
+                result.flat[position] = np.array(item, dtype)
+            kept = result.flat[position].item()
+            rounds = isinstance(item, float) and isinstance(kept, float) and not math.isinf(kept)
+            if kept == item or rounds:
+                continue
+        except (OverflowError, ValueError):
+            pass
+        huge = isinstance(item, int) and item.bit_length() > 128
+        shown = "so large an integer" if huge else f"the value {item}"
+        raise DTypeError(located(f"{label} must be {dtype}, which cannot hold {shown}"))
+    return result

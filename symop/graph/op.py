@@ -65,7 +65,8 @@ class Op:
     def __str__(self) -> str:
         op: Any = self
         fields = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()
-        shown = [f"{f.name}={getattr(self, f.name)}" for f in fields if getattr(self, f.name) != f.default]
+        # As text, since a field may be an array, whose comparisons have no truth value.
+        shown = [f"{f.name}={text}" for f in fields if (text := str(getattr(self, f.name))) != str(f.default)]
         return type(self).__name__ + ("{" + ", ".join(shown) + "}" if shown else "")
 
     # The rest is for symop's own ops, and is not public.

@@ -37,7 +37,10 @@ def current_origin() -> Origin:
     if (origin := _inherited.get()) is not None:
         return origin
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    # The line that matters for a user's op is the one that applies it, not the one inside its make_node.
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "make_node"
+    ):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 

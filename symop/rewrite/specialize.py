@@ -14,10 +14,11 @@ from symop.graph.interpreter import defined_symbol
 from symop.graph.lengths import Length
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import inheriting
-from symop.graph.requirements import Requirement
+from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.tensor.checks import Assert, CheckIndex
+from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import length_variable
 from symop.tensor.views import SpecifyShape, Unchanged
 
@@ -26,10 +27,20 @@ def open_requirements(nodes: Sequence[Apply]) -> list[Requirement]:
     """What `nodes` require that is not certain, once each, in order, with the user's lines."""
     found: dict[tuple[Any, ...], Requirement] = {}
     for node in nodes:
-        for r in node.op.requirements(node):
+        for r in (*node.op.requirements(node), *_no_negative_lengths(node)):
             if (r.kind, r.left, r.right) not in found and not r.is_certain():
                 found[r.kind, r.left, r.right] = replace(r, origin=node.origin)
     return list(found.values())
+
+
+def _no_negative_lengths(node: Apply) -> list[Requirement]:
+    """A user's `infer_shape` may give a negative length for small inputs. Primitives see to their own."""
+
+    def message(_: int, length: int) -> str:
+        return f"{describe(node.outputs[0])} would have a negative length, {length}"
+
+    outputs = () if isinstance(node.op, Primitive) else node.outputs
+    return [Requirement("at_most", 0, length, message) for x in outputs for length in x.type.shape]
 
 
 def specialize(

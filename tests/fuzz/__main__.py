@@ -15,7 +15,6 @@ from tests.fuzz.comparison import failure, shrink
 from tests.fuzz.random_steps import random_case
 from tests.fuzz.test_random_graphs import GRAPHS_PER_FUNCTION, options_for
 
-
 LONG_RUN = "0:400"
 
 

@@ -11,7 +11,7 @@ from symop.codegen.stages import Stage, axes_over, filling, typical_size
 from symop.codegen.strided import Layouts
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol
-from symop.graph.lengths import Symbol
+from symop.graph.lengths import Symbol, depends_on_data
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
 from symop.loops.expressions import Buffer, Expr, Point, contract, length_value, literal, load
@@ -152,6 +152,8 @@ class Lowering:
                 and base not in self.stored
                 and base.type.value is None
                 and not _keeps_order(base.owner)
+                # A result whose shape depends on data lies in the workspace, and any other outside it.
+                and depends_on_data(*base.type.shape) == depends_on_data(*x.type.shape)
             ):
                 self.stored[base] = self.stored.pop(x)
 

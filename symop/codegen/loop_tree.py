@@ -307,7 +307,8 @@ class LoopTree:
             assert branch.loop is not None
             rest: Length = branch.loop.axis
             for axis in reversed(run[1:]):
-                indices[axis], rest = rest % axis.extent, rest // axis.extent
+                extent = axis.extent or 1  # A loop over no elements never runs, but is still built.
+                indices[axis], rest = rest % extent, rest // extent
             indices[run[0]] = rest + (self.strip.first if self.strip and self._is_row(plan, run[0]) else 0)
         if self.strip and self.strip.axes[plan.stage] not in indices:
             indices[self.strip.axes[plan.stage]] = self.strip.first

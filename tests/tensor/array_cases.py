@@ -38,6 +38,7 @@ VIEWS = Table(
     FLOATS,
     ANY_SIZE,
     """
+    sin(a).reshape(as_tensor(a.T.shape)); cos(a.reshape(as_tensor(a.T.shape))).reshape(a.shape)
     ravel(t, "F"); t.reshape(t.shape[::-1], order="F"); a.reshape(as_tensor(a.T.shape))
     a.T; t.mT; transpose(t, (1, -1, 0)); swapaxes(t, 0, 1); moveaxis(t, (0, 1), (-1, 0)); ravel(t.T)
     ravel(s); t.reshape(t.shape[2], t.shape[0] * t.shape[1]); reshape(a, -1); reshape([a, b], (-1, 2))

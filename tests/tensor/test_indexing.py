@@ -162,3 +162,11 @@ def test_a_length_that_depends_on_data_serves_as_an_int_does(target):
     for array in map(np.array, ([3.0, -1, 2, 5], [-1.0], [], [4.0, 0], np.arange(300.0))):
         for found, expected in zip(f(array), results(np, array), strict=True):
             np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@each_target
+def test_a_static_length_of_zero_among_others(target):
+    x, array = st.tensor("x", shape=(2, 0, 0, 3)), np.ones((2, 0, 0, 3))
+    results = so.function([x], [x + 1, x.at[:1].set(2), x[::-1].T, x.sum((1, 2))], target=target)(array)
+    for found, expected in zip(results, [array, array, array.T, np.zeros((2, 3))], strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -24,7 +24,7 @@
     SO_IF(sizeof(v[0]) == sizeof(type), __builtin_convertvector(v, SO_VECTOR(type, SO_COUNT(v))), \
           SO_BY_COUNT(v, SO_LISTED, v, type))
 
-#if SO_NATIVE_BYTES == 32
+#if SO_NATIVE_BYTES == 32 && SO_HAS_SHUFFLEVECTOR
 
 /* AVX2 cannot narrow integers, but it can pick out their low parts. */
 #define SO_PARTS(v, type) (sizeof(v[0]) > sizeof(type) ? sizeof(v) / sizeof(type) : SO_COUNT(v))

@@ -20,6 +20,15 @@
 #pragma GCC diagnostic ignored "-Wpsabi" /* no vector is passed from one file to another */
 #endif
 
+/* gcc has this builtin from version 12. The stand-in serves shuffles that keep the number of lanes. */
+#if defined(__clang__) || __GNUC__ >= 12
+#define SO_HAS_SHUFFLEVECTOR 1
+#else
+#define SO_HAS_SHUFFLEVECTOR 0
+#define __builtin_shufflevector(a, b, ...) \
+    __builtin_shuffle(a, b, __builtin_convertvector((__typeof__(a)){__VA_ARGS__}, __typeof__((a) == (a))))
+#endif
+
 /* F(0, ...), F(1, ...), ... for each lane. */
 #define SO_LIST_2(F, ...) F(0, __VA_ARGS__), F(1, __VA_ARGS__)
 #define SO_LIST_4(F, ...) SO_LIST_2(F, __VA_ARGS__), F(2, __VA_ARGS__), F(3, __VA_ARGS__)

@@ -157,7 +157,7 @@ class _KernelPrinter:
         passed: Sequence[Buffer],
         pools: dict[Buffer, Buffer],
     ) -> LoopPrinter:
-        """Prints the function that the pool calls for each chunk. Returns the printer that knows its needs."""
+        """Prints the function that the pool calls for a chunk. Returns the printer that knows its needs."""
         task = self._printer()
         arguments = []
         own = {self._overwritten.get(buffer, buffer): buffer for buffer in pools}
@@ -167,9 +167,8 @@ class _KernelPrinter:
                 kind, start = c_type(buffer.dtype), identity(loop.accumulators[own[buffer]], buffer.dtype)
                 with task.code.block("if (chunk > 0)"):
                     task.code.line(f"{pointer} = {_copy_of(task, pools[own[buffer]], 'chunk - 1')};")
-                    task.code.line(
-                        f"SO_CLEAR({kind}, {pointer}, {task.length(product(buffer.shape))}, {c_literal(start)})"
-                    )
+                    count = task.length(product(buffer.shape))
+                    task.code.line(f"SO_CLEAR({kind}, {pointer}, {count}, {c_literal(start)})")
             arguments.append(_copy_of(task, buffer, "worker") if buffer in loop.scratch else pointer)
         _call_rows(task, name, loop, arguments, body, "chunk, context->chunks")
         fields = {

@@ -101,7 +101,7 @@ class LoopPrinter(ValuePrinter):
         if loop.guards:
             self._guarded_loop(loop, index, turn, whole)
             return
-        if isinstance(extent, int):
+        if isinstance(extent, int) and not (loop.long and extent > step and extent % step):
             done = extent // step * step if extent >= 2 * step or extent % step else 0
             if done:
                 turn(f"for (i64 {index} = 0; {index} < {done}; {index} += {step})", whole)
@@ -110,7 +110,7 @@ class LoopPrinter(ValuePrinter):
                 turn("", rest)
             return
         self.code.line(f"i64 {index} = 0;")
-        if bounds(extent)[1] > step:
+        if bounds(extent)[1] > step and not loop.long:
             turn(f"for (; {index} + {step} <= {stop}; {index} += {step})", whole)
         turn(f"for (; {index} < {stop}; {index} += {lanes})", [Copy(0, index, f"({stop} - {index})")])
 
@@ -155,15 +155,16 @@ class LoopPrinter(ValuePrinter):
 
     def _assign(self, assign: Assign) -> None:
         local, value = assign.local, assign.value
-        for copy in self._copies or [None]:
+        copies: Sequence[Copy | None] = self._copies or [None]
+        for copy in copies:
             name = self._locals[local][copy.number if copy else 0]
             if assign.combine:
                 text = self._combination(assign.combine, name, value, copy)
             else:
                 found = self._value(value, copy)
                 text = self._as_vector(found, value.dtype) if copy else found.text
-            if copy and copy.count and local.spread:
-                text = f"so_keep_n_{self._vector(local.dtype)}({text}, {name}, {copy.count})"
+            if copy and copy.live and local.spread:
+                text = f"so_keep_n_{self._vector(local.dtype)}({text}, {name}, {copy.live})"
             self.code.line(f"{name} = {text};")
 
     def _store(self, store: Store) -> None:
@@ -194,9 +195,8 @@ class LoopPrinter(ValuePrinter):
             self.code.line(f"const {kind} {name} = {text};")
             if whole:
                 backwards = shuffled([name], [(0, lane) for lane in reversed(range(lanes))])
-                self.code.line(
-                    f"so_store_{kind}(&{pointer}[{self.length(offset - lanes + 1, copy.start)}], {backwards});"
-                )
+                address = f"&{pointer}[{self.length(offset - lanes + 1, copy.start)}]"
+                self.code.line(f"so_store_{kind}({address}, {backwards});")
                 continue
             # One lane after another, so that places which repeat are handled in order.
             place, value = f"{pointer}[{self.length(offset, f'({copy.start} + lane)')}]", f"{name}[lane]"
@@ -207,7 +207,7 @@ class LoopPrinter(ValuePrinter):
     def _interleaved(self, statements: Sequence[Statement], position: int) -> list[Store]:
         """The stores from `position` on that between them fill a stretch of memory, if there are such."""
         first = statements[position]
-        if not self._loop or any(copy.count for copy in self._copies) or not isinstance(first, Store):
+        if not self._loop or any(copy.live for copy in self._copies) or not isinstance(first, Store):
             return []
         start = first.buffer.offset(first.point)
         step = coefficient(start, self._loop.axis)

@@ -56,7 +56,7 @@ class _ProgramPrinter:
         self.kernels: list[str] = []
         self.templates: dict[tuple[str, tuple[tuple[str, str], ...]], None] = {}
         self.work: Length = 0
-        self.known: dict[Symbol, int] = {}
+        self.known: dict[Length, int] = {}
         self._pending = [r for r in graph.requirements if r.late]
         self._defined: set[Symbol] = set()
         self._declared: set[Variable] = set()
@@ -73,7 +73,7 @@ class _ProgramPrinter:
         for position, length in enumerate(shapes):
             if isinstance(length, Symbol):
                 self.known.setdefault(length, position)
-        self._defined.update(self.known)
+        self._defined.update(n for n in shapes if isinstance(n, Symbol))
         for node in self.nodes:
             scratch = [] if runs_nothing(node) else self._run(node)
             self.memory.release(node, scratch)
@@ -87,7 +87,8 @@ class _ProgramPrinter:
             code.line("SO_UNUSED i64 used = lay_out(call, at);")
             inputs, constants = len(self.graph.inputs), len(self.memory.constants)
             code.line(
-                f"SO_UNUSED void **inputs = call->arrays, **constants = inputs + {inputs}, **results = constants + {constants};"
+                f"SO_UNUSED void **inputs = call->arrays, **constants = inputs + {inputs};",
+                f"SO_UNUSED void **results = constants + {constants};",
             )
             code.lines += self.body.lines
             code.line("return SO_OK;")
@@ -99,6 +100,7 @@ class _ProgramPrinter:
         for lanes in sorted(self.headers.vectors):
             for header in ("vector.h", "vector_math.h")[: 1 + (lanes in self.headers.maths)]:
                 lines += [f"#define SO_LANES {lanes}", f'#include "{header}"']
+        lines += self.headers.wrappers.values()
         for template, types in self.templates:
             lines += [f"#define {macro} {kind}" for macro, kind in types]
             lines += [f'#include "{template}"', *(f"#undef {macro}" for macro, _ in types)]
@@ -137,7 +139,7 @@ class _ProgramPrinter:
     def _plan(self, code: Code, shapes: Sequence[Length]) -> None:
         tests = [
             f"call->shapes[{i}] != {self.length(n)}" for i, n in enumerate(shapes) if self.known.get(n) != i
-        ]  # type: ignore[arg-type]
+        ]
         tests += [self._broken(r) for r in self.graph.requirements if not r.late]
         with code.block("int symop_plan(so_call *call)"):
             code.line(*self._lengths(), *(f"if ({test}) return SO_MISMATCH;" for test in tests))
@@ -232,9 +234,8 @@ class _ProgramPrinter:
         self._defined.add(symbol)
         for requirement in take_ready(self._pending, self._defined):
             sides = f"{self.length(requirement.left)}, {self.length(requirement.right)}"
-            self.body.line(
-                f"if ({self._broken(requirement)}) return so_fail(call, {len(self.result.failures)}, {sides});"
-            )
+            fail = f"so_fail(call, {len(self.result.failures)}, {sides})"
+            self.body.line(f"if ({self._broken(requirement)}) return {fail};")
             self.result.failures.append(partial(_requirement_error, requirement))
 
     def _routine(self, node: Apply, routine: Routine) -> list[Slot]:

@@ -1,4 +1,4 @@
-"""The small pieces of C: names, comments, types, literals and lengths. A user's text only ever passes here."""
+"""The small pieces of C: names, comments, types, literals and lengths. Users' text passes only here."""
 
 from __future__ import annotations
 

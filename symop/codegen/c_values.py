@@ -34,6 +34,8 @@ from symop.loops.statements import (
 
 # A function that costs more than this is in vector_math.h.
 _DEAREST_BASIC_FUNCTION = 10
+# Each inlined one takes the compiler several milliseconds, so past these counts they are called instead.
+_MOST_INLINED_IN_FUNCTION, _MOST_INLINED_IN_PROGRAM = 32, 128
 
 
 @dataclass
@@ -42,6 +44,9 @@ class Headers:
 
     vectors: set[int] = field(default_factory=set)
     maths: set[int] = field(default_factory=set)
+    #: The definitions of out-of-line vector functions, by name.
+    wrappers: dict[str, str] = field(default_factory=dict)
+    inlined: int = 0
 
 
 class _Value(NamedTuple):
@@ -57,7 +62,7 @@ class Copy(NamedTuple):
 
     number: int
     start: str
-    count: str | None
+    live: str | None
 
 
 class ValuePrinter:
@@ -74,6 +79,7 @@ class ValuePrinter:
         self.symbols: dict[Symbol, None] = {}
         self.bound: dict[Symbol, str] = {}
         self._own = Names()
+        self._inlined = 0
         self._values: ChainMap[tuple[Expr, int | None], _Value] = ChainMap()
         self._locals: dict[Local, list[str]] = {}
         self._varying: set[Local] = set()
@@ -201,13 +207,28 @@ class ValuePrinter:
             else itemsize(dtype)
         )
         texts = [self._as_vector(v, x.dtype, mask) for v, x in zip(values, expr.operands, strict=True)]
-        if function.cost > _DEAREST_BASIC_FUNCTION:
-            self._headers.maths.add(self._loop.lanes)
+        kind = self._vector(dtype, mask)
         code = "so_select_{T}({0}, {1}, {2})" if function is WHERE else function.code
-        text = code.format(*texts, T=self._vector(dtype, mask))
+        if function.cost > _DEAREST_BASIC_FUNCTION:
+            code = self._costly(function, kind, len(texts))
+        text = code.format(*texts, T=kind)
         if expr.dtype != "bool":
             return _Value(text, True)
         return _Value(text if dtype == "bool" else f"({self._vector('bool', mask)})({text})", True, mask)
+
+    def _costly(self, function: Function, kind: str, arity: int) -> str:
+        """The code for a long function: its own while the budget for inlining lasts, then a call."""
+        assert self._loop is not None
+        headers = self._headers
+        headers.maths.add(self._loop.lanes)
+        if self._inlined < _MOST_INLINED_IN_FUNCTION and headers.inlined < _MOST_INLINED_IN_PROGRAM:
+            self._inlined += 1
+            headers.inlined += 1
+            return function.code
+        name, parameters = f"call_{function.name}_{kind}", "abc"[:arity]
+        head = f"SO_OUTLINE {kind} {name}({', '.join(f'{kind} {p}' for p in parameters)})"
+        headers.wrappers[name] = f"{head} {{ return {function.code.format(*parameters, T=kind)}; }}"
+        return f"{name}({', '.join(f'{{{k}}}' for k in range(arity))})"
 
     def _vector_cast(self, value: _Value, source: str, target: str) -> _Value:
         if target == "bool":
@@ -222,7 +243,7 @@ class ValuePrinter:
     def _each_lane(self, kind: str, copy: Copy, element: Callable[[str], str]) -> str:
         """A vector put together lane by lane. Dead lanes repeat the last live one, which is safe to read."""
         assert self._loop is not None
-        lane = f"so_least(lane, {copy.count} - 1)" if copy.count else "lane"
+        lane = f"so_least(lane, {copy.live} - 1)" if copy.live else "lane"
         return f"SO_EACH_{self._loop.lanes}({kind}, lane, {element(f'({copy.start} + {lane})')})"
 
     def _vector_index(self, index: Length, copy: Copy) -> _Value:
@@ -248,8 +269,8 @@ class ValuePrinter:
         """How many lanes an access may touch, if not all. The dead ones may run over into padding."""
         assert self._loop is not None
         if buffer.padded is not None and point[buffer.layout[-1] if buffer.layout else -1] == self._loop.axis:
-            return copy.count if self._loop.guards or self._loop.axis.extent != buffer.padded else None
-        return copy.count
+            return copy.live if self._loop.guards or self._loop.axis.extent != buffer.padded else None
+        return copy.live
 
     def _read_lanes(self, buffer: Buffer, point: Point, copy: Copy) -> str:
         assert self._loop is not None

@@ -94,8 +94,8 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
     if fuse:
         grouping.fuse_rows()
     groups = grouping.ordered(gather_tiny=fuse)
-    group_of = {unit: group for group in groups for unit in group.tasks or [group.node]}
-    escaping = {lowering.tasks.get(x) for x in roots}
+    group_of: dict[Any, Group] = {unit: group for group in groups for unit in (group.node, *group.tasks)}
+    escaping: set[Any] = {lowering.tasks.get(x) for x in roots}
     escaping.update(
         task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
     )
@@ -119,6 +119,8 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
         inputs = [current.get(x, x) for x in (*(lowering.variables[buffer] for buffer in read), *lengths)]
         old = [task.variable for task in outputs]
         node = Apply.trusted(kernel, inputs, [x.clone() for x in old], nodes[-1].origin)
+        for new, original in zip(node.outputs, old, strict=True):
+            new.stands_for = original
         current.update(zip(old, node.outputs, strict=True))
         step = (RULE, "fusion", DOC) if fuse else ("make_kernel", "lowering", _UNFUSED_DOC)
         trace.apply(list(zip(old, node.outputs, strict=True)), *step, node.origin)

@@ -83,11 +83,12 @@ class Grouping:
         failed: dict[tuple[Group, Group], str] = {}
         for saving, first, second, produces in self._edges():
             a, b = sorted((self.group_of[first], self.group_of[second]), key=lambda group: group.position)
-            if a is not b and not (a.tiny and b.tiny):
-                if reason := failed.get((a, b)) or self._merge(a, b, saving):
-                    failed[a, b] = reason
-                    if produces:
-                        self.refusals.setdefault(first, reason)
+            if a is b or (a.tiny and b.tiny):
+                continue
+            if reason := failed.get((a, b)) or self._merge(a, b, saving):
+                failed[a, b] = reason
+                if produces:
+                    self.refusals.setdefault(first, reason)
 
     def _edges(self) -> list[tuple[float, Task, Task, bool]]:
         """Producers with their consumers, and tasks that read the same buffer, by the traffic at stake."""
@@ -207,7 +208,7 @@ def _blocks_inplace(candidate: Candidate) -> bool:
     """Whether some task reads an array that another updates in part, which would then have to be copied."""
     for task, choice in candidate.items():
         start = task.stages[0]
-        if choice.dimension is None and start not in choice.axes and start.value.kind == "load":
-            if any(start.value.subject in other.aligned for t, other in candidate.items() if t is not task):
-                return True
+        copies = choice.dimension is None and start not in choice.axes and start.value.kind == "load"
+        if copies and any(start.value.subject in c.aligned for t, c in candidate.items() if t is not task):
+            return True
     return False

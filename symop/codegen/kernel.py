@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from symop.codegen.stages import Nest, Stage, dimensions_at
@@ -66,7 +67,7 @@ class Kernel(Op):
         return None
 
     def ordered_nests(self, pairs: Mapping[int, int] | None = None) -> list[Nest]:
-        """The nests, with readers of an overwritten input before its writers, and no copies onto themselves."""
+        """The nests, with an overwritten input's readers before its writers, and no copies onto itself."""
         overwritten = self.overwritten(pairs)
         if not overwritten:
             return list(self.nests)
@@ -74,6 +75,10 @@ class Kernel(Op):
         return [nest for nest in nests if nest.stages]
 
     def __str__(self) -> str:
+        return self._label
+
+    @cached_property
+    def _label(self) -> str:
         counts = Counter(str(node.op).partition("{")[0] for node in self.nodes if not node.op.view_map)
         names = [name if count == 1 else f"{name} x{count}" for name, count in counts.items()] or ["copy"]
         shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." if len(names) > _MOST_NAMES_SHOWN else "")

@@ -1,4 +1,4 @@
-"""Turns the stages of one strip of rows into loops: orders, unrolls and fuses them, and shrinks their scratch."""
+"""Turns the stages of a strip of rows into loops: orders, unrolls and fuses them, and shrinks scratch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import reduce
 from symop.codegen.rows import SHORT
 from symop.codegen.stages import Stage, dimensions_at
 from symop.codegen.vectors import MOST_LANES, Run, moved_last, widest_element
-from symop.graph.lengths import Length, bounds, product, typical
+from symop.graph.lengths import Length, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
     ADD,
     Axis,
@@ -33,6 +33,7 @@ from symop.loops.expressions import (
 from symop.loops.statements import Assign, Carry, Declare, Local, Loop, StartCarry, Statement, Store
 
 _MOST_UNROLLED_OPERATIONS = 200
+_LONG_BODY = 300
 #: How many vectors a loop may keep side by side.
 MOST_COPIES = 4
 # A float32 accumulator takes this many addends before they are carried into its total.
@@ -227,6 +228,7 @@ class LoopTree:
             for plan in plans
             if plan.summing_depth < len(plan.loops)
         )
+        loop.long = sum(len(plan.stage.expressions) * repeats[plan] for plan in plans) > _LONG_BODY
         # Each sum waits for its last addition, so a light loop needs several under way.
         if sums:
             vectors = math.ceil(min(longest, 1e9) / loop.lanes)
@@ -252,7 +254,7 @@ class LoopTree:
         kept = [d for d in range(len(buffer.shape)) if d not in dropped]
         fixed = all(
             isinstance(point[d], int)
-            or (set(point[d].symbols) <= set(plan.unrolled) and not plan.stage.index_expressions)
+            or (set(symbols_of(point[d])) <= set(plan.unrolled) and not plan.stage.index_expressions)
             for plan in users
             for point in plan.stage.accesses[buffer]
             for d in kept

@@ -182,7 +182,7 @@ class Lowering:
         self.tasks[output] = task
 
     def _in_the_way(self, node: Apply, task: Task) -> Any:
-        """The inlined operand through which an update reads the array that it starts from, if there is one."""
+        """The inlined operand through which an update reads the array that it starts from, if any."""
         values, base = node.inputs[1], self.buffers.get(node.inputs[0])
         inlined = values not in self.stored and self._pointwise(values) and values.type.value is None
         return values if inlined and any(base in stage.accesses for stage in task.stages[1:]) else None

@@ -1,4 +1,4 @@
-"""Decides where every array of a call lives, and shares the workspace among those that are not live at once."""
+"""Decides where each array of a call lives, and shares the workspace among those not live at once."""
 
 from __future__ import annotations
 

@@ -100,7 +100,7 @@ class _Scheduler:
             plan = plan_loops(
                 stage, tuple(a for a in run if not (single and a is row)), row, self.vector_bytes
             )
-            if single and (row,) in plan.loops:
+            if single and row and (row,) in plan.loops:
                 plan.loops.remove((row,))
             if stage.start is not None and plan.revisits:
                 # The sum is kept in memory, which then needs clearing first.

@@ -63,6 +63,10 @@ class Variable:
         self.owner: Apply | None = None
         self.index = 0
         self.origin: Origin | None = None
+        # In a graph that is being compiled: the user's variable, which messages describe in its place.
+        self.original: Variable | None = None
+        # For the output of a kernel: the variable that it was before fusion, which messages speak of.
+        self.stands_for: Variable | None = None
         # The (node, position) pairs that read this variable; only a FunctionGraph fills it in.
         self.clients: dict[tuple[Apply, int], None] = {}
 

@@ -57,7 +57,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Stride:
-    """An argument of a routine: the step, in elements, along an axis of an input. It is 0 for a length of 1."""
+    """An argument of a routine: the step in elements along an axis of an input, 0 for a length of 1."""
 
     position: int
     axis: int

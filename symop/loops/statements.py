@@ -22,6 +22,8 @@ class Loop:
     lanes: int = 1
     copies: int = 1
     widest: int = 1
+    #: Whether the body is too long to print twice, for whole vectors and for the last one.
+    long: bool = False
     #: The guarded indices in the body. The vector loop has a quick form for where all are in range.
     guards: list[Within] = field(default_factory=list)
 

@@ -30,7 +30,7 @@ def drop_neutral(node: Apply) -> Replacement:
             if value == 0 and is_float(x.dtype) and np.signbit(value) != (node.op == add):
                 return decline("adding 0.0 turns -0.0 into 0.0")
             return like_output(node, x)
-    return None
+    return decline("it does not add or subtract a constant 0, or multiply or divide by a constant 1")
 
 
 @built_in("algebra", negative, add, subtract, multiply, divide)
@@ -38,12 +38,14 @@ def absorb_negation(node: Apply) -> Replacement:
     """--x -> x, x + -y -> x - y, x * -1 -> -x, and the like."""
     negated = [made_by(x, negative) for x in node.inputs]
     if node.op == negative:
-        return negated[0] or None
+        return negated[0] or decline("its operand is not a negation")
     a, b = node.inputs
     if node.op in (add, subtract):
         if negated[1]:
             return [(subtract if node.op == add else add)(a, *negated[1])]
-        return [b - negated[0][0]] if negated[0] and node.op == add else None
+        if negated[0] and node.op == add:
+            return [b - negated[0][0]]
+        return decline("nothing that it adds or subtracts is a negation")
     if all(negated):
         return [node.op(*negated[0], *negated[1])]
     for x, other in either_way(node.inputs) if node.op == multiply and is_float(a.dtype) else ():
@@ -51,7 +53,9 @@ def absorb_negation(node: Apply) -> Replacement:
             return like_output(node, -x)
         if value is not None and (inner := made_by(x, negative)):
             return like_output(node, inner[0] * constant(-value))
-    return None
+    return decline(
+        "it has neither two negated operands, nor a float factor of -1 or a constant beside a negation"
+    )
 
 
 def _is_normal(value: Any) -> bool:
@@ -61,7 +65,9 @@ def _is_normal(value: Any) -> bool:
 @built_in("algebra", multiply)
 def combine_factors(node: Apply) -> Replacement:
     """a * (b * x) -> (a * b) * x, where a and b are constants."""
-    for inner, a in either_way(node.inputs) if is_float(node.outputs[0].dtype) else ():
+    if not is_float(node.outputs[0].dtype):
+        return decline("it is not a product of floats")
+    for inner, a in either_way(node.inputs):
         for x, b in either_way(made_by(inner, multiply)):
             if (first := uniform_value(a)) is not None and (second := uniform_value(b)) is not None:
                 with np.errstate(all="ignore"):
@@ -69,14 +75,16 @@ def combine_factors(node: Apply) -> Replacement:
                 if not _is_normal(both):
                     return decline("the product of the constants is zero, or out of range")
                 return like_output(node, x * constant(both))
-    return None
+    return decline("it is not a constant times a product with another constant")
 
 
 @built_in("algebra", add)
 def double(node: Apply) -> Replacement:
     """x + x -> x * 2, whose constant can then move."""
     x, y = node.inputs
-    return [x * 2] if x is y and is_float(x.dtype) else None
+    if x is not y:
+        return decline("its operands are different values")
+    return [x * 2] if is_float(x.dtype) else decline("it is not a sum of floats")
 
 
 def _exact_scaling(variable: Any) -> tuple[Any, Any] | None:
@@ -101,7 +109,7 @@ def scale_smaller_factor(node: Apply) -> Replacement:
     """2 * (a * x) and a * (2 * x) -> (2 * a) * x, where a is broadcast and so has fewer elements to scale."""
     result = node.outputs[0]
     if not is_float(result.dtype):
-        return None
+        return decline("it is not a product of floats")
     if (outer := _exact_scaling(result)) and used_once(outer[0]):
         for a, x in either_way(made_by(outer[0], multiply)):
             if _is_broadcast(a, result):
@@ -109,15 +117,18 @@ def scale_smaller_factor(node: Apply) -> Replacement:
     for a, scaled in either_way(node.inputs) if node.op == multiply else ():
         if _is_broadcast(a, scaled) and (inner := _exact_scaling(scaled)) and used_once(scaled):
             return [(a * inner[1]) * inner[0]]
-    return None
+    return decline(
+        "no exact scaling (a sign, or 1/4 to 4) of a value used once has a broadcast factor to move to"
+    )
 
 
 @built_in("algebra", Reduce)
 def negate_after_sum(node: Apply) -> Replacement:
     """sum(-x) -> 0 - sum(x)."""
+    if not (isinstance(node.op, Reduce) and node.op.combine == add):
+        return decline("the reduction is not a sum")
     inner = made_by(node.inputs[0], negative)
-    is_sum = isinstance(node.op, Reduce) and node.op.combine == add
-    return [0 - node.op(inner[0])] if inner and is_sum else None
+    return [0 - node.op(inner[0])] if inner else decline("what it sums is not a negation")
 
 
 @built_in("algebra", divide)
@@ -125,7 +136,7 @@ def divide_by_power_of_two(node: Apply) -> Replacement:
     """x / 2**k -> x * 2**-k, which is exact."""
     x, divisor = node.inputs
     if (value := uniform_value(divisor)) is None:
-        return None
+        return decline("the divisor is not one constant number")
     if not _is_normal(value) or abs(np.frexp(value)[0]) != 0.5 or not _is_normal(1 / value):
         return decline("multiplying by the reciprocal would round differently")
     return like_output(node, x * constant(1 / value))
@@ -142,8 +153,10 @@ def expand_power(node: Apply) -> Replacement:
     """x ** c -> products and a square root, for a small whole or half c."""
     x, exponent = node.inputs
     value = uniform_value(exponent)
-    if value is None or (value < 0 and not is_float(x.dtype)):
-        return None
+    if value is None:
+        return decline("the exponent is not one constant number")
+    if value < 0 and not is_float(x.dtype):
+        return decline("it raises an integer to a negative power")
     if not abs(float(value)) <= _LARGEST_EXPANDED_POWER or float(value) * 2 % 1:
         return decline(f"the exponent is not a multiple of 1/2 up to {_LARGEST_EXPANDED_POWER}")
     if value == 0.5:
@@ -170,7 +183,9 @@ def settle_where(node: Apply) -> Replacement:
         if (inner := made_by(branch, Where)) and inner[0] is condition:
             choices = [inner[1], y] if position == 1 else [x, inner[2]]
             return like_output(node, where(condition, *choices))
-    return None
+    return decline(
+        "the condition is not constant, the branches differ, and neither tests the condition again"
+    )
 
 
 @built_in("algebra", Cast)
@@ -187,4 +202,4 @@ def drop_cast(node: Apply) -> Replacement:
         and is_float(dtype) == is_float(x.dtype)
     ):
         return inner
-    return None
+    return decline("it changes the dtype, and does not undo a cast that lost nothing")

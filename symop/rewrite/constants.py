@@ -23,8 +23,10 @@ _SMALL = 1024
 @built_in("constants", Op)
 def fold_constants(node: Apply) -> Replacement:
     """A node whose inputs are all constants is computed now."""
-    if not all(isinstance(x, Constant) for x in node.inputs) or isinstance(node.op, LengthValue):
-        return None
+    if not all(isinstance(x, Constant) for x in node.inputs):
+        return decline("not all of its inputs are constants")
+    if isinstance(node.op, LengthValue):
+        return decline("it is a length, known only at the call")
     if not isinstance(node.op, Primitive) or node.op.defines_length:
         return decline("only built-in ops are run at compile time")
     shape = node.outputs[0].type.shape

@@ -30,7 +30,9 @@ def _without_scale(term: Any) -> tuple[Any, Any]:
 @built_in("gemm", add, subtract)
 def fold_into_gemm(node: Apply) -> Replacement:
     """beta * c + alpha * (a @ b) -> gemm(c, a, b, alpha, beta)."""
-    reason = None
+    reason = (
+        "neither operand is a matrix product of the result's shape, perhaps scaled by a scalar used only here"
+    )
     for position in (1, 0):
         if not any(made_by(node.inputs[position], op) for op in (MatMul, multiply, negative)):
             continue
@@ -46,7 +48,7 @@ def fold_into_gemm(node: Apply) -> Replacement:
             if node.op == subtract:
                 alpha, beta = (-alpha, beta) if position else (alpha, -beta)
             return [Gemm()(addend, *factors, alpha, beta)]
-    return decline(reason) if reason else None
+    return decline(reason)
 
 
 @built_in("gemm", DimShuffle)
@@ -55,8 +57,10 @@ def transpose_product(node: Apply) -> Replacement:
     product = node.inputs[0]
     factors = made_by(product, MatMul)
     swap = DimShuffle((*range(product.ndim - 2), product.ndim - 1, product.ndim - 2))
-    if not factors or node.op != swap or not uses_gemm(*factors):
-        return None
+    if not factors or node.op != swap:
+        return decline("it is not the transpose of a matrix product")
+    if not uses_gemm(*factors):
+        return decline("the product is small or thin, so it runs as loops that fuse")
     if not used_once(product):
         return decline("the product is needed untransposed too")
     return [MatMul()(factors[1].mT, factors[0].mT)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from symop.graph.nodes import Apply
 from symop.rewrite.patterns import like_output, made_by
-from symop.rewrite.rules import Replacement, built_in
+from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.broadcast import BroadcastTo, SumTo, broadcast_to
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.reduce import Reduce
@@ -16,15 +16,15 @@ from symop.tensor.views import DimShuffle, Reshape, Slice, Unchanged, dimshuffle
 def drop_useless_view(node: Apply) -> Replacement:
     """A view that changes nothing goes."""
     op, x = node.op, node.inputs[0]
-    if x.type != node.outputs[0].type or (
-        isinstance(op, Unchanged) and op.transient and len(node.inputs) > 1
-    ):
-        return None
+    if x.type != node.outputs[0].type:
+        return decline("it changes the shape")
+    if isinstance(op, Unchanged) and op.transient and len(node.inputs) > 1:
+        return decline("it checks lengths")
     if isinstance(op, DimShuffle):
         moves = any(axis != i and x.type.shape[i] != 1 for i, axis in enumerate(op.pattern))
-        return None if moves else [x]
+        return decline("it moves axes") if moves else [x]
     # A forward slice as long as its axis has to start at 0.
-    return None if isinstance(op, Slice) and set(op.steps) - {1} else [x]
+    return decline("its step is not 1") if isinstance(op, Slice) and set(op.steps) - {1} else [x]
 
 
 @built_in("shapes", DimShuffle, Reshape, BroadcastTo)
@@ -32,7 +32,7 @@ def combine_views(node: Apply) -> Replacement:
     """A permutation of a permutation is one permutation, and likewise for reshapes and broadcasts."""
     op, x = node.op, node.inputs[0]
     if not (inner := made_by(x, type(op))):
-        return None
+        return decline("its operand is not a view of the same kind")
     if isinstance(op, DimShuffle):
         return [dimshuffle(inner[0], [None if a is None else x.owner.op.pattern[a] for a in op.pattern])]
     return [op(inner[0], *node.inputs[1:])]
@@ -43,7 +43,7 @@ def reshape_as_dimshuffle(node: Apply) -> Replacement:
     """A reshape that only adds and drops axes of length 1 is a dimshuffle."""
     x, shape = node.inputs[0], node.outputs[0].type.shape
     if [n for n in x.type.shape if n != 1] != [n for n in shape if n != 1]:
-        return None
+        return decline("it splits or joins axes")
     axes = (axis for axis, n in enumerate(x.type.shape) if n != 1)
     return [dimshuffle(x, [None if n == 1 else next(axes) for n in shape])]
 
@@ -53,20 +53,20 @@ def view_before_broadcast(node: Apply) -> Replacement:
     """view(broadcast(x)) -> broadcast(view(x))."""
     wide, shape = node.inputs[0], node.outputs[0].shape
     if not (inner := made_by(wide, BroadcastTo)):
-        return None
+        return decline("its operand is not a broadcast")
     x = inner[0]
     if all(n == 1 for n in x.type.shape):
         return [broadcast_to(dimshuffle(x, []), shape)]
     if isinstance(node.op, DimShuffle):
         return [broadcast_to(node.op(expand_dims(x, tuple(range(wide.ndim - x.ndim)))), shape)]
-    return None
+    return decline("it slices or reshapes a broadcast of more than one element")
 
 
 @built_in("shapes", Broadcasting)
 def broadcast_last(node: Apply) -> Replacement:
     """f(broadcast(x), y) -> broadcast(f(x, y)), which computes each distinct element once."""
     if not any(made_by(x, BroadcastTo) for x in node.inputs):
-        return None
+        return decline("no operand is a broadcast_to")
     return like_output(node, node.op(*((made_by(x, BroadcastTo) or [x])[0] for x in node.inputs)))
 
 
@@ -87,5 +87,5 @@ def reduce_nothing(node: Apply) -> Replacement:
     op, x = node.op, node.inputs[0]
     assert isinstance(op, Reduce)
     if any(x.type.shape[axis] != 1 for axis in op.axes):
-        return None
+        return decline("an axis that it reduces is not known to have length 1")
     return [dimshuffle(x, op.kept(range(x.ndim)))]

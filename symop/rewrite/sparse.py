@@ -30,7 +30,7 @@ def add_into_part(node: Apply) -> Replacement:
                 return decline("the dense array is needed elsewhere too")
             _, values, *place = update.inputs
             return [update.op(*like_output(node, x), values if node.op == add else -values, *place)]
-    return None
+    return decline("it does not add or subtract a float zeros.at[i].add(v) of the result's shape")
 
 
 @built_in("sparse", multiply, divide, negative)
@@ -45,4 +45,4 @@ def scale_touched_rows(node: Apply) -> Replacement:
             zeros, values, *indices = update.inputs
             operands = [values if i == position else dimshuffle(x, []) for i, x in enumerate(node.inputs)]
             return [update.op(zeros, node.op(*operands), *indices)]
-    return None
+    return decline("it is not a float zeros.at[indices].add(v), negated or scaled by a scalar")

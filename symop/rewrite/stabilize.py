@@ -139,7 +139,7 @@ def log_of_one_minus(node: Apply) -> Replacement:
             return [log1mexp(inner[0])]
         if node.op == log1p and (inner := made_by(negated, sigmoid)):
             return [-softplus(inner[0])]
-    return None
+    return decline("its argument is not 1 - exp(x), exp(x) - 1 or 1 - sigmoid(x)")
 
 
 @built_in("stabilize", log)
@@ -148,7 +148,9 @@ def log_of_one_plus(node: Apply) -> Replacement:
     if (x := _one_plus(node.inputs[0])) is not None:
         return like_output(node, log1p(x))
     parts = made_by(node.inputs[0], subtract)
-    return like_output(node, log1p(-parts[1])) if parts and uniform_value(parts[0]) == 1 else None
+    if parts and uniform_value(parts[0]) == 1:
+        return like_output(node, log1p(-parts[1]))
+    return decline("its argument is not 1 + x or 1 - x, with a constant 1")
 
 
 @built_in("stabilize", add, subtract)
@@ -161,7 +163,7 @@ def difference_from_one(node: Apply) -> Replacement:
             inner, from_one = x.owner.inputs[0], node.op == subtract and position == 1
             result = expm1(inner) if x.owner.op == exp else sigmoid(-inner)
             return like_output(node, -result if from_one == (x.owner.op == exp) else result)
-    return None
+    return decline("it is not the difference between a constant 1 and an exp or a sigmoid")
 
 
 @built_in("stabilize", divide, reciprocal)
@@ -177,7 +179,9 @@ def ratio_as_sigmoid(node: Apply) -> Replacement:
         if uniform_value(other) == 1:
             result = sigmoid((made_by(x, negative) or [-x])[0])
             return like_output(node, above[0] * result if above and uniform_value(above[0]) != 1 else result)
-    return None
+    return decline(
+        "the divisor is neither 1 + exp(x), nor the dividend exp(x) plus something plainly positive"
+    )
 
 
 @built_in("stabilize", divide)
@@ -185,15 +189,14 @@ def ratio_as_softmax(node: Apply) -> Replacement:
     """exp(x) / sum(exp(x)) -> softmax(x), which subtracts the maximum first."""
     above, below = node.inputs
     total = (made_by(below, DimShuffle) or [below])[0]
-    if (
-        not made_by(above, exp)
-        or total.owner is None
-        or not _is_sum(total.owner)
-        or not is_float(above.dtype)
-    ):
-        return None
-    if _is_shifted(above) or not equivalent(above, total.owner.inputs[0]):
-        return None
+    if not made_by(above, exp) or not is_float(above.dtype):
+        return decline("the dividend is not an exponential")
+    if total.owner is None or not _is_sum(total.owner):
+        return decline("the divisor is not a sum along axes")
+    if _is_shifted(above):
+        return decline("a maximum is subtracted already")
+    if not equivalent(above, total.owner.inputs[0]):
+        return decline("the divisor sums something other than the dividend")
     axes = total.owner.op.axes
     placed = below.owner.op.pattern if below is not total else tuple(range(total.ndim))
     kept = iter(range(total.ndim))

@@ -1,0 +1,65 @@
+// Gives each box its text, size and place, and each edge its path, by means of dagre.
+
+const BOX_HEIGHT = 40;
+const BOX_PADDING = 10;
+const LONGEST_CAPTION = 38;
+// An input with more readers than this is drawn beside each, which saves many long edges.
+const MOST_READERS = 3;
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+function textWidth(text, pixels) {
+  ruler.font = `${pixels}px ${getComputedStyle(document.documentElement).getPropertyValue("--mono")}`;
+  return ruler.measureText(text).width;
+}
+
+const clipped = (text, most = LONGEST_CAPTION) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const shortType = (type) => type.replace(/^(f|i|u)[a-z]+(?=\d)/, "$1");
+
+function captions(model, id, reads) {
+  const box = model.boxes[id];
+  const typed = (ids) => ids.map((v) => `${model.values[v].label}: ${shortType(model.values[v].type)}`).join(", ");
+  const title = clipped(box.name ?? box.title);
+  if (isLeaf(box)) return { title, operands: "", detail: clipped(`${box.kind} ${shortType(model.values[box.makes[0]].type)}`) };
+  if (box.kind === "result") return { title, operands: "", detail: clipped(typed(reads)) };
+  const operands = box.name ? box.title.replace(/^fused/, " ") : `(${reads.map((v) => model.values[v].label).join(", ")})`;
+  return { title, operands: clipped(operands, Math.max(LONGEST_CAPTION - title.length, 6)), detail: clipped(typed(box.makes)) };
+}
+
+// A smooth line that keeps close to the points, and ends on the last.
+function curve(points) {
+  const at = (x, y) => `${x.toFixed(1)},${y.toFixed(1)}`;
+  const parts = [`M${at(points[0].x, points[0].y)}`];
+  for (let i = 1; i < points.length - 1; i++) {
+    const [p, q] = [points[i], points[i + 1]];
+    const share = i === points.length - 2 ? 1 : 0.5;
+    parts.push(`Q${at(p.x, p.y)} ${at(p.x + (q.x - p.x) * share, p.y + (q.y - p.y) * share)}`);
+  }
+  return parts.join("");
+}
+
+function layOut(model, scene, shown) {
+  const graph = new dagre.graphlib.Graph();
+  graph.setGraph({ nodesep: 18, edgesep: 10, ranksep: 26, ranker: shown.size > 120 ? "tight-tree" : "network-simplex" });
+  const add = (key, id) => {
+    const text = captions(model, id, scene.reads.get(id));
+    const width = Math.max(textWidth(text.title + text.operands, 12), textWidth(text.detail, 10.5)) + 2 * BOX_PADDING;
+    graph.setNode(key, { box: id, ...text, width, height: BOX_HEIGHT });
+  };
+  const edges = [...scene.edges.values()].filter(({ from, to }) => shown.has(from) && shown.has(to));
+  const readers = new Map();
+  for (const { from } of edges) readers.set(from, (readers.get(from) ?? 0) + 1);
+  const repeats = (id) => isLeaf(model.boxes[id]) && readers.get(id) > MOST_READERS;
+  // In one order at every step, so that a small change moves little else.
+  for (const id of [...shown.keys()].sort((a, b) => a - b)) if (!repeats(id)) add(`${id}`, id);
+  for (const edge of edges.sort((a, b) => a.to - b.to || a.from - b.from)) {
+    const from = repeats(edge.from) ? `${edge.from} for ${edge.to}` : `${edge.from}`;
+    if (repeats(edge.from)) add(from, edge.from);
+    graph.setEdge(from, `${edge.to}`, { ...edge });
+  }
+  if (shown.size) dagre.layout(graph);
+  return {
+    boxes: graph.nodes().map((key) => graph.node(key)),
+    edges: graph.edges().map((key) => ({ ...graph.edge(key), path: curve(graph.edge(key).points) })),
+  };
+}

@@ -9,7 +9,7 @@ import symop.tensor as st
 from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
-from symop.graph.nodes import Apply, Variable
+from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import inheriting, located
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
@@ -58,7 +58,7 @@ def vjp(
     outputs = [st.as_tensor(y) for y in outputs]
     seeds = [_seed(y, cotangent) for y, cotangent in zip(outputs, cotangents, strict=True)]
 
-    nodes, reached = _downstream(outputs, targets)
+    nodes, _ = _downstream(outputs, targets)
     used = {*outputs, *(x for node in nodes for x in node.inputs)}
     for x in targets:
         if x not in used and disconnected == "raise":
@@ -66,10 +66,11 @@ def vjp(
             raise DisconnectedError(located(message))
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
-    stand_ins = targets
+    outputs, stand_ins = _fenced(outputs, targets)
     if stabilize:
-        outputs, stand_ins = _stabilized(outputs, targets)
-        nodes, reached = _downstream(outputs, stand_ins)
+        outputs, stand_ins = _stabilized(outputs, stand_ins)
+    nodes, reached = _downstream(outputs, stand_ins)
+    if stabilize:
         constant = harmless_maxima(nodes, outputs)
         nodes = [node for node in nodes if node not in constant]
     totals = _backward(nodes, reached, list(zip(outputs, seeds, strict=True)))
@@ -96,20 +97,28 @@ def _downstream(
     return nodes, reached
 
 
-def _stabilized(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
-    """The outputs in stable forms, and the variable among them that stands for each target."""
-    # A rule must not look through a target that is itself computed, or it might leave the target out.
-    fenced = {x for x in targets if x.owner is not None}
+def _fenced(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
+    """The outputs, and the variable among them that stands for each target, which is opaque.
+
+    Rules that could see what a target is made of might leave it out, and ops give constants no gradient.
+    """
+    computed = {x for x in targets if x.owner is not None}
+    constants: dict[Variable, Variable] = {x: Identity()(x) for x in targets if isinstance(x, Constant)}
 
     def fence(node: Apply, current: Sequence[Variable]) -> list[Variable]:
-        return [
-            Identity()(new) if old in fenced else new for old, new in zip(node.outputs, current, strict=True)
-        ]
+        pairs = zip(node.outputs, current, strict=True)
+        return [Identity()(new) if old in computed else new for old, new in pairs]
 
-    roots = rebuild([*outputs, *targets], {}, fence) if fenced else [*outputs, *targets]
-    nodes, _ = _downstream(roots[: len(outputs)], roots[len(outputs) :])
+    roots = [*outputs, *targets]
+    roots = rebuild(roots, constants, fence) if computed or constants else roots
+    return roots[: len(outputs)], roots[len(outputs) :]
+
+
+def _stabilized(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
+    """The outputs in stable forms, and the variable among them that stands for each target."""
+    nodes, _ = _downstream(outputs, targets)
     rules = [rule for rule in BUILT_IN.values() if rule.stage == "stabilize"]
-    roots = rewritten_copy(roots, rules, set(nodes))
+    roots = rewritten_copy([*outputs, *targets], rules, set(nodes))
     return roots[: len(outputs)], roots[len(outputs) :]
 
 

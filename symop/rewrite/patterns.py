@@ -10,7 +10,7 @@ import numpy as np
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.op import Op
 from symop.tensor.broadcast import broadcast_to
-from symop.tensor.views import View
+from symop.tensor.views import Identity, View
 
 _DEEPEST_COMPARISON = 4
 
@@ -23,9 +23,14 @@ def made_by(variable: Variable, op: Op | type[Op]) -> list[Any]:
     return []
 
 
+def is_fenced(variable: Variable) -> bool:
+    """Whether a gradient is being taken for `variable`, so that no rule may look at what it is made of."""
+    return bool(made_by(variable, Identity))
+
+
 def uniform_value(variable: Variable) -> Any:
     """The number in every element of `variable`, if it is a constant one or a view of one; else None."""
-    while inputs := made_by(variable, View):
+    while (inputs := made_by(variable, View)) and not is_fenced(variable):
         variable = inputs[0]
     if not isinstance(variable, Constant) or variable.data.size == 0:
         return None
@@ -56,6 +61,8 @@ def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bo
     """Whether two variables are plainly the same computation, in a graph that has not been merged."""
     if a is b:
         return True
+    if is_fenced(a):
+        return False
     if isinstance(a, Constant) and isinstance(b, Constant):
         return a.signature() == b.signature()
     if depth == 0 or a.owner is None or b.owner is None or a.index != b.index or a.owner.op != b.owner.op:

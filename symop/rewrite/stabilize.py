@@ -9,7 +9,7 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.lengths import at_most
 from symop.graph.nodes import Apply, Constant
-from symop.rewrite.patterns import either_way, equivalent, like_output, made_by, uniform_value
+from symop.rewrite.patterns import either_way, equivalent, is_fenced, like_output, made_by, uniform_value
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Cast, Where
@@ -69,7 +69,7 @@ def _exponentials(variable: Any, depth: int = _DEEPEST) -> int | None:
     node = variable.owner
     if isinstance(variable, Constant):
         return 0 if (variable.data >= 0).all() else None
-    if node is None or depth == 0:
+    if node is None or depth == 0 or is_fenced(variable):
         return None
     if node.op in (exp, sigmoid):
         return 1

@@ -40,8 +40,8 @@ class Signature:
         self.shared: list[Any] = [x for x in starts if isinstance(x, Shared)]
         nodes = toposort(roots)
         self._check_complete(list(starts), nodes)
-        #: What the arguments' shapes must satisfy.
-        self.requirements = [r for r in open_requirements(nodes) if not r.late]
+        #: What the lengths must satisfy.
+        self.requirements = open_requirements(nodes)
         names = [x.name for x in self.inputs]
         self._positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
 
@@ -106,7 +106,8 @@ class Signature:
                     )
                     raise ShapeError(located(message))
         for requirement in self.requirements:
-            requirement.check(values, _sources_note(requirement, sources))
+            if not requirement.late:
+                requirement.check(values, _sources_note(requirement, sources))
         return values
 
 

@@ -26,7 +26,7 @@ def convert_argument(value: Any, variable: Variable, label: str | None = None) -
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
-        raise ShapeError(located(f"the value for {label} is not a rectangular array: {error}")) from None
+        raise ShapeError(located(f"the value for {label} is not a rectangular array")) from error
     typed = hasattr(value, "dtype")
     # NumPy's guess at a dtype for Python numbers may already have rounded large integers.
     if array.dtype.kind == "O" or (not typed and array.dtype.kind == "f" and (abs(array) >= _EXACT).any()):

@@ -41,6 +41,10 @@ class AxisError(ShapeError, IndexError):
     """An axis that the tensor does not have."""
 
 
+class TooLargeError(SymopError, MemoryError):
+    """An array with more elements than any memory could hold."""
+
+
 class MissingInputError(SymopError, ValueError):
     """A graph that needs a variable which is not among its inputs."""
 

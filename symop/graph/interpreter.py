@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from symop.graph.errors import OpError
+from symop.graph.errors import OpError, TooLargeError
 from symop.graph.lengths import DataSymbol, Symbol, evaluate
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
-from symop.graph.requirements import Requirement, take_ready
+from symop.graph.requirements import Requirement, describe, take_ready
 
 
 def defined_symbol(variable: Variable) -> DataSymbol | None:
@@ -48,6 +50,15 @@ def check_result_shape(node: Apply, result: Array, shape: tuple[int, ...]) -> No
         raise OpError(located(message, node.origin))
 
 
+def _refuse_if_too_large(node: Apply, lengths: Mapping[Symbol, int]) -> None:
+    """NumPy's error for an array that is larger than the address space is a ValueError; ours is not."""
+    for output in node.outputs:
+        shape = tuple(evaluate(n, lengths) for n in output.type.shape)
+        if math.prod(filter(None, shape)) * np.dtype(output.dtype).itemsize > sys.maxsize:
+            message = f"{describe(output)} would have shape {shape}, which no memory can hold"
+            raise TooLargeError(located(message, node.origin)) from None
+
+
 class Interpreter:
     """Computes `outputs` from `inputs` by running `nodes` in order."""
 
@@ -80,7 +91,11 @@ class Interpreter:
                 if length is not None and symbol is None:
                     results = [np.array(evaluate(length, lengths), np.int64)]
                 else:
-                    results = perform(node, [values[x] for x in node.inputs])
+                    try:
+                        results = perform(node, [values[x] for x in node.inputs])
+                    except ValueError:
+                        _refuse_if_too_large(node, lengths)
+                        raise
                 if symbol is not None:
                     lengths[symbol] = int(results[0])
                     for requirement in take_ready(pending, lengths):

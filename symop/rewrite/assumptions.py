@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from symop.graph.lengths import Length, Symbol, Symbolic, bounds, evaluate, substitute, terms_of
+from symop.graph.lengths import Length, Symbol, Symbolic, bounds, evaluate, positive, substitute, terms_of
 from symop.graph.requirements import Requirement
 
 _MOST_RETRIES = 8
@@ -35,6 +35,7 @@ class Assumptions:
         facts = [fact for requirement in requirements for fact in self._facts(requirement)]
         while sum(self._learn(fact) for fact in facts if fact.kind == "equal"):
             pass
+        facts += [self._not_one(r, side) for r in requirements if r.late for side in r.stretchable()]
         symbols = {key: self(key) for key in self._solved if isinstance(key, Symbol)}
         # Only symbols are replaced here, as the other solutions are the very things to check.
         checks = (
@@ -44,11 +45,15 @@ class Assumptions:
         self.checks = [check for check in checks if not check.is_certain()]
 
     def _facts(self, requirement: Requirement) -> list[Requirement]:
-        if requirement.kind == "at_most":
-            return [requirement]
         ones = [side for side in requirement.stretchable() if side in self.ones]
-        facts = [replace(requirement, kind="equal", left=side, right=1) for side in ones]
-        return facts or [replace(requirement, kind="equal")]
+        if ones or requirement.late:
+            return [replace(requirement, kind="equal", left=side, right=1) for side in ones]
+        return [requirement if requirement.kind == "at_most" else replace(requirement, kind="equal")]
+
+    def _not_one(self, requirement: Requirement, side: Length) -> Requirement:
+        """Whether a length stretches to meet one that depends on data has to be settled on entry."""
+        distance = 1 if self(side) == 1 else positive(side - 1) + positive(1 - side)
+        return replace(requirement, kind="at_most", left=1, right=distance)
 
     def __call__(self, length: Length) -> Length:
         """The one spelling of `length`."""
@@ -115,10 +120,10 @@ def likeliest(requirements: Sequence[Requirement]) -> Assumptions:
 
 
 def stretched_lengths(requirements: Sequence[Requirement], values: Mapping[Symbol, int]) -> frozenset[Length]:
-    """The lengths that are 1 for these values of the symbols, and meet one that is not."""
+    """The lengths that are 1 for these values of the symbols, and meet one that may not be."""
     return frozenset(
         side
         for r in requirements
         for side in r.stretchable()
-        if evaluate(side, values) == 1 and evaluate(r.left, values) != evaluate(r.right, values)
+        if evaluate(side, values) == 1 and (r.late or evaluate(r.left, values) != evaluate(r.right, values))
     )

@@ -11,7 +11,7 @@ from symop.graph.interpreter import defined_symbol
 from symop.graph.nodes import Apply, Variable
 from symop.graph.op import Op
 from symop.graph.origin import inheriting, located
-from symop.graph.traversal import rebuild, toposort
+from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.rules import BUILT_IN, Declined, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
@@ -124,6 +124,9 @@ class Engine:
             if not isinstance(result, list):
                 self.trace.declined[rule.name][node] = result.reason if result else None
                 continue
+            if BUILT_IN.get(rule.name) is not rule and self._closes_cycle(node, result):
+                message = f"the rule {rule.name} made a cycle: it used a value computed from {node.op}"
+                raise RewriteError(located(message, node.origin))
             pairs = list(zip(node.outputs, self._with_plain_lengths(node, result), strict=True))
             try:
                 added = self.trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
@@ -136,6 +139,18 @@ class Engine:
                 message = f"rewriting never settles: these rules keep firing: {', '.join(recent)}"
                 raise RewriteError(located(message, node.origin))
             return
+
+    def _closes_cycle(self, node: Apply, outputs: Sequence[Variable]) -> bool:
+        """Whether `outputs` need one of the present readers of `node`, which would then read them."""
+        suspects = {x for x in leaves(outputs, self.graph.variables) if x.owner not in (None, node)}
+        # Most are found a step or two above the node, which saves a walk over the whole graph.
+        above, seen = deque(node.inputs), set(node.inputs)
+        while suspects and above:
+            suspects.discard(x := above.popleft())
+            further = [y for y in x.owner.inputs if y not in seen] if x.owner else []
+            seen.update(further)
+            above.extend(further)
+        return node in toposort(suspects)
 
     def _with_plain_lengths(self, node: Apply, outputs: list[Variable]) -> list[Variable]:
         """`outputs`, whose new nodes no longer hold on to tensors for the sake of their shapes."""

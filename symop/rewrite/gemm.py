@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symop.graph.nodes import Apply
-from symop.rewrite.patterns import either_way, made_by, used_once
+from symop.rewrite.patterns import either_way, made_by, uniform_value, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.elemwise import coerce
 from symop.tensor.products import Gemm, MatMul, uses_gemm
@@ -21,7 +21,8 @@ def _without_scale(term: Any) -> tuple[Any, Any]:
         if inner := made_by(term, negative):
             scale, term = -scale, inner[0]
         elif scaled and scaled[0][1].type == term.type:
-            scale, term = scale * dimshuffle(scaled[0][0], []), scaled[0][1]
+            factor, term = dimshuffle(scaled[0][0], []), scaled[0][1]
+            scale = factor if uniform_value(scale) == 1 else scale * factor
         else:
             break
     return scale, term
@@ -51,16 +52,25 @@ def fold_into_gemm(node: Apply) -> Replacement:
     return decline(reason)
 
 
+def _matrix_transpose(ndim: int) -> DimShuffle:
+    return DimShuffle((*range(ndim - 2), ndim - 1, ndim - 2))
+
+
+def _transposed(x: Any) -> Any:
+    inner = made_by(x, _matrix_transpose(x.ndim))
+    return inner[0] if inner and inner[0].ndim == x.ndim else x.mT
+
+
 @built_in("gemm", DimShuffle)
 def transpose_product(node: Apply) -> Replacement:
     """(a @ b).T -> b.T @ a.T: a GEMM reads transposed factors for nothing."""
     product = node.inputs[0]
     factors = made_by(product, MatMul)
-    swap = DimShuffle((*range(product.ndim - 2), product.ndim - 1, product.ndim - 2))
-    if not factors or node.op != swap:
+    if not factors or node.op != _matrix_transpose(product.ndim):
         return decline("it is not the transpose of a matrix product")
     if not uses_gemm(*factors):
         return decline("the product is small or thin, so it runs as loops that fuse")
     if not used_once(product):
         return decline("the product is needed untransposed too")
-    return [MatMul()(factors[1].mT, factors[0].mT)]
+    a, b = map(_transposed, factors)
+    return [MatMul()(b, a)]

@@ -5,42 +5,52 @@ Everything that could raise is set aside here, before any rule runs, so that no 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from symop.graph.errors import TooLargeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol
-from symop.graph.lengths import Length
+from symop.graph.lengths import Length, terms_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import inheriting
 from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.tensor.checks import Assert, CheckIndex
+from symop.tensor.inputs import LARGEST_SIZE
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import length_variable
 from symop.tensor.views import SpecifyShape, Unchanged
+
+# A length times this still fits an int64.
+_SMALL_FACTOR = 4
 
 
 def open_requirements(nodes: Sequence[Apply]) -> list[Requirement]:
     """What `nodes` require that is not certain, once each, in order, with the user's lines."""
     found: dict[tuple[Any, ...], Requirement] = {}
     for node in nodes:
-        for r in (*node.op.requirements(node), *_no_negative_lengths(node)):
+        for r in (*node.op.requirements(node), *_possible_lengths(node)):
             if (r.kind, r.left, r.right) not in found and not r.is_certain():
                 found[r.kind, r.left, r.right] = replace(r, origin=node.origin)
     return list(found.values())
 
 
-def _no_negative_lengths(node: Apply) -> list[Requirement]:
-    """A user's `infer_shape` may give a negative length for small inputs. Primitives see to their own."""
+def _possible_lengths(node: Apply) -> Iterator[Requirement]:
+    """That the lengths of a node's outputs are ones that an array can have."""
 
-    def message(_: int, length: int) -> str:
-        return f"{describe(node.outputs[0])} would have a negative length, {length}"
+    def message(low: int, high: int) -> str:
+        return f"{describe(node.outputs[0])} would have a length of {low or high}"
 
-    outputs = () if isinstance(node.op, Primitive) else node.outputs
-    return [Requirement("at_most", 0, length, message) for x in outputs for length in x.type.shape]
+    for length in (n for x in node.outputs for n in x.type.shape):
+        # A user's infer_shape may give a negative length for small inputs. Primitives see to their own.
+        if not isinstance(node.op, Primitive):
+            yield Requirement("at_most", 0, length, message)
+        # Natively, a product of lengths could wrap around and pass for a small one.
+        if any(len(atoms) > 1 or factor > _SMALL_FACTOR for atoms, factor in terms_of(length) if atoms):
+            yield Requirement("at_most", length, LARGEST_SIZE, message, TooLargeError)
 
 
 def specialize(
@@ -92,6 +102,8 @@ class _Copier:
             self.made.append(node.clone(inputs))
             return
         outputs = remake(node, inputs)
+        for original, output in zip(node.outputs, outputs, strict=True):
+            output.original = original
         new = outputs[0].owner
         assert new is not None
         new.op = new.op.with_inplace({})
@@ -134,5 +146,5 @@ class _Copier:
         if shape == variable.type.shape:
             return variable
         retyped: Variable = SpecifyShape()(variable, *map(self._length, shape))
-        retyped.name = variable.name
+        retyped.name, retyped.original = variable.name, variable.original
         return retyped

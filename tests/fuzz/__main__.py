@@ -11,9 +11,8 @@ import traceback
 import pytest
 
 import symop as so
-from tests.fuzz.comparison import failure, shrink
+from tests.fuzz.comparison import failure, options_for, shrink
 from tests.fuzz.random_steps import random_case
-from tests.fuzz.test_random_graphs import GRAPHS_PER_FUNCTION, options_for
 
 LONG_RUN = "0:400"
 
@@ -25,7 +24,7 @@ def run(seeds=LONG_RUN, *options):
 
 
 def show(seed, target="c"):
-    case, options = random_case(int(seed), GRAPHS_PER_FUNCTION), options_for(int(seed), target)
+    case, options = random_case(int(seed)), options_for(int(seed), target)
     if failure(case, **options) is None:
         return print(f"seed {seed} passes")
     case = shrink(case, **options)

@@ -13,6 +13,12 @@ from tests.fuzz.random_graphs import CALLS
 MARGIN = 2
 
 
+def options_for(seed, target):
+    """Mostly the defaults, and now and then with a part of the pipeline off."""
+    unusual = {7: {"exclude": "fusion"}, 11: {"exclude": "inplace"}, 15: {"optimize": False}}
+    return {"target": target, **(unusual.get(seed % 16, {}) if target == "c" else {})}
+
+
 def check_case(case, **options):
     """Raises unless every call agrees. Returns, for each result, the share of it that was checked closely."""
     f = so.function(case.inputs, case.outputs, updates=case.updates, **options)

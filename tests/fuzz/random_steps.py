@@ -7,6 +7,7 @@ import symop.tensor as st
 from tests.fuzz.random_graphs import CALLS, FLOATS, INTEGERS, ONE, Builder, Case, Value, largest
 
 STEPS = []
+STOPPED = "stopped"
 
 
 def step(weight):
@@ -17,7 +18,7 @@ def step(weight):
     return register
 
 
-def random_case(seed, graphs):
+def random_case(seed, graphs=3):
     """Several unrelated graphs as one case, so that they share the cost of compiling."""
     case = Case()
     for number in range(graphs):
@@ -46,6 +47,12 @@ def _at(position, item):
     return (*[slice(None)] * position, item)
 
 
+def _stopped(x):
+    result = so.stop_gradient(x)
+    result.name = STOPPED
+    return result
+
+
 # Each keeps values of moderate size finite, so that the error bounds stay tight.
 UNARY = [
     st.tanh, st.sin, st.cos, st.sigmoid, st.softplus, st.negative, st.abs, st.erf, st.arctan,
@@ -53,7 +60,7 @@ UNARY = [
     lambda x: st.log(1 + st.exp(st.tanh(x))), lambda x: 1 / (1 + st.exp(st.sin(x))),
     lambda x: st.exp(st.cos(x)) - 1, lambda x: st.maximum(x, 0), lambda x: st.clip(x, -1, 0.5),
     lambda x: 0.3 * x, lambda x: x / 4 - 1, lambda x: -(2 * x) * 0.25, lambda x: x**2, lambda x: x * x + x,
-    lambda x: (abs(x) + 1) ** -1.5, so.stop_gradient,
+    lambda x: (abs(x) + 1) ** -1.5, _stopped,
 ]  # fmt: skip
 BINARY = [
     st.add, st.add, st.subtract, st.subtract, st.multiply, st.multiply, st.multiply, st.maximum, st.minimum,
@@ -141,7 +148,14 @@ def reduction(b, x):
 def normalize(b, x):
     if (position := _position(b, x, 1)) is None:
         return None
-    return Value(b.choice([st.softmax, st.log_softmax])(b.as_float(x.variable), position), x.axes)
+    v = b.as_float(x.variable)
+    if b.chance(0.5):
+        return Value(b.choice([st.softmax, st.log_softmax])(v, position), x.axes)
+    # Spelled out, and now and then with a maximum that does not cancel.
+    shifted = v - v.max(position if b.chance(0.8) else _position(b, x, 1), keepdims=True)
+    total = st.exp(shifted).sum(position, keepdims=True)
+    forms = [lambda: st.exp(shifted) / total, lambda: shifted - st.log(total), lambda: v - st.log(total)]
+    return Value(b.choice(forms)(), x.axes)
 
 
 @step(4)

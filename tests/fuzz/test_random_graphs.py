@@ -13,10 +13,8 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.runtime.toolchain import find_toolchain
-from tests.fuzz.comparison import check_case, failure, shrink
+from tests.fuzz.comparison import check_case, failure, options_for, shrink
 from tests.fuzz.random_steps import random_case
-
-GRAPHS_PER_FUNCTION = 3
 
 
 def seeds(count):
@@ -24,15 +22,9 @@ def seeds(count):
     return range(int(first), int(stop or int(first) + 1))
 
 
-def options_for(seed, target):
-    """Mostly the defaults, and now and then with a part of the pipeline off."""
-    unusual = {7: {"exclude": "fusion"}, 11: {"exclude": "inplace"}, 15: {"optimize": False}}
-    return {"target": target, **(unusual.get(seed % 16, {}) if target == "c" else {})}
-
-
 def run(seed, target):
     try:
-        check_case(random_case(seed, GRAPHS_PER_FUNCTION), **options_for(seed, target))
+        check_case(random_case(seed), **options_for(seed, target))
     except Exception as error:
         compiler = f"CC='{os.environ['CC']}' " if "CC" in os.environ else ""
         error.add_note(f"seed {seed}; to rerun and shrink it: {compiler}python -m tests.fuzz {seed} {target}")

@@ -23,6 +23,7 @@ from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op
 from symop.rewrite.replace import graph_replace
+from symop.tensor.c_op import COp
 from symop.tensor.inputs import shared
 from symop.tensor.views import stop_gradient
 
@@ -32,6 +33,7 @@ __all__ = [
     "Apply",
     "ArgumentError",
     "AxisError",
+    "COp",
     "CompileError",
     "DTypeError",
     "DisconnectedError",

@@ -5,25 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from symop.codegen.c_kernel import print_kernel
+from symop.codegen.c_templates import note_vectors, print_template
 from symop.codegen.c_text import Code, Names, c_length, c_size, c_type, comment, origin_comments
 from symop.codegen.c_values import Headers
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
-from symop.codegen.schedule import THREADS, TICKS, schedule_kernel
+from symop.codegen.schedule import THREADS, TICKS, Schedule, schedule_kernel
+from symop.graph.cell import aligned_copy
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol
-from symop.graph.lengths import Length, Symbol, depends_on_data, product, terms_of
-from symop.graph.nodes import Apply, Variable
+from symop.graph.lengths import Length, Symbol, depends_on_data, product, symbols_of, terms_of
+from symop.graph.nodes import Apply, Constant, Type, Variable
 from symop.graph.requirements import Requirement, take_ready
-from symop.loops.definitions import Pointer, Routine, Stride
+from symop.loops.definitions import Pointer, Routine, Stride, Template
 from symop.loops.expressions import Buffer, itemsize
 
 # What a step whose length depends on data is taken to cost, in operations.
 _UNKNOWN_WORK = 2**20
+
+
+@dataclass
+class ProgramStep:
+    """A node that runs, with the slots that it borrows. A kernel has a name and a schedule."""
+
+    node: Apply
+    scratch: list[Slot] = field(default_factory=list)
+    name: str = ""
+    schedule: Schedule | None = None
+    #: Its lines in the source, from 0: those that define it, if it is a kernel, and those that run it.
+    definition: range = range(0)
+    call: range = range(0)
 
 
 @dataclass
@@ -38,15 +56,18 @@ class CProgram:
     host_nodes: list[Apply] = field(default_factory=list)
     #: The m * n * k of each GEMM.
     products: list[Length] = field(default_factory=list)
+    steps: list[ProgramStep] = field(default_factory=list)
+    #: Where a timed program writes the clock's nanoseconds: before each step, and before and after its commit.
+    clock: Constant | None = None
 
 
-def print_program(graph: FunctionGraph, name: str, vector_bytes: int) -> CProgram:
+def print_program(graph: FunctionGraph, name: str, vector_bytes: int, timed: bool = False) -> CProgram:
     """The program for a graph in which every node that lowers to loops has become a kernel."""
-    return _ProgramPrinter(graph, vector_bytes).print(name)
+    return _ProgramPrinter(graph, vector_bytes, timed).print(name)
 
 
 class _ProgramPrinter:
-    def __init__(self, graph: FunctionGraph, vector_bytes: int) -> None:
+    def __init__(self, graph: FunctionGraph, vector_bytes: int, timed: bool) -> None:
         self.graph, self.vector_bytes = graph, vector_bytes
         self.nodes = graph.toposort()
         self.memory = MemoryPlan(graph, self.nodes)
@@ -55,13 +76,19 @@ class _ProgramPrinter:
         self.body = Code(1)
         self.kernels: list[str] = []
         self.templates: dict[tuple[str, tuple[tuple[str, str], ...]], None] = {}
+        self.instances: dict[str, tuple[str, Template]] = {}
         self.work: Length = 0
         self.known: dict[Length, int] = {}
         self._pending = [r for r in graph.requirements if r.late]
         self._defined: set[Symbol] = set()
+        self._defined_at: dict[Symbol, int] = {}
         self._declared: set[Variable] = set()
         self._slot_numbers: dict[Slot, int] = {}
         self._kernel_count = 0
+        if timed:
+            times = aligned_copy(np.zeros(len(self.nodes) + 2, np.int64))
+            self.result.clock = Constant(Type("int64", times.shape), times, "clock")
+            self.templates["clock.h", ()] = None
 
     def length(self, length: Length) -> str:
         return c_length(
@@ -75,11 +102,25 @@ class _ProgramPrinter:
                 self.known.setdefault(length, position)
         self._defined.update(n for n in shapes if isinstance(n, Symbol))
         for node in self.nodes:
-            scratch = [] if runs_nothing(node) else self._run(node)
-            self.memory.release(node, scratch)
+            step = ProgramStep(node)
+            if not runs_nothing(node):
+                self._read_clock(len(self.result.steps))
+                self.result.steps.append(step)
+                defined, called = len(self.kernels), len(self.body.lines)
+                step.scratch = self._run(node)
+                step.definition = range(defined, len(self.kernels))
+                step.call = range(called, len(self.body.lines))
+            self.memory.release(node, step.scratch)
+        self._read_clock(len(self.result.steps))
         self._commit(len(shapes))
+        self._read_clock(len(self.result.steps) + 1)
         code = Code()
-        code.line(comment(f"{name}: generated by symop"), *self._includes(), "", *self.kernels)
+        code.line(comment(f"{name}: generated by symop"), *self._includes(), "")
+        for function, template in self.instances.values():
+            first_line = 1 + sum(1 + line.count("\n") for line in code.lines)
+            code.line(*print_template(template, function, first_line, self.vector_bytes))
+        kernels_at = len(code.lines)
+        code.line(*self.kernels)
         self._lay_out(code)
         self._plan(code, shapes)
         with code.block("int symop_run(so_call *call)"):
@@ -90,10 +131,25 @@ class _ProgramPrinter:
                 f"SO_UNUSED void **inputs = call->arrays, **constants = inputs + {inputs};",
                 f"SO_UNUSED void **results = constants + {constants};",
             )
+            body_at = len(code.lines)
             code.lines += self.body.lines
             code.line("return SO_OK;")
         self.result.source = "\n".join(code.lines) + "\n"
+        self._locate_steps(code, kernels_at, body_at)
         return self.result
+
+    def _locate_steps(self, code: Code, kernels_at: int, body_at: int) -> None:
+        """Makes the steps' lines count from the top of the source. An entry of `code` may hold several."""
+        starts = [0, *accumulate(text.count("\n") + 1 for text in code.lines)]
+        for step in self.result.steps:
+            step.definition, step.call = (
+                range(starts[at + span.start], starts[at + span.stop])
+                for at, span in ((kernels_at, step.definition), (body_at, step.call))
+            )
+
+    def _read_clock(self, position: int) -> None:
+        if self.result.clock is not None:
+            self.body.line(f"{self.pointer(self.result.clock)}[{position}] = so_now();")
 
     def _includes(self) -> list[str]:
         lines = [f"#define SO_VECTOR_BYTES {self.vector_bytes}", '#include "kernels.h"']
@@ -104,7 +160,7 @@ class _ProgramPrinter:
         for template, types in self.templates:
             lines += [f"#define {macro} {kind}" for macro, kind in types]
             lines += [f'#include "{template}"', *(f"#undef {macro}" for macro, _ in types)]
-        return lines
+        return lines + ['#include "op.h"'] * bool(self.instances)
 
     def _lengths(self) -> list[str]:
         return [f"SO_UNUSED const i64 {self.length(s)} = call->shapes[{i}];" for s, i in self.known.items()]
@@ -167,9 +223,12 @@ class _ProgramPrinter:
         if slot not in self._slot_numbers:
             number = self._slot_numbers[slot] = len(self._slot_numbers)
             if slot.late:
-                self.body.line(
-                    f"at[{number}] = so_reserve(&used, {self._slot_bytes(slot)});",
-                    "if (used > call->workspace_bytes) return so_ask_for_workspace(call, used);",
+                # Room is found as soon as the size is known, so that no later step can run short of it.
+                needed = {s for n in (*slot.factors, slot.copies) for s in symbols_of(n)}
+                line = max(self._defined_at[s] for s in needed if s in self._defined_at)
+                self.body.lines[line] += (
+                    f"\n    at[{number}] = so_reserve(&used, {self._slot_bytes(slot)});"
+                    "\n    if (used > call->workspace_bytes) return so_ask_for_workspace(call, used);"
                 )
         return f"(void *)(call->workspace + at[{self._slot_numbers[slot]}])"
 
@@ -206,6 +265,7 @@ class _ProgramPrinter:
         schedule = schedule_kernel(kernel, self.vector_bytes)
         self._kernel_count += 1
         printed = print_kernel(f"kernel{self._kernel_count}", kernel, schedule, self.headers)
+        self.result.steps[-1].name, self.result.steps[-1].schedule = printed.name, schedule
         self.kernels += [comment(f"kernel{self._kernel_count}: {kernel}"), *printed.lines]
         self._add_work(schedule.work if not isinstance(schedule.work, int) else schedule.work // TICKS * 4)
         variables: dict[Buffer | None, Variable] = dict(
@@ -237,13 +297,23 @@ class _ProgramPrinter:
             fail = f"so_fail(call, {len(self.result.failures)}, {sides})"
             self.body.line(f"if ({self._broken(requirement)}) return {fail};")
             self.result.failures.append(partial(_requirement_error, requirement))
+        self._defined_at[symbol] = len(self.body.lines) - 1
+
+    def _function_of(self, routine: Routine) -> str:
+        """The name of a routine's function, whose template joins the program if it is not there yet."""
+        if isinstance(template := routine.template, Template):
+            note_vectors(template, self.headers, self.vector_bytes)
+            # By its text, since the parameters 1 and 1.0 are equal in Python only.
+            return self.instances.setdefault(repr(template), (f"so_op{len(self.instances) + 1}", template))[0]
+        types = {macro: c_type(dtype) for macro, dtype in routine.types.items()}
+        self.templates[template, tuple(types.items())] = None
+        return routine.function.format(**types)
 
     def _routine(self, node: Apply, routine: Routine) -> list[Slot]:
-        types = {macro: c_type(dtype) for macro, dtype in routine.types.items()}
-        self.templates[routine.template, tuple(types.items())] = None
         for output in node.outputs:
             self.pointer(output)
         slots = [self.memory.take((count, itemsize(dtype))) for dtype, count in routine.scratch]
+        slots += [self.memory.take((n, itemsize(dtype)), THREADS) for dtype, n in routine.worker_scratch]
 
         def text(argument: Any) -> str:
             match argument:
@@ -259,7 +329,7 @@ class _ProgramPrinter:
                     return self.pointer((node.inputs if role == "input" else node.outputs)[position])
             return self.length(argument)
 
-        call = f"{routine.function.format(**types)}({', '.join(['call', *map(text, routine.arguments)])})"
+        call = f"{self._function_of(routine)}({', '.join(['call', *map(text, routine.arguments)])})"
         if routine.error:
             self.body.line(f"if ({call}) return call->failure[0] = {len(self.result.failures)}, SO_FAILED;")
             self.result.failures.append(routine.error)
@@ -267,9 +337,8 @@ class _ProgramPrinter:
             self.body.line(f"{call};")
         if routine.product_size != 0:
             self.result.products.append(routine.product_size)
-        self._add_work(
-            routine.product_size + 4 * sum(product(x.type.shape) for x in (*node.inputs, *node.outputs))
-        )
+        usual = routine.product_size + 4 * sum(product(x.type.shape) for x in (*node.inputs, *node.outputs))
+        self._add_work(usual if routine.work is None else routine.work)
         return slots
 
     def _host(self, node: Apply) -> None:

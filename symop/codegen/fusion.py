@@ -8,6 +8,7 @@ from typing import Any
 from symop.codegen.grouping import Group, Grouping
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import Lowering, Task
+from symop.codegen.refusals import memory_reasons
 from symop.codegen.rows import alone, shared_loops
 from symop.codegen.stages import Nest
 from symop.graph.lengths import Symbol, symbols_of
@@ -20,6 +21,16 @@ RULE = "fuse"
 DOC = "Nodes become one kernel, in which their intermediate values stay in registers or in a row's scratch."
 _UNFUSED_DOC = "A node, with the views that it reads, becomes a kernel."
 _COPY_DOC = "A result that is an input, a constant or another result gets memory of its own."
+_PROTECT_DOC = "An op that always overwrites an input is given a copy of it."
+
+
+def _protect_overwritten(trace: Trace) -> None:
+    """Copies what a user's native op would destroy. The inplace pass drops the copy if it is not needed."""
+    for node in trace.graph.toposort():
+        for position, *_ in () if node.op.runs_in_python else node.op.destroy_map.values():
+            with inheriting(node.origin):
+                pairs = [(node.inputs[position], Identity()(node.inputs[position]))]
+            trace.apply(pairs, "copy_overwritten", "lowering", _PROTECT_DOC, node.origin, (node, position))
 
 
 def _give_results_memory(trace: Trace) -> None:
@@ -86,6 +97,7 @@ def _nests(group: Group) -> list[Nest]:
 def make_kernels(trace: Trace, fuse: bool) -> None:
     """Runs the pass on the trace's graph. Without `fuse`, each kernel computes one node."""
     graph = trace.graph
+    _protect_overwritten(trace)
     _give_results_memory(trace)
     lowering = Lowering(graph, inline=fuse)
     roots = list(lowering.opaque_inputs(graph.sink))
@@ -99,7 +111,8 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
     escaping.update(
         task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
     )
-    results = set(graph.outputs)
+    if fuse:
+        trace.declined[RULE].update(memory_reasons(lowering, grouping, needs, group_of))
     position = {node: i for i, node in enumerate(lowering.nodes)}
     current: dict[Variable, Variable] = {}
     for group in groups:
@@ -123,8 +136,4 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
             new.stands_for = original
         current.update(zip(old, node.outputs, strict=True))
         step = (RULE, "fusion", DOC) if fuse else ("make_kernel", "lowering", _UNFUSED_DOC)
-        trace.apply(list(zip(old, node.outputs, strict=True)), *step, node.origin)
-        for task in outputs:
-            if task.variable not in results and task.variable.owner:
-                reason = grouping.refusals.get(task) or lowering.stored.get(task.variable)
-                trace.declined[RULE][task.variable.owner] = reason
+        trace.apply(list(zip(old, node.outputs, strict=True)), *step, node.origin, covered=nodes)

@@ -65,8 +65,7 @@ class MemoryPlan:
             assert layout is not None
             self._layouts[node.outputs[0]] = layout
             return
-        native = hasattr(node.op, "lower") or hasattr(node.op, "nests")
-        for output, (position, *_) in node.op.destroy_map.items() if native else ():
+        for output, (position, *_) in () if node.op.runs_in_python else node.op.destroy_map.items():
             self._owners[node.outputs[output]] = self.owner(node.inputs[position])
         for x in node.outputs:
             self._last_use[self.owner(x)] = node

@@ -93,6 +93,8 @@ class Layouts:
                 arguments = routine_arguments(definition) if isinstance(definition, Routine) else ()
                 strided = {argument.position for argument in arguments if isinstance(argument, Stride)}
                 needed = _needed_inputs(node, definition)
+                for position, *_ in node.op.destroy_map.values() if definition else ():
+                    self.stored.setdefault(node.inputs[position], f"{node.op} overwrites it")
                 for position, x in enumerate(node.inputs):
                     if position not in needed and x.type.value is not None:
                         continue

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from symop.graph.errors import OpError, TooLargeError
-from symop.graph.lengths import DataSymbol, Symbol, evaluate
+from symop.graph.lengths import DataSymbol, Symbol, evaluate, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, take_ready
@@ -19,6 +19,20 @@ def defined_symbol(variable: Variable) -> DataSymbol | None:
     """The length that becomes known when `variable` is computed, if there is one."""
     value, node = variable.type.value, variable.owner
     return value if isinstance(value, DataSymbol) and node and node.op.defines_length else None
+
+
+def found_lengths(node: Apply) -> dict[DataSymbol, tuple[int, int]]:
+    """The lengths that only running `node` can tell, each with an output and an axis that has it."""
+    found = {
+        n: (i, axis)
+        for i, output in enumerate(node.outputs)
+        for axis, n in enumerate(output.type.shape)
+        if isinstance(n, DataSymbol)
+    }
+    if not found:
+        return found
+    given = {s for x in node.inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+    return {symbol: place for symbol, place in found.items() if symbol not in given}
 
 
 def perform(node: Apply, inputs: Sequence[Array]) -> list[Array]:

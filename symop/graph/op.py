@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from symop.graph.errors import OpError
-from symop.graph.lengths import Length, Shape, Symbolic
+from symop.graph.lengths import DataSymbol, Length, Shape, Symbol, Symbolic, symbols_of
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
@@ -35,9 +35,21 @@ class Op:
         """Checks the inputs and returns the node that applies this op to them."""
         raise NotImplementedError(f"{self} has no make_node")
 
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> Sequence[Sequence[Length]]:
-        """The shape of each output. By default, the one that `make_node` gave it."""
-        return [output.type.shape for output in node.outputs]
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> Sequence[Sequence[Length | None]]:
+        """The shape of each output, with None for a length that only running the op can tell.
+
+        By default it is the shape that `make_node` declared, where an unknown length that no input has
+        depends on data. Outputs that declare the same one must agree on it.
+        """
+        known = {s for x in node.inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+        found: dict[Length, Length] = {}
+        return [
+            [
+                n if known.issuperset(symbols_of(n)) else found.setdefault(n, _found_in(output))
+                for n in output.type.shape
+            ]
+            for output in node.outputs
+        ]
 
     def shape_constraints(self, node: Apply) -> Iterable[tuple[Length, Length]]:
         """Pairs of lengths that must be equal."""
@@ -74,17 +86,26 @@ class Op:
     #: Whether the output is an integer scalar that brings a new data-dependent length into being.
     defines_length: ClassVar[bool] = False
 
+    @property
+    def runs_in_python(self) -> bool:
+        """Whether `perform` is the only way to run the op: it neither lowers nor is a kernel."""
+        return not (hasattr(self, "lower") or hasattr(self, "nests"))
+
     def format(self, *operands: str) -> str:
         """How an application reads in a message."""
         return f"{self}({', '.join(operands)})"
 
     def output_types(self, node: Apply) -> list[Type]:
         """The declared types of the outputs, with the shapes that `infer_shape` gives."""
-        shapes = self.infer_shape(node, [x.type.shape for x in node.inputs])
+        _check_declarations(node)
+        inferred = self.infer_shape(node, [x.type.shape for x in node.inputs])
         ranks = [output.ndim for output in node.outputs]
         try:
-            shapes = [tuple(map(_as_length, shape)) for shape in shapes]
-        except TypeError:
+            shapes = [
+                tuple(_found_in(output) if n is None else to_length(n) for n in shape)
+                for output, shape in zip(node.outputs, inferred, strict=True)
+            ]
+        except (TypeError, ValueError):
             shapes = []
         if [len(shape) for shape in shapes] != ranks:
             raise OpError(located(f"{self}.infer_shape must return a list of shapes, of ranks {ranks}"))
@@ -98,8 +119,8 @@ class Op:
         for left, right in self.shape_constraints(node):
             yield Requirement(
                 "equal",
-                _as_length(left),
-                _as_length(right),
+                to_length(left),
+                to_length(right),
                 lambda a, b: (
                     f"{describe(node.outputs[0])} needs two lengths to be equal, but they are {a} and {b}"
                 ),
@@ -109,12 +130,37 @@ class Op:
         """Why that output cannot overwrite that input, which has its type; None if it can."""
         return "the op has no inplace variant"
 
+    def reader_of(self, node: Apply, position: int) -> Apply:
+        """The node that a message should name as reading that input: for a kernel, one inside it."""
+        return node
+
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
         """The variant whose outputs overwrite the inputs that `pairs` gives them."""
         return self
 
 
-def _as_length(value: Any) -> Length:
+def _found_in(output: Variable) -> Symbol:
+    return DataSymbol(output, signed=False)
+
+
+def _check_declarations(node: Apply) -> None:
+    if not node.outputs:
+        raise OpError(located(f"{node.op}.make_node must give its node at least one output"))
+    for name in ("destroy_map", "view_map"):
+        pairs = getattr(node.op, name)
+        if not isinstance(pairs, Mapping) or not all(
+            output in range(len(node.outputs))
+            and isinstance(positions, list | tuple)
+            and positions
+            and all(position in range(len(node.inputs)) for position in positions)
+            for output, positions in pairs.items()
+        ):
+            form = "map positions of outputs to lists of positions of inputs, as {0: [0]} does"
+            raise OpError(located(f"{node.op}.{name} must {form}, but is {pairs!r}"))
+
+
+def to_length(value: Any) -> Length:
+    """What a user's op gave as a length: an int, a length, or an entry of a variable's `shape`."""
     if isinstance(value, Variable) and value.type.value is not None:
         return value.type.value
     return value if isinstance(value, Symbolic) else operator.index(value)

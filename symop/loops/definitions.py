@@ -30,13 +30,19 @@ class Pass:
     """A sweep over `extents`. At each point, `write` gives a place in the result and a value for it.
 
     The value is combined with what is there, or replaces it if `combine` is None. In an `ordered` pass
-    several points may replace one place, and the last must win.
+    several points may replace one place, and the last must win. In a `distinct` one, the first index of the
+    place is read from memory, and differs for each value of the first axis.
+
+    With `count`, the second axis is ragged: its extent is only an estimate, and at each value of the first
+    axis it really runs for as many steps as `count` gives.
     """
 
     extents: Shape
     write: Callable[[Sequence[Reader], Point], tuple[Point, Expr]]
     combine: Function | None = None
     ordered: bool = False
+    distinct: bool = False
+    count: Callable[[Sequence[Reader], Length], Expr] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,37 @@ class Stride:
 
 
 @dataclass(frozen=True)
+class Operand:
+    """An array that a template knows by `name`. An `inplace` output has the memory of an input."""
+
+    name: str
+    role: Literal["input", "output", "scratch", "worker scratch"]
+    dtype: str
+    ndim: int = 0
+    inplace: bool = False
+
+    @property
+    def is_scratch(self) -> bool:
+        """Whether it is passed with a size, in place of a shape and strides."""
+        return self.role not in ("input", "output")
+
+
+Parameter: TypeAlias = "int | float | str | tuple[Parameter, ...]"
+
+
+@dataclass(frozen=True)
+class Template:
+    """The text of a COp's `file`, with all that one instantiation of it is compiled for."""
+
+    title: str
+    file: str
+    text: str
+    operands: tuple[Operand, ...]
+    parameters: tuple[tuple[str, Parameter], ...]
+    vectors: Literal["basic", "maths"] | None
+
+
+@dataclass(frozen=True)
 class Routine:
     """A call of a C function from the file `template` in c_code.
 
@@ -73,9 +110,11 @@ class Routine:
     them and None is a null pointer. Inputs are contiguous, except those whose `Stride` is asked for.
     With `error` it returns an int: not zero for a failure, with up to three values for the message in
     call->failure[1], [2] and [3].
+
+    A `Template` is printed into the program instead, and the printer names its function.
     """
 
-    template: str
+    template: str | Template
     function: str
     arguments: Sequence[Pointer | Stride | Length | tuple[Stride | Length, ...] | None]
     types: Mapping[str, str] = field(default_factory=dict)
@@ -83,6 +122,10 @@ class Routine:
     error: Callable[[int, int, int], Exception] | None = None
     #: The m * n * k of the matrix product that it asks the runtime for.
     product_size: Length = 0
+    #: Scratch arrays that each worker has its own of, padded to 64 bytes. They are numbered after `scratch`.
+    worker_scratch: Sequence[tuple[str, Length]] = ()
+    #: About how many operations it takes, if that does not follow from its operands' sizes.
+    work: Length | None = None
 
 
 Definition: TypeAlias = Pointwise | Assembled | Routine

@@ -10,11 +10,14 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
+from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.requirements import describe
 from symop.graph.traversal import toposort
+from symop.loops.definitions import Routine
 from symop.rewrite.trace import Trace
+from symop.tensor.views import View
 
 RULE = "swap_inplace"
 DOC = "An output takes over the memory of an input that nothing needs any more."
@@ -32,7 +35,13 @@ def memory_owners(nodes: Sequence[Apply]) -> dict[Variable, Variable]:
 
 def can_stop_call(node: Apply) -> bool:
     """Whether a call can end at this node. A length that depends on data may ask for more workspace."""
-    return node.op.can_fail or node.op.defines_length
+    if node.op.can_fail or node.op.defines_length or node.op.runs_in_python:
+        return True
+    lower = None if isinstance(node.op, View) else getattr(node.op, "lower", None)
+    if lower is None or not isinstance(routine := lower(node), Routine):
+        return False
+    fresh = [n for x in node.outputs if x.index not in node.op.destroy_map for n in x.type.shape]
+    return depends_on_data(*fresh, *(n for _, n in (*routine.scratch, *routine.worker_scratch)))
 
 
 def _readers_first(trace: Trace) -> list[Apply]:
@@ -46,9 +55,11 @@ def _readers_first(trace: Trace) -> list[Apply]:
     stoppers_left = sum(map(can_stop_call, nodes))
     inputs_left = {node: sum(x.owner is not None for x in node.inputs) for node in nodes}
     candidates = _update_chains(updates)
+    # What may stop the call, or leads up to that, can overwrite nothing shared, and the others wait for it.
+    urgent = set(toposort(node.outputs[0] for node in nodes if can_stop_call(node)))
 
     def should_wait(node: Apply) -> bool:
-        targets = [x for x in reads[node] if node in candidates[x]]
+        targets = [x for x in reads[node] if node in candidates[x] and node not in urgent]
         return bool(targets) and (stoppers_left > 0 or any(readers_left[x] > 1 for x in targets))
 
     ready = [rank[node] for node in nodes if not inputs_left[node]]
@@ -102,7 +113,7 @@ def _could_overwrite(output: Variable, source: Variable) -> bool:
 
 class _Swapper:
     def __init__(self, trace: Trace, order: Sequence[Apply]) -> None:
-        self.trace = trace
+        self.trace, self.updates = trace, trace.graph.updates
         self.owners = memory_owners(order)
         self.position = {node: i for i, node in enumerate(order)}
         self.last_stopper = max(
@@ -124,7 +135,8 @@ class _Swapper:
         if (last := self.last_reader[x]) is not node:
             if last is self.trace.graph.sink:
                 return f"{describe(x)} is a result of the function"
-            return f"{describe(x)} is still needed by {last.op} at {last.origin}"
+            last = last.op.reader_of(last, [self.owners.get(y, y) is x for y in last.inputs].index(True))
+            return f"{describe(x)} is still needed by {describe(last.outputs[0])} at {last.origin}"
         if sum(self.owners.get(y, y) is x for y in node.inputs) > 1:
             return f"the node also reads {describe(x)} in another way"
         return self.ops.get(node, node.op).inplace_obstacle(node, output, position)
@@ -150,7 +162,7 @@ class _Swapper:
                 continue
             if self.last_stopper and self.position[node] <= self.position[self.last_stopper]:
                 stopper = f"{self.last_stopper.op} at {self.last_stopper.origin}"
-                self.note(node, f"{describe(target)} must stay as it is until {stopper} has passed")
+                self.note(node, f"{describe(target)} must stay as it is while {stopper} can still fail")
                 continue
             for position, source in enumerate(node.inputs):
                 if source.type == x.type and (source is target or source.owner is not None):
@@ -170,6 +182,8 @@ class _Swapper:
                     break
                 if x.type != output.type or not x.ndim or node.op.view_map:
                     continue
+                if self.updates.get(x) is output:
+                    continue  # `overwrite_shared` has said why not.
                 if x.owner is None:
                     kind = (
                         "shared, and this is not its update"
@@ -195,6 +209,8 @@ def swap_inplace(trace: Trace) -> None:
     for i, node in enumerate(order):
         if node in swapper.ops:
             order[i] = variant = node.clone(node.inputs, swapper.ops[node])
+            for new, old in zip(variant.outputs, node.outputs, strict=True):
+                new.stands_for = old.unfused
             trace.apply(
                 list(zip(node.outputs, variant.outputs, strict=True)), RULE, "inplace", DOC, node.origin
             )

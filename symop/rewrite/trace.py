@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import overload
 
+from symop.graph.display import Displayed
 from symop.graph.errors import IndexingError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.listing import Labels, node_line
@@ -17,7 +18,7 @@ from symop.graph.traversal import toposort
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Step(Displayed):
     """One rewrite: which rule made it, in which stage, and for which line of the user's program."""
 
     rule: str
@@ -30,24 +31,38 @@ class Step:
     removed: Sequence[Apply] = field(repr=False)
     added: Sequence[Apply] = field(repr=False)
     trace: Trace = field(repr=False)
+    #: For a kernel, the nodes that it computes. Those that a later kernel computes again are not removed.
+    covered: Sequence[Apply] = field(default=(), repr=False)
+    #: Whether only one of the function's results was replaced, and the old variable stays.
+    partial: bool = field(default=False, repr=False)
 
     @property
     def before(self) -> str:
-        """The nodes that the step did away with, as a listing."""
-        return self.trace.text_of(self.index, self.removed, self.old)
+        """The nodes that the step replaced, as a listing."""
+        lines = self.trace.lines_of(self.index, self.covered or self.removed)
+        return "\n".join(lines + self._returns(self.old))
 
     @property
     def after(self) -> str:
         """The nodes that it put in their place."""
-        return self.trace.text_of(self.index + 1, self.added, self.new)
+        labels, lines = self.trace.labels, self.trace.lines_of(self.index + 1, self.added)
+        lines += [
+            f"{labels(old)}: {old.type} = {labels(new)}"
+            for old, new in zip(self.old, self.new, strict=True)
+            if new.owner not in self.added
+        ]
+        return "\n".join(lines + self._returns(self.new))
+
+    def _returns(self, variables: Sequence[Variable]) -> list[str]:
+        return [f"return {self.trace.labels(x)}" for x in variables if self.partial]
 
     def __str__(self) -> str:
-        lines = [f"step {self.index}: {self.rule} ({self.stage}) at {self.origin}"]
+        lines = [f"step {self.index}: {self.rule} ({self.stage}) at {self.origin}   {self.origin.text}".rstrip()]
         lines += [f"  - {line}" for line in self.before.splitlines()]
         return "\n".join(lines + [f"  + {line}" for line in self.after.splitlines()])
 
 
-class Trace(Sequence[Step]):
+class Trace(Sequence[Step], Displayed):
     """The steps that made a function's graph, in order."""
 
     def __init__(self, graph: FunctionGraph) -> None:
@@ -66,15 +81,18 @@ class Trace(Sequence[Step]):
         doc: str,
         origin: Origin,
         only: tuple[Apply, int] | None = None,
+        covered: Sequence[Apply] = (),
     ) -> list[Apply]:
         """Replaces variables, for every reader or `only` one, as a step. Returns the new nodes."""
         pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
         added, removed, changes = self.graph.replace(pairs, only)
-        index = len(self._steps)
+        index, partial = len(self._steps), only is not None and only[0] is self.graph.sink
         for node, position, variable in changes:
             self._history.setdefault(node, []).append((index, position, variable))
         old, new = [old for old, _ in pairs], [self.graph.own(new) for _, new in pairs]
-        self._steps.append(Step(rule, stage, origin, doc, index, old, new, removed[::-1], added, self))
+        self._steps.append(
+            Step(rule, stage, origin, doc, index, old, new, removed[::-1], added, self, covered, partial)
+        )
         self._labels = None
         return added
 
@@ -96,11 +114,26 @@ class Trace(Sequence[Step]):
                 inputs[position] = variable
         return inputs
 
+    def edits(self, node: Apply) -> list[tuple[int, int, Variable, Variable]]:
+        """Each change to what `node` reads, in order: the step, the position, the old input and the new."""
+        inputs, edits = list(node.inputs), []
+        for step, position, old in reversed(self._history.get(node, ())):
+            edits.append((step, position, old, inputs[position]))
+            inputs[position] = old
+        return edits[::-1]
+
     def nodes_at(self, k: int) -> list[Apply]:
         """The nodes after `k` steps, in order. Their `inputs` are today's: ask `inputs_at`."""
         if not 0 <= k <= len(self):
             raise IndexingError(located(f"the trace has {len(self)} steps, so there is no graph after {k}"))
+        if self._is_ordered_at(k):
+            pure = {step.added[0]: step.removed[0] for step in self._steps[k:]}
+            return [pure.get(node, node) for node in self.graph.toposort()]
         return toposort(self.inputs_at(k, self.graph.sink), inputs_of=lambda node: self.inputs_at(k, node))
+
+    def _is_ordered_at(self, k: int) -> bool:
+        """Whether only inplace steps follow. A node that overwrites its input is right in one order only."""
+        return self.graph.order is not None and all(step.stage == "inplace" for step in self._steps[k:])
 
     @property
     def labels(self) -> Labels:
@@ -112,10 +145,15 @@ class Trace(Sequence[Step]):
                 labels(variable)
         return self._labels
 
-    def text_of(self, k: int, nodes: Sequence[Apply], results: Sequence[Variable]) -> str:
-        """Some nodes as they were after `k` steps, then those of `results` that they do not make."""
-        lines = [node_line(node, self.labels, self.inputs_at(k, node)) for node in nodes]
-        return "\n".join(lines + [self.labels(x) for x in results if x.owner not in nodes])
+    def lines_of(self, k: int, nodes: Sequence[Apply]) -> list[str]:
+        """The listing of some nodes as they were after `k` steps, each after those that it reads."""
+        among = set(nodes)
+
+        def inputs_of(node: Apply) -> list[Variable]:
+            return [x for x in self.inputs_at(k, node) if x.owner in among]
+
+        ordered = toposort([node.outputs[0] for node in nodes], inputs_of=inputs_of)
+        return [node_line(node, self.labels, self.inputs_at(k, node)) for node in ordered]
 
     def graph_at(self, k: int) -> FunctionGraph:
         """A copy of the graph as it was after `k` steps, from 0 to `len(trace)`."""
@@ -125,18 +163,23 @@ class Trace(Sequence[Step]):
             # What has no copy is a constant, of which the new graph makes its own.
             return [copies.get(x, x) for x in self.inputs_at(k, node)]
 
+        twins = []
         for node in self.nodes_at(k):
-            twin = node.clone(copied(node))
-            copies.update(zip(node.outputs, twin.outputs, strict=True))
+            twins.append(node.clone(copied(node)))
+            copies.update(zip(node.outputs, twins[-1].outputs, strict=True))
+        for variable, copy in copies.items():
+            copy.stands_for = variable.unfused
         roots = copied(self.graph.sink)
         effects = len(self.graph.effects)
-        return FunctionGraph(
+        graph = FunctionGraph(
             [copies[x] for x in self.graph.inputs],
             roots[effects:],
             roots[:effects],
             self.graph.requirements,
             [copies[x] for x in self.graph.updated],
         )
+        graph.order = twins if self._is_ordered_at(k) else None
+        return graph
 
     def diff(self, i: int, j: int) -> str:
         """A unified diff from the graph after `i` steps to that after `j`."""
@@ -145,7 +188,7 @@ class Trace(Sequence[Step]):
         return "\n".join(difflib.unified_diff(before, after, *names, lineterm="", n=1))
 
     def _lines_at(self, k: int) -> list[str]:
-        lines = [node_line(node, self.labels, self.inputs_at(k, node)) for node in self.nodes_at(k)]
+        lines = self.lines_of(k, self.nodes_at(k))
         outputs = self.inputs_at(k, self.graph.sink)[len(self.graph.effects) :]
         return [*lines, f"return {', '.join(map(self.labels, outputs))}"]
 
@@ -162,3 +205,6 @@ class Trace(Sequence[Step]):
         return "\n".join(lines)
 
     __str__ = summary
+
+    def __repr__(self) -> str:
+        return f"<Trace of {len(self)} steps>"

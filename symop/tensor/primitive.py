@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from symop.graph.errors import ArgumentError, AxisError, ShapeError
-from symop.graph.lengths import Length
+from symop.graph.lengths import Length, Shape
 from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -24,6 +24,9 @@ class Primitive(Op):
     def node(self, inputs: Sequence[Variable], dtype: str) -> Apply:
         """The node on `inputs`. Its output has `dtype`, and the shape that `infer_shape` gives."""
         return Apply(self, inputs, [TensorType(dtype, ()).variable()])
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> Sequence[Shape]:
+        return [node.outputs[0].type.shape]
 
     def output_types(self, node: Apply) -> list[Type]:
         (shape,) = self.infer_shape(node, [x.type.shape for x in node.inputs])

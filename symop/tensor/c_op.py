@@ -1,0 +1,221 @@
+"""COp: an op that runs natively from a C template. docs/howto/c-op.md gives the convention."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import importlib.resources
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from symop.graph.errors import IndexingError, InvalidValueError, OpError
+from symop.graph.interpreter import found_lengths
+from symop.graph.lengths import Length, positive, product
+from symop.graph.nodes import Apply, Type, Variable
+from symop.graph.op import Op, to_length
+from symop.graph.origin import located
+from symop.loops.definitions import Definition, Operand, Parameter, Pointer, Routine, Stride, Template
+from symop.tensor.dtypes import dtype_name
+
+CONVENTIONS = (1,)
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+
+
+class COp(Op):
+    """An op whose native form is a C file, which is compiled into the function. `perform` is its reference.
+
+    With a dataclass field `inplace`, the compiler swaps in the variant that follows `inplace_map` wherever
+    that is safe. The field is then True, or the positions of the outputs that do overwrite.
+    """
+
+    #: The template's path. A relative one is looked for beside the class's module, then where Python runs.
+    c_template: ClassVar[str | os.PathLike[str]]
+    #: The version of the convention that the template is written in.
+    c_convention: ClassVar[int] = 1
+    #: What the template calls the inputs and the outputs. By default in0, in1, ... and out0, out1, ...
+    c_inputs: ClassVar[Sequence[str]] = ()
+    c_outputs: ClassVar[Sequence[str]] = ()
+    #: The names of the inputs that must be C-contiguous. The others may have any strides.
+    c_contiguous: ClassVar[Sequence[str]] = ()
+    #: For each output that may take over an input's memory: that input's position, in a list.
+    inplace_map: ClassVar[Mapping[int, Sequence[int]]] = {0: [0]}
+
+    @property
+    def destroy_map(self) -> Mapping[int, Sequence[int]]:
+        chosen = getattr(self, "inplace", False)
+        if isinstance(chosen, tuple):
+            return {output: self.inplace_map[output] for output in chosen}
+        return self.inplace_map if chosen else {}
+
+    def c_parameters(self, node: Apply) -> Mapping[str, Any]:
+        """The template's compile-time parameters. By default, the op's fields."""
+        return {name: getattr(self, name) for name in self._field_names() if name != "inplace"}
+
+    def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        """The (dtype, number of elements) of each array of scratch memory, by name."""
+        return {}
+
+    def c_worker_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        """Like `c_scratch`, for arrays of which each worker of a parallel loop has its own."""
+        return {}
+
+    # The rest is for symop's own ops, and is not public.
+
+    #: Gives each float operand x the macros VECTOR_x and LANES_x, and includes c_code/vector.h for them,
+    #: or with "maths" vector_math.h too. `SO_NAME(so_load, VECTOR_x)` is then such a vector's load.
+    c_vectors: ClassVar[Literal["basic", "maths"] | None] = None
+
+    def c_work(self, node: Apply) -> Length | None:
+        """About how many operations a run takes, if that is not in proportion to the operands' sizes."""
+        return None
+
+    def _field_names(self) -> list[str]:
+        op: Any = self
+        return [field.name for field in dataclasses.fields(op)] if dataclasses.is_dataclass(op) else []
+
+    def output_types(self, node: Apply) -> list[Type]:
+        types = super().output_types(node)
+        typed = Apply.trusted(self, node.inputs, [type.variable() for type in types], node.origin)
+        if found_lengths(typed):
+            raise _broken(node, "needs an infer_shape that gives every length: C is handed its outputs")
+        for output, (position, *_) in self.destroy_map.items():
+            old, new = node.inputs[position].type, types[output]
+            if (old.dtype, old.ndim) != (new.dtype, new.ndim):
+                raise _broken(node, f"cannot overwrite input {position}, {old}, with output {output}, {new}")
+        return types
+
+    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+        allowed = self.inplace_map if "inplace" in self._field_names() else self.destroy_map
+        if not allowed:
+            return "the op has no inplace variant"
+        return None if input in allowed.get(output, ())[:1] else f"the op cannot overwrite its input {input}"
+
+    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
+        if "inplace" not in self._field_names():
+            return self
+        op: Any = self
+        chosen = tuple(sorted(pairs)) if 0 < len(pairs) < len(self.inplace_map) else bool(pairs)
+        variant: Op = self if op.inplace == chosen else dataclasses.replace(op, inplace=chosen)
+        return variant
+
+    def lower(self, node: Apply) -> Definition:
+        """The call of the template. Each operand is a pointer, and then a shape and strides, or a size."""
+        if self.c_convention not in CONVENTIONS:
+            problem = f"is written in version {self.c_convention!r} of the C convention"
+            raise _broken(node, f"{problem}, but this symop knows only {', '.join(map(str, CONVENTIONS))}")
+        inputs = _names(node, "c_inputs", self.c_inputs, "in", len(node.inputs))
+        outputs = _names(node, "c_outputs", self.c_outputs, "out", len(node.outputs))
+        contiguous = [self.c_contiguous] if isinstance(self.c_contiguous, str) else self.c_contiguous
+        if unknown := [name for name in contiguous if name not in inputs]:
+            raise _broken(node, f"has {unknown[0]!r} in c_contiguous, which is not among its inputs {inputs}")
+        for output, (position, *_) in self.destroy_map.items():
+            if (old := node.inputs[position].type) != (new := node.outputs[output].type):
+                raise _broken(node, f"cannot overwrite input {position}, {old}, with output {output}, {new}")
+
+        operands: list[Operand] = []
+        arguments: list[Any] = []
+        for i, (name, x) in enumerate(zip(inputs, node.inputs, strict=True)):
+            strides = _dense(x) if name in contiguous else tuple(Stride(i, axis) for axis in range(x.ndim))
+            operands.append(Operand(name, "input", x.dtype, x.ndim))
+            arguments += [Pointer("input", i), x.type.shape, strides]
+        for i, (name, x) in enumerate(zip(outputs, node.outputs, strict=True)):
+            operands.append(Operand(name, "output", x.dtype, x.ndim, i in self.destroy_map))
+            arguments += [Pointer("output", i), x.type.shape, _dense(x)]
+        scratch, per_worker = _sized(node, self.c_scratch(node)), _sized(node, self.c_worker_scratch(node))
+        for i, (name, dtype, size) in enumerate([*scratch, *per_worker]):
+            operands.append(Operand(name, "scratch" if i < len(scratch) else "worker scratch", dtype))
+            arguments += [Pointer("scratch", i), size]
+        _check_names(node, ["call", "threads", *(x.name for x in operands)])
+
+        given = {name: value for name, value in self.c_parameters(node).items() if value is not None}
+        _check_names(node, list(given))
+        parameters = tuple((name, _parameter(node, name, value)) for name, value in given.items())
+        file, text = self._read_template(node)
+        return Routine(
+            Template(type(self).__name__, file, text, tuple(operands), parameters, self.c_vectors),
+            "",
+            arguments,
+            scratch=[entry[1:] for entry in scratch],
+            worker_scratch=[entry[1:] for entry in per_worker],
+            error=partial(_failure, node) if self.can_fail else None,
+            work=self.c_work(node),
+        )
+
+    def _read_template(self, node: Apply) -> tuple[str, str]:
+        """The name under which the compiler is to report the template, and its text."""
+        if not isinstance(name := getattr(self, "c_template", None), str | os.PathLike):
+            raise _broken(node, "needs c_template, the path of its C file")
+        owner = next((cls for cls in type(self).__mro__ if "c_template" in vars(cls)), type(self))
+        if owner.__module__.startswith("symop."):
+            resource = importlib.resources.files("symop.c_code") / os.fspath(name)
+            return resource.name, resource.read_text(encoding="utf-8")
+        module_file = getattr(sys.modules.get(owner.__module__), "__file__", None)
+        folders = [*([Path(module_file).parent] if module_file else []), Path()]
+        paths = list(dict.fromkeys((folder / name).absolute() for folder in folders))
+        for path in paths:
+            try:
+                return str(path), path.read_text(encoding="utf-8-sig", errors="replace")
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise _broken(node, f"cannot read its template: {error}") from None
+        raise _broken(node, f"cannot find its template at {' or '.join(map(str, paths))}")
+
+
+def _broken(node: Apply, problem: str) -> OpError:
+    return OpError(located(f"{node.op} {problem}", node.origin))
+
+
+def _dense(x: Variable) -> tuple[Length, ...]:
+    return tuple(product(x.type.shape[axis + 1 :]) for axis in range(x.ndim))
+
+
+def _names(node: Apply, attribute: str, given: Sequence[str], stem: str, count: int) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given) or [f"{stem}{i}" for i in range(count)]
+    if len(names) != count:
+        raise _broken(node, f"has {len(names)} name(s) in {attribute}, but its node has {count}")
+    return names
+
+
+def _check_names(node: Apply, names: Sequence[str]) -> None:
+    for i, name in enumerate(names):
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or name in names[:i]:
+            raise _broken(node, f"cannot use the name {name!r} in C: it is taken, or is not an identifier")
+
+
+def _sized(node: Apply, arrays: Mapping[str, tuple[Any, Any]]) -> list[tuple[str, str, Length]]:
+    try:
+        return [(name, dtype_name(dtype), positive(to_length(n))) for name, (dtype, n) in arrays.items()]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _broken(node, "must give its scratch as a dict from names to (dtype, length)") from error
+
+
+def _parameter(node: Apply, name: str, value: Any) -> Parameter:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(_parameter(node, name, item) for item in value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int) and -(2**63) <= value < 2**64:
+        return int(value)
+    raise _broken(node, f"has the parameter {name}={value!r:.40}, which C cannot hold: override c_parameters")
+
+
+def _failure(node: Apply, address: int, first: int, second: int) -> Exception:
+    """The error for what c_code/op.h reported. `address` is a string in the library, which is still loaded."""
+    if not address:
+        return _broken(node, f"failed with status {first}")
+    text = ctypes.string_at(address).decode(errors="replace")
+    message = text[1:].replace("{0}", str(first)).replace("{1}", str(second))
+    error = IndexingError if text[0] == "I" else InvalidValueError
+    return error(located(f"{type(node.op).__name__}: {message}", node.origin))

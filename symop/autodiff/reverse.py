@@ -10,7 +10,7 @@ from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Constant, Variable
-from symop.graph.origin import inheriting, located
+from symop.graph.origin import gradient_origin, inheriting, located
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
@@ -144,7 +144,7 @@ def _backward(
     for node in reversed(nodes):
         wanted = [x in reached and is_float(x.dtype) for x in node.inputs]
         if any(wanted) and any(y in totals for y in node.outputs):
-            with inheriting(node.origin):
+            with inheriting(gradient_origin(node.origin, node.op)):
                 for x, want, (gradient, mask) in zip(
                     node.inputs, wanted, _pull_back(node, totals), strict=True
                 ):

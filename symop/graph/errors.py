@@ -1,5 +1,7 @@
 """The exceptions. Each derives from SymopError and from the built-in that NumPy would raise."""
 
+from symop.graph.origin import Origin
+
 
 class SymopError(Exception):
     """The base of every error that symop raises."""
@@ -63,6 +65,20 @@ class OpError(SymopError, RuntimeError):
 
 class RewriteError(SymopError, RuntimeError):
     """A rule that raised, returned something unusable or never settled."""
+
+
+class CheckError(SymopError, AssertionError):
+    """A wrong answer or a new NaN, found by `check=True` or by `symop.testing`.
+
+    `kind` is "rule", "kernel", "nan", "op" or "gradient". `culprit` names the rule, kernel or op, and
+    `origin` is the user's file and line, where those are known.
+    """
+
+    def __init__(
+        self, message: str, kind: str = "", culprit: str | None = None, origin: Origin | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.culprit, self.origin = kind, culprit, origin
 
 
 class CompileError(SymopError, RuntimeError):

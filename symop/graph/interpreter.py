@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from symop.graph.lengths import DataSymbol, Symbol, evaluate, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, take_ready
+
+#: What computes a node's outputs from its inputs.
+Performer = Callable[[Apply, Sequence[Array]], list[Array]]
 
 
 def defined_symbol(variable: Variable) -> DataSymbol | None:
@@ -94,7 +97,13 @@ class Interpreter:
                 finished[node].append(variable)
         self.steps = [(node, defined_symbol(node.outputs[0]), finished[node]) for node in nodes]
 
-    def __call__(self, arrays: Sequence[Array], lengths: Mapping[Symbol, int]) -> list[Array]:
+    def __call__(
+        self,
+        arrays: Sequence[Array],
+        lengths: Mapping[Symbol, int],
+        after_each: Callable[[], None] | None = None,
+        run: Performer = perform,
+    ) -> list[Array]:
         """The outputs' values, which may share memory with `arrays` and with each other."""
         values = {**self.constants, **dict(zip(self.inputs, arrays, strict=True))}
         lengths = dict(lengths)
@@ -106,7 +115,7 @@ class Interpreter:
                     results = [np.array(evaluate(length, lengths), np.int64)]
                 else:
                     try:
-                        results = perform(node, [values[x] for x in node.inputs])
+                        results = run(node, [values[x] for x in node.inputs])
                     except ValueError:
                         _refuse_if_too_large(node, lengths)
                         raise
@@ -121,4 +130,6 @@ class Interpreter:
                     values[output] = result
                 for variable in finished:
                     del values[variable]
+                if after_each:
+                    after_each()
         return [values[x] for x in self.outputs]

@@ -29,6 +29,21 @@ class Origin(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
 
+class GradientOrigin(Origin):
+    """The origin of a node in a gradient. It equals that of the node which was differentiated."""
+
+    #: The name of that node's op.
+    gradient_of: str
+
+
+def gradient_origin(origin: Origin, op: object) -> Origin:
+    """The origin for the gradient of a node of `op`. Higher orders keep the op that the user wrote."""
+    if not isinstance(origin, GradientOrigin):
+        origin = GradientOrigin(*origin)
+        origin.gradient_of = str(op)
+    return origin
+
+
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 

@@ -13,6 +13,7 @@
 SO_INLINE i64 so_least(i64 a, i64 b) { return a < b ? a : b; }
 SO_INLINE i64 so_most(i64 a, i64 b) { return a > b ? a : b; }
 SO_INLINE i64 so_meet(i64 a, i64 b) { return a == 1 ? b : a; }
+SO_INLINE i64 so_clamp(i64 index, i64 count) { return so_most(so_least(index, count - 1), 0); }
 SO_INLINE int so_inside(i64 index, i64 count) { return (u64)index < (u64)count; }
 
 /* Sizes stop growing at SO_HUGE, which no allocation can meet, so they never wrap around. */
@@ -76,6 +77,12 @@ SO_INLINE int so_next_turn(so_share *share) {
     share->last = so_least((strip + count) * share->granule, share->rows);
     share->at += count;
     return 1;
+}
+
+/* Starts to fetch a row, or the beginning of a long one. A prefetch never faults. */
+SO_INLINE void so_prefetch(const void *table, i64 offset, i64 bytes) {
+    const __UINTPTR_TYPE__ start = (__UINTPTR_TYPE__)table + offset;
+    for (i64 at = 0; at < so_least(bytes, 1024); at += 64) __builtin_prefetch((const void *)(start + at));
 }
 
 /* Moves a float sum into its total. What rounding leaves out stays in the sum, unless it is not finite. */

@@ -20,6 +20,7 @@ from symop.loops.statements import (
     Local,
     Loop,
     Parallel,
+    Prefetch,
     StartCarry,
     Statement,
     Steps,
@@ -55,10 +56,17 @@ class LoopPrinter(ValuePrinter):
                     self._vector_loop(statement)
                 case Loop(axis, body):
                     index = self.bound[axis] = self._own.fresh(axis.hint)
-                    with self._block(
-                        f"for (i64 {index} = 0; {index} < {self.length(axis.extent)}; {index}++)"
-                    ):
+                    count = statement.count
+                    stop = (
+                        self._value(count, next(iter(self._copies), None)).text
+                        if count
+                        else self.length(axis.extent)
+                    )
+                    with self._block(f"for (i64 {index} = 0; {index} < {stop}; {index}++)"):
                         self.statements(body)
+                case Prefetch(buffer, offset, elements):
+                    where, size = (self.length(n * buffer.itemsize) for n in (offset, elements))
+                    self.code.line(f"so_prefetch({self.pointer(buffer)}, {where}, {size});")
                 case Steps():
                     self._steps(statement)
                 case Declare(local, value):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
 from symop.codegen.schedule import THREADS, TICKS, Schedule, schedule_kernel
 from symop.graph.cell import aligned_copy
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.interpreter import defined_symbol
+from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, Symbol, depends_on_data, product, symbols_of, terms_of
 from symop.graph.nodes import Apply, Constant, Type, Variable
 from symop.graph.requirements import Requirement, take_ready
@@ -29,6 +29,8 @@ from symop.loops.expressions import Buffer, itemsize
 
 # What a step whose length depends on data is taken to cost, in operations.
 _UNKNOWN_WORK = 2**20
+
+Callback = Literal["run", "measure", "collect"]
 
 
 @dataclass
@@ -52,12 +54,13 @@ class CProgram:
     memory: MemoryPlan
     #: For each check that can fail, what makes the error from the three values that it reports.
     failures: list[Callable[[int, int, int], Exception]] = field(default_factory=list)
-    #: The nodes that are run in Python.
-    host_nodes: list[Apply] = field(default_factory=list)
+    #: The calls into Python. A node that finds lengths is run to "measure" them, and once its outputs have
+    #: memory, a second call comes to "collect" its results.
+    callbacks: list[tuple[Apply, Callback]] = field(default_factory=list)
     #: The m * n * k of each GEMM.
     products: list[Length] = field(default_factory=list)
     steps: list[ProgramStep] = field(default_factory=list)
-    #: Where a timed program writes the clock's nanoseconds: before each step, and before and after its commit.
+    #: Where a timed program writes the time: before each step, and before and after its commit.
     clock: Constant | None = None
 
 
@@ -291,6 +294,9 @@ class _ProgramPrinter:
         value = f"so_length(*({self.pointer(node.inputs[0])}))"
         self.body.line(f"SO_UNUSED const i64 {self.length(symbol)} = {value};")
         self.body.line(f"*{self.pointer(node.outputs[0])} = {self.length(symbol)};")
+        self._note_defined(symbol)
+
+    def _note_defined(self, symbol: Symbol) -> None:
         self._defined.add(symbol)
         for requirement in take_ready(self._pending, self._defined):
             sides = f"{self.length(requirement.left)}, {self.length(requirement.right)}"
@@ -342,12 +348,26 @@ class _ProgramPrinter:
         return slots
 
     def _host(self, node: Apply) -> None:
-        operands = [*node.inputs, *node.outputs]
-        pointers = ", ".join(map(self.pointer, operands))
-        shapes = ", ".join(self.length(n) for x in operands for n in x.type.shape) or "0"
-        arguments = f"{len(self.result.host_nodes)}, (void *[]){{{pointers}}}, (const i64[]){{{shapes}}}"
+        if not (found := found_lengths(node)):
+            self._call_back(node, "run", [*node.inputs, *node.outputs])
+            return
+        array = self.names.fresh("found")
+        self.body.line(f"i64 {array}[{len(found)}];")
+        self._call_back(node, "measure", node.inputs, (array, [len(found)]))
+        for i, symbol in enumerate(found):
+            self.body.line(f"SO_UNUSED const i64 {self.length(symbol)} = {array}[{i}];")
+            self._note_defined(symbol)
+        self._call_back(node, "collect", node.outputs)
+
+    def _call_back(
+        self, node: Apply, kind: Callback, variables: Sequence[Variable], *more: tuple[str, Sequence[Length]]
+    ) -> None:
+        operands = [*((self.pointer(x), x.type.shape) for x in variables), *more]
+        pointers = ", ".join(pointer for pointer, _ in operands)
+        shapes = ", ".join(self.length(n) for _, shape in operands for n in shape) or "0"
+        arguments = f"{len(self.result.callbacks)}, (void *[]){{{pointers}}}, (const i64[]){{{shapes}}}"
         self.body.line(f"if (call->callback(call, {arguments})) return SO_CALLBACK_FAILED;")
-        self.result.host_nodes.append(node)
+        self.result.callbacks.append((node, kind))
 
     def _commit(self, position: int) -> None:
         for number, x in enumerate(self.memory.results):

@@ -108,7 +108,7 @@ def c_length(
         if isinstance(atom, Positive):
             return f"so_most({arguments[0]}, 0)"
         assert isinstance(atom, Helper)
-        return f"{atom.function}({', '.join(arguments)})"
+        return f"{atom.function.__name__}({', '.join(arguments)})"
 
     return text(length)
 

@@ -45,6 +45,14 @@ class Group:
         return _cost(self.candidates[0])
 
 
+@dataclass(frozen=True, eq=False)
+class Refusal:
+    """Why two groups stay apart: a `reason`, and any `groups` that have no good loop in common."""
+
+    reason: str
+    groups: Sequence[Group] = ()
+
+
 def _cost(candidate: Candidate) -> float:
     return sum(choice.cost for choice in candidate.values())
 
@@ -75,12 +83,12 @@ class Grouping:
                 group.before[self.group_of[other]] = self.group_of[other].after[group] = None
         self._rank = {unit: group.position for unit, group in self.group_of.items()}
         self._writer = {task.buffer: task for task in needs if isinstance(task, Task)}
-        #: Why a task's result goes through memory to reach another kernel.
-        self.refusals: dict[Task, str] = {}
+        #: Why a task was not merged with one that reads its result.
+        self.refusals: dict[tuple[Task, Task], Refusal] = {}
 
     def fuse_rows(self) -> None:
         """Merges whatever can share a loop over rows with profit."""
-        failed: dict[tuple[Group, Group], str] = {}
+        failed: dict[tuple[Group, Group], Refusal] = {}
         for saving, first, second, produces in self._edges():
             a, b = sorted((self.group_of[first], self.group_of[second]), key=lambda group: group.position)
             if a is b or (a.tiny and b.tiny):
@@ -88,7 +96,7 @@ class Grouping:
             if reason := failed.get((a, b)) or self._merge(a, b, saving):
                 failed[a, b] = reason
                 if produces:
-                    self.refusals.setdefault(first, reason)
+                    self.refusals[first, second] = reason
 
     def _edges(self) -> list[tuple[float, Task, Task, bool]]:
         """Producers with their consumers, and tasks that read the same buffer, by the traffic at stake."""
@@ -104,28 +112,32 @@ class Grouping:
                 last_reader[buffer] = task
         return sorted(edges, key=lambda edge: (-edge[0], self._rank[edge[2]] - self._rank[edge[1]]))
 
-    def _merge(self, a: Group, b: Group, saving: float) -> str | None:
+    def _merge(self, a: Group, b: Group, saving: float) -> Refusal | None:
         """Merges two groups and all that lie between them, or says why not."""
         if a.operations + b.operations > _MOST_OPERATIONS:
-            return "the kernel would be too long"
+            return Refusal("the kernel would be too long")
         later = _reachable(a, lambda g: g.after, lambda g: g.position <= b.position)
         earlier = _reachable(b, lambda g: g.before, lambda g: g.position >= a.position)
         if later is None or earlier is None:
-            return "too much has to run in between"
+            return Refusal("too much has to run between it and its reader")
         members = sorted({a, b, *(later & earlier)}, key=lambda group: group.position)
         if blocker := next((group.node for group in members if group.node), None):
-            return f"{blocker.op} at {blocker.origin} has to run in between"
+            return Refusal(f"{blocker.op} at {blocker.origin} has to run between it and its reader")
         if sum(group.operations for group in members) > _MOST_OPERATIONS:
-            return "the kernel would be too long"
+            return Refusal("the kernel would be too long")
         candidates = members[0].candidates
         for group in members[1:]:
             joined = (x | y for x in candidates for y in group.candidates if self._compatible(x, y))
             candidates = sorted(joined, key=_cost)[:_MOST_CANDIDATES]
+        if not candidates:
+            return Refusal("its kernel and its reader's loop over different axes", members)
         candidates = [candidate for candidate in candidates if not _blocks_inplace(candidate)]
         if not candidates:
-            return "a later step needs more of it, or of something in between, than its own row"
+            return Refusal("one loop would read an array while updating part of it, which would take a copy")
         if _cost(candidates[0]) > sum(group.cost for group in members) + saving:
-            return "the only loop that they could share runs against the order of memory, or is too short"
+            return Refusal(
+                "any loop shared with its reader would be short, or against the order of memory", members
+            )
         merged = self._combined(members, candidates)
         # What has to come before the merged group moves down, and what has to come after it moves up.
         places = sorted(group.position for group in later | earlier)
@@ -209,6 +221,10 @@ def _blocks_inplace(candidate: Candidate) -> bool:
     for task, choice in candidate.items():
         start = task.stages[0]
         copies = choice.dimension is None and start not in choice.axes and start.value.kind == "load"
-        if copies and any(start.value.subject in c.aligned for t, c in candidate.items() if t is not task):
+        if (
+            copies
+            and not task.stages[-1].distinct
+            and any(start.value.subject in c.aligned for t, c in candidate.items() if t is not task)
+        ):
             return True
     return False

@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from typing import ClassVar
 
 from symop.codegen.stages import Nest, Stage, dimensions_at
-from symop.graph.lengths import depends_on_data
+from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Apply
 from symop.graph.op import Op
-from symop.loops.expressions import Buffer, load
+from symop.loops.expressions import Axis, Buffer, Expr, Indirect, load, rewrite
 
 _MOST_NAMES_SHOWN = 6
 
@@ -31,11 +32,7 @@ class Kernel(Op):
     nodes: tuple[Apply, ...]
     inplace: Mapping[int, int] = field(default_factory=dict)
 
-    @property
-    def can_fail(self) -> bool:  # type: ignore[override]
-        # Memory whose size depends on data is found just before the kernel runs, and may run short.
-        stages = [stage for nest in self.nests for stage in nest.stages]
-        return any(depends_on_data(*stage.buffer.shape, *(a.extent for a in stage.axes)) for stage in stages)
+    can_fail: ClassVar[bool] = False
 
     @property
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
@@ -46,6 +43,15 @@ class Kernel(Op):
         chosen = self.inplace if pairs is None else pairs
         return {source: self.outputs[o] for o, i in chosen.items() if (source := self.inputs[i]) is not None}
 
+    def reader_of(self, node: Apply, position: int) -> Apply:
+        seen = {node.inputs[position].unfused}
+        readers = []
+        for inner in self.nodes:
+            if any(x.unfused in seen for x in inner.inputs):
+                readers.append(inner)
+                seen.update(inner.outputs if inner.op.view_map else ())
+        return readers[-1] if readers else node
+
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
         return replace(self, inplace=dict(pairs))
 
@@ -55,8 +61,9 @@ class Kernel(Op):
             return "the input is only a length"
         written = False
         for nest in self.nests:
-            readers = [stage for stage in nest.stages if source in stage.accesses]
-            writers = [stage for stage in nest.stages if stage.buffer is target]
+            stages = [stage for stage in nest.stages if not _copies(stage, source, target)]
+            readers = [stage for stage in stages if source in stage.accesses]
+            writers = [stage for stage in stages if stage.buffer is target]
             if readers and (written or (writers and not _reads_in_step(nest, readers, writers, source))):
                 return "the kernel reads the input at other places than the one that it is writing"
             written = written or bool(writers)
@@ -99,7 +106,30 @@ def _reads_in_step(nest: Nest, readers: Sequence[Stage], writers: Sequence[Stage
             *(dimensions_at(stage.accesses[source], axes[stage]) for stage in readers),
             *(dimensions_at([stage.point], axes[stage]) for stage in writers),
         )
+        or _same_distinct_rows(axes, readers, writers, source)
         for axes in nest.shared
+    )
+
+
+def _same_distinct_rows(
+    axes: Mapping[Stage, Axis], readers: Sequence[Stage], writers: Sequence[Stage], source: Buffer
+) -> bool:
+    """Whether each turn of a loop reads only the row that it writes, which no other turn does."""
+    turn = Symbol()
+
+    def row(stage: Stage, index: Length) -> Expr | None:
+        return rewrite(index.expr, {axes[stage]: turn}) if isinstance(index, Indirect) else None
+
+    written = row(writers[0], writers[0].point[0])
+    if len(writers) > 1 or not writers[0].distinct or written is None or turn not in written.symbols:
+        return False
+    return all(row(stage, point[0]) is written for stage in readers for point in stage.accesses[source])
+
+
+def _copies(stage: Stage, source: Buffer | None, target: Buffer) -> bool:
+    """Whether a stage does nothing once `target` has the memory of `source`."""
+    return bool(
+        source and stage.buffer is target and not stage.combine and stage.value is load(source, stage.point)
     )
 
 
@@ -115,10 +145,4 @@ def _readers_first(stages: Sequence[Stage], overwritten: Mapping[Buffer, Buffer]
                 if writer is not stage:
                     sorter.add(writer, stage)
     sources = {target: source for source, target in overwritten.items()}
-    return tuple(
-        stage
-        for stage in sorter.static_order()
-        if stage.combine
-        or stage.buffer not in sources
-        or stage.value is not load(sources[stage.buffer], stage.point)
-    )
+    return tuple(s for s in sorter.static_order() if not _copies(s, sources.get(s.buffer), s.buffer))

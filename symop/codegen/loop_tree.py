@@ -8,16 +8,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
+from symop.codegen.prefetch import prefetch_ahead
 from symop.codegen.rows import SHORT
 from symop.codegen.stages import Stage, dimensions_at
 from symop.codegen.vectors import MOST_LANES, Run, moved_last, widest_element
-from symop.graph.lengths import Length, bounds, product, symbols_of, typical
+from symop.graph.lengths import Length, Symbol, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
     ADD,
     Axis,
     Buffer,
     Expr,
     Function,
+    Indirect,
     Point,
     Rewriter,
     call,
@@ -83,7 +85,7 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     streams = 1
     for axis in reversed(() if stage.ordered else stage.axes):
         count = axis.extent
-        if isinstance(count, int) and 0 < count <= SHORT and axis not in vector and axis is not row:
+        if isinstance(count, int) and 0 < count <= SHORT and axis not in (*vector, row, *stage.scalar_axes):
             # Outside the vector loop, each unrolled turn is another stream through memory.
             streams *= count if vector and stage.axes.index(axis) < stage.axes.index(vector[0]) else 1
             if operations * count <= _MOST_UNROLLED_OPERATIONS and streams <= SHORT:
@@ -100,7 +102,7 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
         summed = [axis for axis in rest if not stage.moves_with(axis)]
         reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
         few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= _FEW_STREAMS
-        if narrow or row in vector or (reused and len(stage.axes) > 2):
+        if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
             inside = summed
         elif few:
             inside = [axis for axis in summed if axis is not row]
@@ -153,9 +155,11 @@ class LoopTree:
         for buffer, innermost in scratch.items():
             self._shrink(buffer, innermost, users[buffer], buffer in indices)
         self._writes = {plan: self._unrolled_writes(plan) for plan in plans}
+        self._prefetched: set[tuple[Buffer, Expr]] = set()
         for plan, writes in self._writes.items():
             if plan.vector and plan.stage.guards:
                 self._note_guards(plan, [value for values in writes.values() for value in values])
+            self._note_prefetches(plan)
         self._sums: dict[Plan, list[Local]] = {}
         self._carries: dict[_Branch, list[Statement]] = {}
         self.statements = self._emit(branches, None, 0)
@@ -199,6 +203,8 @@ class LoopTree:
                 continue
             run = plan.loops[depth]
             extents = self._extents(plan, run)
+            if plan.stage.ragged and run == plan.stage.ragged[:1]:
+                extents = (Symbol(),)
             key = (extents, run == plan.vector, self._is_row(plan, run[0]))
             for branch in branches[max(last, 0) :]:
                 if branch.key == key and all(self._in_step(other, plan, depth) for other in branch.plans):
@@ -318,6 +324,9 @@ class LoopTree:
         for values in itertools.product(*(range(int(typical(axis.extent))) for axis in plan.unrolled)):
             rewriter = Rewriter({**indices, **dict(zip(plan.unrolled, values, strict=True))}, self._load)
             writes.setdefault(rewriter.point(plan.stage.point), []).append(rewriter(plan.stage.value))
+        for run, branch in zip(plan.loops, plan.path, strict=True):
+            if branch.loop and plan.stage.ragged and run == plan.stage.ragged[:1]:
+                branch.loop.count = rewriter(plan.stage.ragged[1])
         return writes
 
     def _note_guards(self, plan: Plan, values: Sequence[Expr]) -> None:
@@ -327,6 +336,32 @@ class LoopTree:
         for guard in guards(*(x.subject for x in walk(values) if x.kind == "inside")):
             if guard not in loop.guards and all(x.axis not in guard.symbols for x in inner):
                 loop.guards.append(guard)
+
+    def _note_prefetches(self, plan: Plan) -> None:
+        """Has each loop that steps through indices fetch the rows of large tables that are coming."""
+        if not plan.stage.index_expressions:
+            return
+        writes = self._writes[plan]
+        places = [
+            (x.subject, x.point)
+            for x in walk(v for values in writes.values() for v in values)
+            if x.kind == "load"
+        ]
+        loops: list[tuple[Length, _Branch | None]] = [(self.strip.first, None)] if self.strip else []
+        loops += [(branch.loop.axis, branch) for branch in plan.path if branch.loop]
+        for buffer, point in [
+            *places,
+            *((plan.stage.buffer, point) for point in writes if plan.stage.combine),
+        ]:
+            if (
+                point
+                and isinstance(index := point[0], Indirect)
+                and (buffer, index.expr) not in self._prefetched
+            ):
+                self._prefetched.add((buffer, index.expr))
+                axis, scope = next(((a, b) for a, b in reversed(loops) if a in index.symbols), (0, None))
+                if axis != 0 and not (scope and scope.loop and scope.loop.lanes > 1):
+                    self._declarations.setdefault(scope, []).extend(prefetch_ahead(buffer, index, axis))
 
     def _write(self, plan: Plan, point: Point, value: Expr) -> Statement:
         stage = plan.stage

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from symop.codegen.stages import Stage, axes_over, filling, typical_size
 from symop.codegen.strided import Layouts
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.interpreter import defined_symbol
+from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Symbol, depends_on_data
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
-from symop.loops.expressions import Buffer, Expr, Point, contract, length_value, literal, load
+from symop.loops.expressions import Axis, Buffer, Expr, Point, contract, length_value, literal, load
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.scalars import add, multiply, subtract
-from symop.tensor.scatter import UpdateSlice
+from symop.tensor.scatter import Gather, UpdateSlice
 from symop.tensor.views import DimShuffle, Reshape, Slice
 
 # A value is computed again at each use if that takes no more than this many loads and additions...
@@ -64,6 +64,8 @@ class Lowering:
         self.sources: dict[Symbol | None, Variable] = {
             defined_symbol(node.outputs[0]): node.outputs[0] for node in self.opaque if node.op.defines_length
         }
+        for node in self.opaque:
+            self.sources.update((symbol, node.outputs[i]) for symbol, (i, _) in found_lengths(node).items())
         #: Why each pointwise value that has memory of its own has it.
         self.stored: dict[Variable, str] = dict.fromkeys(graph.outputs, "it is a result of the function")
         self.buffers: dict[Variable, Buffer] = {}
@@ -201,10 +203,10 @@ def _keeps_order(node: Apply) -> bool:
 
 
 class _Site:
-    """One way in which one stage reads a value. It is `shifted` if it reads a neighbour's element."""
+    """One way in which one stage reads a value. It may be `shifted` to a neighbour, or `gathered`."""
 
-    def __init__(self, shifted: bool = False) -> None:
-        self.shifted = shifted
+    def __init__(self, shifted: bool = False, gathered: bool = False) -> None:
+        self.shifted, self.gathered = shifted, gathered
         self._next: dict[Any, _Site] = {}
 
     def through(self, node: Apply, position: int) -> _Site:
@@ -215,13 +217,16 @@ class _Site:
             return self
         key = shape if in_place else node
         if key not in self._next:
-            self._next[key] = _Site(self.shifted or isinstance(node.op, Slice | UpdateSlice))
+            self._next[key] = _Site(
+                self.shifted or isinstance(node.op, Slice | UpdateSlice),
+                self.gathered or (isinstance(node.op, Gather) and position == 0),
+            )
         return self._next[key]
 
 
 def _times_read(node: Apply, definition: Assembled, position: int) -> float:
     own = typical_size(node.inputs[position].type.shape)
-    if position == definition.start or len(definition.passes) != 1:
+    if position == definition.start or len(definition.passes) != 1 or definition.passes[0].count:
         return own
     return typical_size(definition.passes[0].extents)
 
@@ -241,12 +246,14 @@ def _reason_to_store(
     if not inline:
         return "fusion is off"
     repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
+    if len(sites) > 1 and repeats > 1.25 and any(site.gathered for site in sites):
+        return "one array is quicker to gather from than the several that it is computed from"
     # A value that is read at an offset cannot stay in a row's scratch: it would go out to memory and back.
     shifted = any(site.shifted for site in sites) and (repeats - 1) * weight <= _ROUND_TRIP
     if repeats > 1 and (
         (weight > _CHEAP and not shifted) or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS
     ):
-        return f"it would be computed {repeats:.3g} times over"
+        return "computing it again at every use would cost more than storing it"
     return "it is read in many different ways" if len(sites) > 4 * _MOST_SITES else None
 
 
@@ -258,7 +265,10 @@ def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[R
         place, value = sweep.write(readers, point)
         place = tuple(0 if n == 1 else index for index, n in zip(place, buffer.shape, strict=True))
         initial = start if isinstance(start, Expr) else None
-        stages.append(Stage(axes, buffer, place, value, sweep.combine, initial, sweep.ordered))
+        ragged = (cast(Axis, point[1]), sweep.count(readers, point[0])) if sweep.count else None
+        stages.append(
+            Stage(axes, buffer, place, value, sweep.combine, initial, sweep.ordered, sweep.distinct, ragged)
+        )
     return stages
 
 

@@ -43,7 +43,7 @@ def row_choices(stages: Sequence[Stage]) -> list[RowChoice]:
     if len(stages) == 1 or (
         len(stages) == 2 and stages[0].axes and typical_size(last.buffer.shape) == stages[0].size
     ):
-        taken = {choice.axes[last] for choice in choices}
+        taken = {*(choice.axes[last] for choice in choices), *(last.ragged or ())[:1]}
         for axis in last.axes:
             if axis not in taken and (
                 last.separates(axis) or last.combine in (ADD, MULTIPLY, MAXIMUM, MINIMUM)

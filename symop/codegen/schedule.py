@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from functools import partial
 from symop.codegen.kernel import Kernel
 from symop.codegen.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, plan_loops
 from symop.codegen.rows import SHORT, alone
+from symop.codegen.sharing import so_chunks, so_most, so_strip
 from symop.codegen.stages import Nest, Stage, filling
 from symop.codegen.vectors import MOST_LANES, VectorChoice, VectorPlanner, moved_last, step_along
 from symop.graph.lengths import Length, Symbol, at_most, product, symbols_of, typical
@@ -20,10 +20,10 @@ from symop.loops.expressions import (
     Buffer,
     Expr,
     Function,
-    Helper,
     Point,
     Rewriter,
     cast,
+    helper,
     literal,
     load,
 )
@@ -137,9 +137,7 @@ def _inside_outer_loops(
         rewriter = Rewriter(mapping, lambda buffer, point: load(small.get(buffer, buffer), point))
         place = rewriter(load(stage.buffer, stage.point))
         axes = tuple(axis for axis in stage.axes if axis not in mapping)
-        stages[stage] = replace(
-            stage, axes=axes, buffer=place.subject, point=place.point, value=rewriter(stage.value)
-        )
+        stages[stage] = replace(stage.rewritten(rewriter), axes=axes, buffer=place.subject, point=place.point)
     return stages, list(small.values())
 
 
@@ -217,14 +215,15 @@ class _RowNest:
     def _strip_length(self) -> Length:
         """How many rows to take at a time."""
         footprints: dict[Buffer, Length] = {}
-        least, longest, row_work = 1, _LONGEST_STRIP, 0
+        least, longest = 1, _LONGEST_STRIP
+        row_work: Length = 0
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
             if stage.buffer in self.partials and plan_loops(stage, run, row, vector_bytes).revisits:
                 # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
                 longest = _ROWS_PER_BLOCK
             width = product(axis.extent for axis in stage.axes if axis is not row)
-            row_work += width * max(round(self.choices[stage].cycles), 1) // 4  # type: ignore[assignment]
+            row_work += width * max(round(self.choices[stage].cycles), 1) // 4
             for buffer, points in stage.accesses.items():
                 if any(row in symbols_of(index) for point in points for index in point):
                     others = (
@@ -236,10 +235,7 @@ class _RowNest:
             if self.choices[stage].run == (row,) and typical(width) > SHORT:
                 least = max(least, MOST_LANES * (MOST_COPIES if row is stage.axes[-1] else 1))
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
-        if not isinstance(per_row, int):
-            return Helper("so_strip", _STRIP_BYTES, per_row, least, longest)
-        length = min(max(_STRIP_BYTES // max(per_row, 1), least), longest)
-        return 1 << int(math.log2(length))
+        return helper(so_strip, _STRIP_BYTES, per_row, least, longest)
 
     def emit(self) -> None:
         """Appends the nest's statements, and those that prepare for it and finish it."""
@@ -262,11 +258,7 @@ class _RowNest:
                 filling(total, partial(_widened, buffer), ADD) for buffer, total in self.partials.items()
             ]
             strips = Steps(start, count, block, block + size, length, tree.statements)
-            step = (
-                Helper("so_most", length, _ROWS_PER_BLOCK)
-                if not isinstance(length, int)
-                else max(length, _ROWS_PER_BLOCK)
-            )
+            step = helper(so_most, length, _ROWS_PER_BLOCK)
             inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
             body = [Steps(block, size, first, last, step, inside)]
         chunks: Length = 1
@@ -274,7 +266,7 @@ class _RowNest:
         per_chunk = _LEAST_CHUNK_WORK + _WORK_PER_MERGED_BYTE * merged
         if not at_most(self.work, 2 * per_chunk):
             pieces = product(axis.extent for axis in self.outer) * ((self.extent + length - 1) // length)
-            chunks = Helper("so_chunks", THREADS, pieces, self.work, per_chunk)
+            chunks = helper(so_chunks, THREADS, pieces, self.work, per_chunk)
         scheduler.result.work += self.work
         scratch = [*tree.buffers, *self.partials]
         scheduler.result.statements.append(

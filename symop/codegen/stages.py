@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from symop.graph.lengths import Length, Shape, product, symbols_of, typical
+from symop.graph.lengths import Length, Shape, Symbol, product, symbols_of, typical
 from symop.loops.expressions import (
     Axis,
     Buffer,
@@ -29,7 +29,8 @@ class Stage:
     """For every value of `axes`, writes `value` at `point` of `buffer`, through `combine` if there is one.
 
     A reduction has a `start`, the value of the whole buffer beforehand. An `ordered` stage may write one
-    place twice, so its axes must keep their order.
+    place twice, so its axes must keep their order. In a `distinct` one, the first index is read from memory
+    and never repeats. A `ragged` axis runs for as many steps as its expression gives, whatever its extent.
     """
 
     axes: tuple[Axis, ...]
@@ -39,12 +40,20 @@ class Stage:
     combine: Function | None = None
     start: Expr | None = None
     ordered: bool = False
+    distinct: bool = False
+    ragged: tuple[Axis, Expr] | None = None
 
     @cached_property
     def index_expressions(self) -> list[Expr]:
         """What is evaluated only to find a place: the indices that are read from memory."""
         points = [self.point, *(x.point for x in self.expressions)]
-        return walk(index.expr for point in points for length in point for index in indirections(length))
+        indices = [index.expr for point in points for length in point for index in indirections(length)]
+        return walk([*indices, *(self.ragged or ())[1:]])
+
+    @cached_property
+    def scalar_axes(self) -> frozenset[Symbol]:
+        """The axes that have to be plain loops: a ragged one, and those that its count depends on."""
+        return self.ragged[1].symbols | {self.ragged[0]} if self.ragged else frozenset()
 
     @cached_property
     def expressions(self) -> list[Expr]:
@@ -93,6 +102,8 @@ class Stage:
     def separates(self, axis: Axis) -> bool:
         """Whether different values of `axis` surely write different places."""
         others = set(self.axes) - {axis}
+        if self.distinct and axis in symbols_of(self.point[0]):
+            return True
         return any(
             isinstance(step := coefficient(index, axis), int)
             and step
@@ -100,9 +111,10 @@ class Stage:
             for index in self.point
         )
 
-    def rewritten(self, rewriter: Rewriter, **changes: Any) -> Stage:
-        """This stage with `rewriter` applied to its place and its value."""
-        return replace(self, point=rewriter.point(self.point), value=rewriter(self.value), **changes)
+    def rewritten(self, rewriter: Rewriter) -> Stage:
+        """This stage with `rewriter` applied to all its indices and expressions."""
+        ragged = self.ragged and (self.ragged[0], rewriter(self.ragged[1]))
+        return replace(self, point=rewriter.point(self.point), value=rewriter(self.value), ragged=ragged)
 
 
 def typical_size(shape: Iterable[Length]) -> float:

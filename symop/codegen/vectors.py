@@ -135,6 +135,8 @@ class VectorPlanner:
             x.kind == "length" and not x.symbols.isdisjoint(run) for x in stage.expressions
         ):
             return None
+        if not stage.scalar_axes.isdisjoint(run):
+            return None
         for guard in stage.guards:
             if any(coefficient(guard, axis) not in ((0, 1) if len(run) == 1 else (0,)) for axis in run):
                 return None

@@ -282,23 +282,30 @@ def unguarded(length: Length) -> Length:
 
 
 class Helper(Atom):
-    """A positive length that a C function chooses at run time, such as a number of chunks."""
+    """A length that a C function chooses at run time, such as a number of chunks.
+
+    `function` is the Python twin of the function in c_code/kernels.h that has its name.
+    """
 
     __slots__ = ("function",)
 
-    def __init__(self, function: str, *arguments: Length) -> None:
+    def __init__(self, function: Callable[..., int], *arguments: Length) -> None:
         super().__init__(*arguments)
         self.function = function
-        self._identify((function, self.key[1]), self.symbols)
+        self._identify((function.__name__, self.key[1]), self.symbols)
 
     def rebuild(self, *arguments: Length) -> Length:
-        return Helper(self.function, *arguments)
-
-    def bounds(self) -> tuple[float, float]:
-        return 1, math.inf
+        return helper(self.function, *arguments)
 
     def __str__(self) -> str:
-        return f"{self.function}({', '.join(map(str, self.arguments))})"
+        return f"{self.function.__name__}({', '.join(map(str, self.arguments))})"
+
+
+def helper(function: Callable[..., int], *arguments: Length) -> Length:
+    """`function` of some lengths: its value if they are known, else a call at run time."""
+    return (
+        function(*arguments) if all(isinstance(a, int) for a in arguments) else Helper(function, *arguments)
+    )
 
 
 def coefficient(length: Length, axis: Symbol) -> Length | None:

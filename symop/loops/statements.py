@@ -22,6 +22,8 @@ class Loop:
     lanes: int = 1
     copies: int = 1
     widest: int = 1
+    #: The number of steps of a plain loop, where that is read from memory.
+    count: Expr | None = None
     #: Whether the body is too long to print twice, for whole vectors and for the last one.
     long: bool = False
     #: The guarded indices in the body. The vector loop has a quick form for where all are in range.
@@ -85,6 +87,15 @@ class Store:
 
 
 @dataclass(eq=False)
+class Prefetch:
+    """Asks for `count` elements from `offset` on to be brought into the cache. They need not exist."""
+
+    buffer: Buffer
+    offset: Length
+    count: Length
+
+
+@dataclass(eq=False)
 class Carry:
     """Every `period` times, moves each float sum (the first of a pair) into its total (the second).
 
@@ -123,4 +134,4 @@ class Parallel:
     outer: tuple[Axis, ...] = ()
 
 
-Statement: TypeAlias = Loop | Steps | Declare | Assign | Store | Carry | StartCarry | Parallel
+Statement: TypeAlias = Loop | Steps | Declare | Assign | Store | Prefetch | Carry | StartCarry | Parallel

@@ -88,6 +88,8 @@ class Scatter(Primitive):
     """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
 
     mode: Mode
+    #: That there is one index, a vector in which no value repeats.
+    distinct: bool = False
 
     def make_node(self, x: Any, values: Any, *indices: Any) -> Apply:
         return self.node([x, values, *indices], x.dtype)
@@ -134,10 +136,11 @@ class Scatter(Primitive):
             return locate(operands[2:], point), operands[1](point)
 
         combine = _combine(self.mode, values.dtype)
-        return Assembled(0, [Pass(values.type.shape, write, combine, ordered=combine is None)])
+        ordered = combine is None and not self.distinct
+        return Assembled(0, [Pass(values.type.shape, write, combine, ordered, self.distinct)])
 
     def __str__(self) -> str:
-        return f"scatter{{{self.mode}}}"
+        return f"scatter{{{self.mode}{', distinct' * self.distinct}}}"
 
     def format(self, *operands: str) -> str:
         return f"{operands[0]}.at[{', '.join(operands[2:])}].{self.mode}({operands[1]})"

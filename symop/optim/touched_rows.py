@@ -1,0 +1,192 @@
+"""Rules that confine a formula of a sparse gradient to the rows which that gradient touches.
+
+They do not look for any optimiser. They evaluate the formula, row by row, with the gradient set to zero: if
+that gives back the old value, the untouched rows need no work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from symop.graph.interpreter import perform
+from symop.graph.lengths import Length, product
+from symop.graph.nodes import Apply, Shared, Variable
+from symop.graph.traversal import toposort
+from symop.rewrite.patterns import uniform_value
+from symop.rewrite.rules import Declined, Replacement, built_in, decline
+from symop.tensor.elemwise import Broadcasting, Where
+from symop.tensor.reduce import Reduce
+from symop.tensor.scalars import add, copysign, divide, maximum, minimum, multiply, subtract
+from symop.tensor.scatter import Scatter
+from symop.tensor.segments import TouchedRows, applied
+from symop.tensor.shapes import as_length
+from symop.tensor.views import DimShuffle, Reshape, reshape
+
+# Further back than this many nodes, a value is taken as it is.
+_LONGEST_FORMULA = 64
+# With more indices than this for each row, sorting them costs more than going over the whole table.
+_MOST_INDICES_PER_ROW = 4
+
+
+def _row_operands(node: Apply, rows: Length) -> list[Variable]:
+    """The inputs that a node reads row by row, if its output's each row depends on their same row alone."""
+    op, output = node.op, node.outputs[0]
+    if isinstance(op, Broadcasting):
+        return [x for x in node.inputs if x.ndim == output.ndim and x.type.shape[0] == rows]
+    keeps_rows = (isinstance(op, DimShuffle) and op.pattern[0] == 0) or (
+        isinstance(op, Reduce) and 0 not in op.axes
+    )
+    return node.inputs if keeps_rows else []
+
+
+def _additions(variable: Variable) -> tuple[list[Apply], Variable]:
+    """The chain of scatters that add whole rows and end in `variable`, and what the first adds to."""
+    chain = []
+    while (node := variable.owner) and node.op == Scatter("add") and len(node.inputs) == 3:
+        chain.append(node)
+        variable = node.inputs[0]
+    return chain[::-1], variable
+
+
+class _Formula:
+    """The part of the graph that computes `result` row by row."""
+
+    def __init__(self, result: Any) -> None:
+        self.result, self.size = result, result.type.shape[0]
+        self._inside: dict[Apply, list[Variable]] = {}
+        self.nodes = [node for node in toposort([result], inputs_of=self._enter) if node in self._inside]
+        read = [x for node in self.nodes for x in self._inside[node]]
+        self.leaves: list[Any] = [x for x in dict.fromkeys([*read, result]) if x.owner not in self._inside]
+        chains = {x: _additions(x) for x in self.leaves}
+        #: The leaves that are zero outside some rows, with the scatters that make them.
+        self.sparse = {
+            x: chain for x, (chain, start) in chains.items() if chain and uniform_value(start) == 0
+        }
+        self.has_dense_addend = any(chain and x not in self.sparse for x, (chain, _) in chains.items())
+
+    def _enter(self, node: Apply) -> list[Variable]:
+        if len(self._inside) < _LONGEST_FORMULA and (operands := _row_operands(node, self.size)):
+            self._inside[node] = operands
+        return self._inside.get(node, [])
+
+    def obstacle(self) -> Declined | None:
+        """Why there is nothing to gain, whatever the formula."""
+        if not self.sparse:
+            if self.has_dense_addend:
+                return decline("the gradient has a dense term, such as weight decay, that touches every row")
+            return decline("it is not computed row by row from the gradient of a lookup")
+        counts: list[Any] = [
+            product(node.inputs[2].type.shape) for chain in self.sparse.values() for node in chain
+        ]
+        if (
+            all(isinstance(n, int) for n in (self.size, *counts))
+            and sum(counts) > _MOST_INDICES_PER_ROW * self.size
+        ):
+            return decline("there are so many more indices than rows that the dense update is quicker")
+        return None
+
+    def without_gradient(self) -> Any:
+        """The result in a row that is not touched: a number, a variable that it equals, or itself."""
+        known: dict[Variable, Any] = {x: np.zeros((), x.dtype)[()] for x in self.sparse}
+        for node in self.nodes:
+            operands = [known[x] if x in known else _number_or_itself(x) for x in node.inputs]
+            known[node.outputs[0]] = _simplified(node, operands)
+        return known[self.result]
+
+    def on_touched_rows(self) -> tuple[TouchedRows, Any]:
+        """The rows that are touched, and the result in them."""
+        scatters = sorted((node for chain in self.sparse.values() for node in chain), key=lambda n: n.origin)
+        sources = [_flattened(*node.inputs[1:]) for node in scatters]
+        touched = TouchedRows([index for _, index in sources], self.result.shape[0])
+        sums = {node: touched.total(k, sources[k][0]) for k, node in enumerate(scatters)}
+        rows = {
+            x: reduce(add, map(sums.get, self.sparse[x])) if x in self.sparse else touched.of(x)
+            for x in self.leaves
+        }
+        for node in self.nodes:
+            by_row = set(self._inside[node])
+            rows[node.outputs[0]] = node.op(*(rows[x] if x in by_row else x for x in node.inputs))
+        return touched, rows[self.result]
+
+
+def _flattened(values: Any, index: Any) -> tuple[Any, Any]:
+    """A scatter's values and index, with the index as a vector."""
+    if index.ndim == 1:
+        return values, index
+    flat = applied(Reshape(), index, as_length(index.size))
+    return reshape(values, [index.size, *values.shape[index.ndim :]]), flat
+
+
+def _number_or_itself(variable: Variable) -> Any:
+    value = uniform_value(variable)
+    return variable if value is None else value
+
+
+def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
+    """A node's output, given operands that are numbers or variables. Variables are taken to be finite."""
+    op, output = node.op, node.outputs[0]
+    numbers = [None if isinstance(x, Variable) else x for x in operands]
+    if not isinstance(op, Broadcasting):
+        keeps = (
+            not isinstance(op, Reduce)
+            or op.combine in (maximum, minimum)
+            or (op.combine == add and numbers[0] == 0)
+        )
+        return numbers[0] if keeps and numbers[0] is not None else output
+    if all(number is not None for number in numbers):
+        with np.errstate(all="ignore"):
+            return perform(node, [np.asarray(number) for number in numbers])[0][()]
+    if (op in (multiply, divide, copysign) and numbers[0] == 0) or (op == multiply and numbers[1] == 0):
+        return np.zeros((), output.dtype)[()]
+    same = output
+    if isinstance(op, Where):
+        same = (
+            operands[1 if numbers[0] else 2]
+            if numbers[0] is not None or operands[1] is operands[2]
+            else output
+        )
+    elif op in (add, subtract, multiply, divide):
+        neutral = 0 if op in (add, subtract) else 1
+        if numbers[1] == neutral or (numbers[0] == neutral and op in (add, multiply)):
+            same = operands[0 if numbers[1] == neutral else 1]
+    return same if not isinstance(same, Variable) or same.type == output.type else output
+
+
+def _is_update(variable: Variable) -> bool:
+    return any(not reader.outputs for reader, _ in variable.clients)
+
+
+@built_in("sparse", Broadcasting)
+def update_touched_rows(node: Apply) -> Replacement:
+    """An update that leaves a row alone when its gradient is zero runs on the touched rows only, in place."""
+    result = node.outputs[0]
+    if not _is_update(result) or result.ndim == 0 or result.type.shape[0] == 1:
+        return decline("it is not the new value of an array")
+    formula = _Formula(result)
+    if obstacle := formula.obstacle():
+        return obstacle
+    old = formula.without_gradient()
+    if not isinstance(old, Shared):
+        return decline("the formula changes a row even when its gradient is zero, as a decaying average does")
+    touched, rows = formula.on_touched_rows()
+    return [touched.put(old, rows)]
+
+
+@built_in("sparse", Reduce)
+def sum_touched_rows(node: Apply) -> Replacement:
+    """A sum over all rows of a formula that is zero with a zero gradient, such as its norm, skips the rest."""
+    op, x = node.op, node.inputs[0]
+    assert isinstance(op, Reduce)
+    if op.combine != add or 0 not in op.axes or x.type.shape[0] == 1:
+        return decline("it is not a sum over rows")
+    formula = _Formula(x)
+    if obstacle := formula.obstacle():
+        return obstacle
+    rest = formula.without_gradient()
+    if isinstance(rest, Variable) or rest != 0:
+        return decline("the rows whose gradient is zero add something too")
+    return [op(formula.on_touched_rows()[1])]

@@ -1,0 +1,236 @@
+"""The ops for ragged data: runs of consecutive elements, and indices gathered by the row that they name.
+
+`starts` is always an int64 vector that rises from 0 to the number of elements, with one more entry than there
+are segments. Only the ops here make one, so the others trust it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symop.graph.errors import InvalidValueError
+from symop.graph.lengths import Length, Shape, Symbol
+from symop.graph.nodes import Apply, Array
+from symop.graph.op import Op
+from symop.graph.origin import located
+from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
+from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
+from symop.tensor.joining import Concatenate
+from symop.tensor.primitive import Primitive
+from symop.tensor.scatter import Gather, Scatter
+from symop.tensor.shapes import AsLength, as_length, as_lengths, values_of
+from symop.tensor.variable import TensorType
+from symop.tensor.views import Slice, dimshuffle
+
+# A ragged loop is never costed as shorter than this, so that it is not taken for one to unroll.
+_SHORTEST_ESTIMATE = 8
+_PUT = Scatter("set", distinct=True)
+
+
+@dataclass(frozen=True)
+class SegmentStarts(Primitive):
+    """The `starts` of segments with given lengths, which must be non-negative and add up to the second input."""
+
+    name: str = field(compare=False)
+    can_fail: ClassVar[bool] = True
+
+    def make_node(self, lengths: Any, total: Any) -> Apply:
+        return self.node([lengths, as_length(total)], "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [(input_shapes[0][0] + 1,)]
+
+    def _error(self, node: Apply, position: int, value: int, total: int) -> Exception:
+        """For a negative length at `position`, or if that is -1, for lengths whose sum is `value`."""
+        if position >= 0:
+            message = f"a length cannot be negative, but {self.name}[{position}] is {value}"
+        else:
+            found = value if value < 2**62 else "more than 2**62"
+            message = f"{self.name} must add up to the number of indices, {total}, but add up to {found}"
+        return InvalidValueError(located(message, node.origin))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        lengths, total = inputs[0], int(inputs[1])
+        if (negative := np.flatnonzero(lengths < 0)).size:
+            raise self._error(node, int(negative[0]), int(lengths[negative[0]]), total)
+        if (found := sum(lengths.tolist())) != total:
+            raise self._error(node, -1, found, total)
+        return [np.concatenate([[0], np.cumsum(lengths.astype(np.int64))])]
+
+    def lower(self, node: Apply) -> Definition:
+        lengths, total = node.inputs
+        return Routine(
+            "segment_starts.h",
+            "so_segment_starts_{T}",
+            [Pointer("input"), lengths.type.shape[0], total.type.value, Pointer("output")],
+            {"T": lengths.dtype},
+            error=lambda *values: self._error(node, *values),
+        )
+
+    def __str__(self) -> str:
+        return "segment_starts"
+
+
+@dataclass(frozen=True)
+class SegmentIds(Primitive):
+    """For each element, the number of its segment. The inputs are `starts` and the number of elements."""
+
+    def make_node(self, starts: Any, total: Any) -> Apply:
+        return self.node([starts, as_length(total)], "int64")
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [np.repeat(np.arange(len(inputs[0]) - 1), np.diff(inputs[0]))]
+
+    def lower(self, node: Apply) -> Definition:
+        segments, total = node.inputs[0].type.shape[0] - 1, node.inputs[1].type.value
+        return Routine("segments.h", "so_segment_ids", [Pointer("input"), segments, total, Pointer("output")])
+
+    def __str__(self) -> str:
+        return "segment_ids"
+
+
+@dataclass(frozen=True)
+class SegmentSum(Primitive):
+    """The sum of each segment along the first axis of `values`. The second input is `starts`."""
+
+    def make_node(self, values: Any, starts: Any) -> Apply:
+        return self.node([values, starts], values.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [(input_shapes[1][0] - 1, *input_shapes[0][1:])]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        values, starts = inputs
+        result = np.zeros((len(starts) - 1, *values.shape[1:]), values.dtype)
+        filled = np.flatnonzero(np.diff(starts))
+        if filled.size:
+            result[filled] = np.add.reduceat(values, starts[filled], dtype=np.float64)
+        return [result]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        values, starts = inputs
+        return [Gather()(grads[0], SegmentIds()(starts, values.shape[0])), None]
+
+    def lower(self, node: Apply) -> Definition:
+        segments, *rest = node.outputs[0].type.shape
+        serial = Symbol()
+
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            segment, step, *others = point
+            position = as_index(operands[1]((segment,)), serial) + step
+            return (segment, *others), operands[0]((position, *others))
+
+        def count(operands: Sequence[Reader], segment: Length) -> Expr:
+            return call(SUBTRACT, operands[1]((segment + 1,)), operands[1]((segment,)))
+
+        estimate = node.inputs[0].type.shape[0] // (segments + 1) + _SHORTEST_ESTIMATE
+        summing = Pass((segments, estimate, *rest), write, ADD, count=count)
+        return Assembled(literal(0, node.outputs[0].dtype), [summing])
+
+    def __str__(self) -> str:
+        return "segment_sum"
+
+
+@dataclass(frozen=True)
+class GroupByRow(Op):
+    """Sorts checked indices by the row that they name.
+
+    The inputs are the indices of several sources end to end, the number of rows, and each source's length.
+    The outputs are the number of distinct rows; those rows, ascending; for each source, the `starts` of the
+    rows' segments; and for each source in turn, its positions in the order of their rows. The second and
+    the third have room for all indices to differ.
+    """
+
+    can_fail: ClassVar[bool] = False
+
+    def make_node(self, indices: Any, *lengths: Any) -> Apply:
+        outputs = [TensorType("int64", (0,) * rank).variable() for rank in (0, 1, 2, 1)]
+        return Apply(self, [indices, *map(as_length, lengths)], outputs)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        (count,) = input_shapes[0]
+        return [(), (count,), (len(node.inputs) - 2, count + 1), (count,)]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        indices, _, *lengths = inputs
+        distinct = np.unique(indices)
+        rows, starts = np.zeros_like(indices), np.zeros((len(lengths), len(indices) + 1), np.int64)
+        rows[: len(distinct)] = distinct
+        sources = np.split(indices, np.cumsum(lengths)[:-1])
+        for row, source in zip(starts, sources, strict=True):
+            row[1 : len(distinct) + 1] = np.searchsorted(np.sort(source), distinct, "right")
+        order = np.concatenate([np.argsort(source, kind="stable") for source in sources])
+        return [np.int64(len(distinct)), rows, starts, order]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [None] * len(inputs)
+
+    def lower(self, node: Apply) -> Definition:
+        (count,), (size, *lengths) = node.inputs[0].type.shape, values_of(node.inputs[1:])
+        outputs = [Pointer("output", position) for position in range(4)]
+        arguments: list[Any] = [Pointer("input"), count, size, len(lengths), tuple(lengths)]
+        return Routine(
+            "segments.h",
+            "so_group_by_row",
+            [*arguments, Pointer("scratch"), *outputs],
+            scratch=[("int64", 4 * count)],
+        )
+
+    def __str__(self) -> str:
+        return "group_by_row"
+
+
+def _part(x: Any, start: Any, count: Any, axis: int = 0) -> Any:
+    return Slice((axis,), (1,))(x, start, count)
+
+
+def applied(op: Op, *inputs: Any) -> Any:
+    """`op(*inputs)`, from a node that the graph being rewritten already has, if there is one."""
+    wanted = [id(x) if x.type.value is None else (x.type.value,) for x in inputs]
+    for node, _ in inputs[0].clients:
+        if node.op == op and wanted == [
+            id(x) if x.type.value is None else (x.type.value,) for x in node.inputs
+        ]:
+            return node.outputs[0] if len(node.outputs) == 1 else node.outputs
+    return op(*inputs)
+
+
+class TouchedRows:
+    """The distinct rows, of `size`, that some vectors of checked indices name.
+
+    Their number is a length of its own, which merging could not unite with another. So all that are made
+    for the same indices of one graph share their nodes.
+    """
+
+    def __init__(self, indices: Sequence[Any], size: Any) -> None:
+        self._lengths = [index.shape[0] for index in indices]
+        joined = indices[0] if len(indices) == 1 else applied(Concatenate(0), *indices)
+        count, rows, self._starts, self._order = applied(
+            GroupByRow(), joined, *as_lengths([size, *self._lengths])
+        )
+        self._count = applied(AsLength(signed=False), count)
+        #: The rows, ascending.
+        self.rows = applied(Slice((0,), (1,)), rows, as_length(0), self._count)
+
+    def total(self, source: int, values: Any) -> Any:
+        """For each row, the sum of the `values` at the positions where one source names it."""
+        order = _part(self._order, sum(self._lengths[:source]), self._lengths[source])
+        starts = dimshuffle(_part(_part(self._starts, source, 1), 0, self._count + 1, axis=1), [1])
+        return SegmentSum()(Gather()(values, order), starts)
+
+    def of(self, table: Any) -> Any:
+        """These rows of `table`."""
+        if table.owner and table.owner.op == _PUT and table.owner.inputs[2] is self.rows:
+            return table.owner.inputs[1]
+        return Gather()(table, self.rows)
+
+    def put(self, table: Any, new_rows: Any) -> Any:
+        """`table` with these rows replaced."""
+        return _PUT(table, new_rows, self.rows)

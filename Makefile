@@ -8,7 +8,7 @@ SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: demo test lint fuzz bench
+.PHONY: docs demo test lint fuzz bench
 
 demo: .venv/.installed
 	$(BIN)/python examples/digits.py
@@ -21,6 +21,9 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python -m symop rules > docs/rules.md
 
 fuzz: .venv/.installed
 	$(SANITIZE) $(BIN)/python -m tests.fuzz $(ARGS)

@@ -1,11 +1,12 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
-from symop import nn, rewrite, tensor
+from symop import nn, optim, rewrite, tensor, testing
 from symop.autodiff import grad, vjp
 from symop.compile.function import Function, function
 from symop.graph.errors import (
     ArgumentError,
     AxisError,
+    CheckError,
     CompileError,
     DisconnectedError,
     DTypeError,
@@ -22,6 +23,8 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op
+from symop.inspect.exports import to_dot, to_networkx
+from symop.inspect.printing import dprint
 from symop.rewrite.replace import graph_replace
 from symop.tensor.c_op import COp
 from symop.tensor.inputs import shared
@@ -34,6 +37,7 @@ __all__ = [
     "ArgumentError",
     "AxisError",
     "COp",
+    "CheckError",
     "CompileError",
     "DTypeError",
     "DisconnectedError",
@@ -50,14 +54,19 @@ __all__ = [
     "SymopError",
     "Type",
     "Variable",
+    "dprint",
     "function",
     "grad",
     "grad_undefined",
     "graph_replace",
     "nn",
+    "optim",
     "rewrite",
     "shared",
     "stop_gradient",
     "tensor",
+    "testing",
+    "to_dot",
+    "to_networkx",
     "vjp",
 ]

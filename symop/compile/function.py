@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from symop.compile import profiling, questions
+from symop.compile.checking.program import CheckedProgram
+from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
 from symop.compile.pipeline import Variant, build_variant
 from symop.compile.programs import Form, never
+from symop.compile.recording import record
 from symop.compile.signature import Signature
 from symop.graph.cell import locked
+from symop.graph.display import Displayed
 from symop.graph.errors import CompileError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array
+from symop.inspect.profile import Profile
+from symop.inspect.report.document import write_report
 from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths
+from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Trace
 
 _MOST_SHAPES_REMEMBERED = 256
 
 
-class Function:
+class Function(Displayed):
     """A compiled graph. Call it with a value for each input, by position or by name."""
 
     def __init__(
@@ -29,7 +40,7 @@ class Function:
         self._signature, self._options, self._form, self._keys = signature, options, form, keys
         self._cells = [x.cell for x in signature.shared]
         assumptions = likeliest(signature.requirements)
-        self._main = self._latest = build_variant(signature, assumptions, options, form)
+        self._main = self._latest = self._build(assumptions)
         self._variants: dict[Any, Variant] = {assumptions.ones: self._main}
         self._by_shapes: dict[Any, Variant] = {}
         self._fast: Callable[..., Any] = never
@@ -65,6 +76,34 @@ class Function:
         """The generated C, or for the "numpy" target the listing that is interpreted."""
         return self._main.program.source
 
+    def why_not(self, name: str | Rule) -> str:
+        """Where a rule, or each rule of a stage, was tried, and why it declined.
+
+        For "fusion", what forced each value into memory; for "inplace", who still needs each buffer.
+        """
+        return questions.why_not(self.trace, self._options, name)
+
+    def explain(self) -> str:
+        """The kernels, what each fused and from which lines, their loops, and the memory that they use."""
+        return questions.explain(self.name, self._main)
+
+    def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
+        """Times each kernel and routine over several runs on these arguments. No update is applied."""
+        arrays = self._signature.bind(arguments, keywords)
+        with locked(self._cells):
+            shared = [cell.get() for cell in self._cells]
+        shapes = tuple(array.shape for array in (*arrays, *shared))
+        for variant in self._candidates(shapes):
+            if result := profiling.profile(variant.program, self._options, arrays, shared):
+                return result
+        raise CompileError(f"no program could be built for the shapes {shapes}")
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one HTML file with the graph, each rewrite and the generated code. Returns its path."""
+        program = self._main.program
+        code = program.generated if isinstance(program, CompiledProgram) else program.source
+        return write_report(path, self.name, self.trace, code)
+
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if not keywords:
             results = self._fast(*arguments)
@@ -73,9 +112,16 @@ class Function:
         results = self._run(self._signature.bind(arguments, keywords))
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
+    def _build(self, assumptions: Assumptions) -> Variant:
+        variant = build_variant(self._signature, assumptions, self._options, self._form)
+        if not self._options.check:
+            return variant
+        checked = CheckedProgram(variant.program, variant.trace, self._options.toolchain)
+        return replace(variant, checked=checked)
+
     def _prefer(self, variant: Variant) -> None:
         """Makes `variant` the first to be tried, since the next call is likely to be like the last."""
-        self._latest, fast, keys = variant, variant.program.fast, self._keys
+        self._latest, fast, keys = variant, (variant.checked or variant.program).fast, self._keys
 
         def as_dict(*arguments: Any) -> Any:
             results = fast(*arguments)
@@ -84,30 +130,33 @@ class Function:
         self._fast = fast if keys is None else as_dict
 
     def _run(self, arrays: Sequence[Array]) -> Any:
-        if (results := self._latest.program.run(arrays)) is not NotImplemented:
+        latest = self._latest
+        if (results := (latest.checked or latest.program).run(arrays)) is not NotImplemented:
             return results
         with locked(self._cells):
             shapes = tuple(array.shape for array in (*arrays, *(cell.array for cell in self._cells)))
             if (variant := self._by_shapes.get(shapes)) is not None:
                 self._prefer(variant)
-                return variant.program.run(arrays)
-            requirements, lengths = self._signature.requirements, self._signature.lengths(shapes)
-            ones = stretched_lengths(requirements, lengths)
-            # A program for these very shapes is the last resort, where the lengths defeat the algebra.
-            for key, pinned in ((ones, None), (shapes, lengths)):
-                if key not in self._variants:
-                    assumptions = Assumptions(requirements, ones, pinned)
-                    self._variants[key] = build_variant(
-                        self._signature, assumptions, self._options, self._form
-                    )
-                variant = self._variants[key]
-                if (results := variant.program.run(arrays)) is not NotImplemented:
+                return (variant.checked or variant.program).run(arrays)
+            for variant in self._candidates(shapes):
+                if (results := (variant.checked or variant.program).run(arrays)) is not NotImplemented:
                     if len(self._by_shapes) >= _MOST_SHAPES_REMEMBERED:
                         self._by_shapes.clear()
                     self._by_shapes[shapes] = variant
                     self._prefer(variant)
                     return results
         raise CompileError(f"no program could be built for the shapes {shapes}")
+
+    def _candidates(self, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Variant]:
+        """The variants that may serve these shapes of the arguments and shared variables, built at need."""
+        requirements, lengths = self._signature.requirements, self._signature.lengths(shapes)
+        ones = stretched_lengths(requirements, lengths)
+        # A program for these very shapes is the last resort, where the lengths defeat the algebra.
+        for key, pinned in ((ones, None), (shapes, lengths)):
+            if key not in self._variants:
+                assumptions = Assumptions(requirements, ones, pinned)
+                self._variants[key] = self._build(assumptions)
+            yield self._variants[key]
 
     def __repr__(self) -> str:
         labels = map(self._signature.label, range(len(self._signature.inputs)))
@@ -124,17 +173,21 @@ def function(
     optimize: bool = True,
     include: Any = (),
     exclude: Any = (),
+    check: bool = False,
     name: str | None = None,
 ) -> Function:
     """Compiles the graph from `inputs` to `outputs`: a variable, or a list, tuple or dict of them.
 
     `updates` gives shared variables new values at each call; all of them read the old values, and a call
     applies all or none. `givens` replaces variables before compiling. `include` adds rules, `exclude` names
-    rules or stages to leave out, and `optimize=False` leaves out all the built-in ones.
+    rules or stages to leave out, and `optimize=False` leaves out all the built-in ones. `check=True` compares
+    each call with the unrewritten graph in NumPy, and raises CheckError for a wrong answer or a new NaN.
     """
-    options = checked_options(target, optimize, include, exclude, name)
+    options = replace(checked_options(target, optimize, include, exclude, name), check=bool(check))
     keys = list(outputs) if isinstance(outputs, Mapping) else None
     listed = list(outputs.values()) if isinstance(outputs, Mapping) else [] if outputs is None else outputs
     form: Form = "tuple" if isinstance(listed, tuple) else "list" if isinstance(listed, list) else "single"
     signature = Signature(inputs, [listed] if form == "single" else listed, updates, givens)
-    return Function(signature, options, form, keys)
+    compiled = Function(signature, options, form, keys)
+    record(compiled)
+    return compiled

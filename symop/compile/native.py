@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from symop.codegen.c_program import print_program
+from symop.codegen.c_program import Callback, print_program
 from symop.compile.programs import Form, in_form, never
-from symop.graph.cell import locked, set_all
+from symop.graph.cell import Cell, locked, set_all
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.interpreter import check_result_shape, perform
+from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Array, Shared, Variable
 from symop.runtime.program import ArraySpec, HostOp, NativeProgram
@@ -23,26 +23,52 @@ def _specs(variables: Sequence[Variable]) -> tuple[ArraySpec, ...]:
     return tuple(ArraySpec(x.dtype, x.ndim) for x in variables)
 
 
+def _host_op(node: Apply, kind: Callback) -> HostOp:
+    if kind == "run":
+        return HostOp(_specs(node.inputs), _specs(node.outputs), partial(_run_in_python, node))
+    if kind == "measure":
+        return HostOp(_specs(node.inputs), (ArraySpec("int64", 1),), partial(_measure_in_python, node))
+    return HostOp((), _specs(node.outputs), partial(_copy_results, node))
+
+
 def _run_in_python(node: Apply, inputs: list[Array], outputs: list[Array]) -> None:
-    # The op gets copies, since it may keep them and the workspace will be used again.
     with np.errstate(all="ignore"):
-        results = perform(node, [array.copy() for array in inputs])
+        _copy_results(node, perform(node, inputs), outputs)
+
+
+def _measure_in_python(node: Apply, inputs: list[Array], outputs: list[Array]) -> list[Array]:
+    with np.errstate(all="ignore"):
+        results = perform(node, inputs)
+    outputs[0][...] = list(measured(node, results).values())
+    return results
+
+
+def _copy_results(node: Apply, results: list[Array], outputs: list[Array]) -> None:
     for result, output in zip(results, outputs, strict=True):
         check_result_shape(node, result, output.shape)
         output[...] = result
 
 
 class CompiledProgram:
-    """A graph as C."""
+    """A graph as C. For a profile it is `timed`, and runs on `cells` in place of the shared ones."""
 
-    def __init__(self, graph: FunctionGraph, name: str, form: Form, toolchain: Toolchain) -> None:
-        self.generated = generated = print_program(graph, name, toolchain.vector_bytes)
+    def __init__(
+        self,
+        graph: FunctionGraph,
+        name: str,
+        form: Form,
+        toolchain: Toolchain,
+        *,
+        cells: Sequence[Cell] | None = None,
+        timed: bool = False,
+    ) -> None:
+        self.graph = graph
+        self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed)
         self.source = generated.source
         shared = [x for x in graph.inputs if isinstance(x, Shared)]
-        self._form, self._cells = form, [x.cell for x in shared]
-        self._resized = [
-            x.cell for x, new in graph.updates.items() if isinstance(x, Shared) and new.type != x.type
-        ]
+        self._form, self._cells = form, list(cells or [x.cell for x in shared])
+        cell_of: dict[Variable, Cell] = dict(zip(shared, self._cells, strict=True))
+        self._resized = [cell_of[x] for x, new in graph.updates.items() if new.type != x.type]
         sizes = [size for size in generated.products if isinstance(size, int)]
         self._native = NativeProgram(
             self.source,
@@ -54,10 +80,8 @@ class CompiledProgram:
             outputs=[
                 ArraySpec(x.dtype, x.ndim, depends_on_data(*x.type.shape)) for x in generated.memory.results
             ],
-            host_ops=[
-                HostOp(_specs(node.inputs), _specs(node.outputs), partial(_run_in_python, node))
-                for node in generated.host_nodes
-            ],
+            host_ops=[_host_op(node, kind) for node, kind in generated.callbacks],
+            restarts=any(slot.late for slot in generated.memory.slots),
             largest_product=max(sizes, default=0) if len(sizes) == len(generated.products) else -1,
             explain=lambda check, *values: generated.failures[check](*values),
             form="list" if self._resized else form,

@@ -13,7 +13,7 @@ from symop.codegen import fusion
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
 from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
 from symop.runtime.toolchain import Toolchain, find_toolchain
 
 TARGETS = ("c", "numpy")
@@ -27,6 +27,7 @@ class Options:
     rules: tuple[Rule, ...]
     excluded: frozenset[str]
     name: str
+    check: bool = False
 
     @property
     def target(self) -> str:
@@ -52,7 +53,7 @@ def _as_rule(item: Any) -> Rule:
     if not isinstance(item, str):
         raise ArgumentError(located(f"include takes rules, made with symop.rewrite.rule, not {item!r}"))
     if item not in BUILT_IN:
-        raise _unknown(item, BUILT_IN)
+        raise unknown_name(item, BUILT_IN)
     return BUILT_IN[item]
 
 
@@ -62,12 +63,12 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
         raise InvalidValueError(located(f"the target must be one of {', '.join(TARGETS)}, not {target!r}"))
     if name is not None and not isinstance(name, str):
         raise ArgumentError(located(f"a function's name must be a string, not {name!r}"))
-    added = [_as_rule(item) for item in _as_list(include)]
+    added = [_as_rule(item) for item in _as_list(include) if not is_retired(item)]
     known = [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
     excluded = [item.name if isinstance(item, Rule) else item for item in _as_list(exclude)]
     for item in excluded:
-        if not isinstance(item, str) or item not in known:
-            raise _unknown(item, known)
+        if (not isinstance(item, str) or item not in known) and not is_retired(item):
+            raise unknown_name(item, known)
     if not optimize:
         excluded += ["merge", "fusion", "inplace"]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
@@ -91,7 +92,8 @@ def _warn_of_no_compiler() -> None:
     warnings.warn_explicit(message, RuntimeWarning, file, line)
 
 
-def _unknown(name: Any, known: Iterable[str]) -> InvalidValueError:
+def unknown_name(name: Any, known: Iterable[str]) -> InvalidValueError:
+    """The error for a name that is no rule's or stage's, with a suggestion."""
     close = difflib.get_close_matches(str(name), list(known), 1)
     hint = f"did you mean {close[0]!r}?" if close else f"the stages are {', '.join(STAGES)}"
     return InvalidValueError(located(f"there is no rule or stage called {name!r}: {hint}"))

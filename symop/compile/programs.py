@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
@@ -42,7 +43,7 @@ class NumpyProgram:
     """Runs each node's `perform`."""
 
     def __init__(self, graph: FunctionGraph, form: Form) -> None:
-        nodes = graph.toposort()
+        self.nodes = nodes = graph.toposort()
         self.source = listing(graph.inputs, nodes, graph.outputs)
         self.fast: Callable[..., Any] = never
         self._graph, self._form = graph, form
@@ -60,6 +61,17 @@ class NumpyProgram:
         if any(evaluate(length, values) != found for length, found in pairs):
             return None
         return values if all(r.holds(values) for r in self._graph.requirements if not r.late) else None
+
+    def timed(self, arrays: Sequence[Array]) -> list[int] | None:
+        """A clock's nanoseconds before the nodes and after each. `arrays` end with the shared values."""
+        arrays = [array.view() for array in arrays]
+        if (lengths := self._lengths(arrays)) is None:
+            return None
+        for array in arrays:
+            array.flags.writeable = False
+        clock = [time.perf_counter_ns()]
+        self._interpreter(arrays, lengths, after_each=lambda: clock.append(time.perf_counter_ns()))
+        return clock
 
     def run(self, arrays: Sequence[Array]) -> Any:
         with locked(self._cells):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symop.graph.display import Displayed
 from symop.graph.errors import MissingInputError
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.op import Op
@@ -20,7 +21,7 @@ class _Sink(Op):
     """Reads the graph's roots, so that they have clients like any other variable."""
 
 
-class FunctionGraph:
+class FunctionGraph(Displayed):
     """The graph of one function, or of one region inside it. It takes over the variables it is given.
 
     `effects` are computed although nothing returns them: checks, and the sources of lengths that depend

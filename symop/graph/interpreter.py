@@ -38,26 +38,55 @@ def found_lengths(node: Apply) -> dict[DataSymbol, tuple[int, int]]:
     return {symbol: place for symbol, place in found.items() if symbol not in given}
 
 
+def measured(node: Apply, results: Sequence[Array]) -> dict[Symbol, int]:
+    """The values that `results` give to the lengths which `node` finds."""
+    return {symbol: results[i].shape[axis] for symbol, (i, axis) in found_lengths(node).items()}
+
+
 def perform(node: Apply, inputs: Sequence[Array]) -> list[Array]:
-    """`node`'s outputs, as arrays of their dtypes. An op that overwrites an input is given a copy."""
-    inputs = list(inputs)
-    for positions in node.op.destroy_map.values():
-        for position in positions:
-            inputs[position] = inputs[position].copy()
-    results = node.op.perform(node, inputs)
+    """`node`'s outputs, as arrays of their dtypes. An op that overwrites an input is given a copy.
+
+    An op that runs in Python gets copies of all its inputs, since it may keep or change them.
+    """
+    op = node.op
+    destroyed = {position for positions in op.destroy_map.values() for position in positions}
+    inputs = [x.copy() if op.runs_in_python or i in destroyed else x for i, x in enumerate(inputs)]
+    try:
+        results = op.perform(node, inputs)
+    except Exception as error:
+        if not type(op).__module__.startswith("symop."):
+            note = located(f"raised by {op}.perform, for the node made at", node.origin)
+            if note not in getattr(error, "__notes__", ()):
+                error.add_note(note)
+        raise
     if not isinstance(results, list | tuple) or len(results) != len(node.outputs):
-        message = f"{node.op}.perform must return a list of {len(node.outputs)} array(s)"
+        message = f"{op}.perform must return a list of {len(node.outputs)} array(s)"
         raise OpError(located(message, node.origin))
-    arrays = []
-    for result, output in zip(results, node.outputs, strict=True):
+    return [_as_output(node, result, output) for result, output in zip(results, node.outputs, strict=True)]
+
+
+def _as_output(node: Apply, result: object, output: Variable) -> Array:
+    def refusal(what: str) -> OpError:
+        message = f"{node.op}.perform returned {what} for output {output.index}, which is {output.type}"
+        return OpError(located(message, node.origin))
+
+    if isinstance(result, Variable):
+        raise refusal("a symbolic variable")
+    try:
         array = np.asarray(result)
-        if array.dtype != output.dtype:
-            if not np.can_cast(array.dtype, output.dtype, "same_kind"):
-                message = f"{node.op}.perform returned {array.dtype} for an output of {output.dtype}"
-                raise OpError(located(message, node.origin))
-            array = array.astype(output.dtype)
-        arrays.append(array)
-    return arrays
+    except (ValueError, TypeError) as error:
+        raise refusal("something that is not an array") from error
+    if array.ndim != output.ndim and array.dtype.kind != "O":
+        raise refusal(f"shape {array.shape}")
+    if array.dtype == output.dtype:
+        return array
+    # An empty list has no dtype of its own.
+    if array.size and not np.can_cast(array.dtype, output.dtype, "same_kind"):
+        raise refusal(str(array.dtype))
+    converted = array.astype(output.dtype)
+    if converted.dtype.kind in "iu" and (converted != array).any():
+        raise refusal(f"{array.dtype} values that are too large")
+    return converted
 
 
 def check_result_shape(node: Apply, result: Array, shape: tuple[int, ...]) -> None:
@@ -117,10 +146,16 @@ class Interpreter:
                     try:
                         results = run(node, [values[x] for x in node.inputs])
                     except ValueError:
-                        _refuse_if_too_large(node, lengths)
+                        if not node.op.runs_in_python:
+                            _refuse_if_too_large(node, lengths)
                         raise
-                if symbol is not None:
-                    lengths[symbol] = int(results[0])
+                found: dict[Symbol, int] = {} if symbol is None else {symbol: int(results[0])}
+                if node.op.runs_in_python:
+                    # The op may write to these arrays again when it is next called.
+                    results = [result.copy() for result in results]
+                    found = measured(node, results)
+                if found:
+                    lengths.update(found)
                     for requirement in take_ready(pending, lengths):
                         requirement.check(lengths)
                 for output, result in zip(node.outputs, results, strict=True):

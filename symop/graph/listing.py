@@ -10,13 +10,17 @@ _LARGEST_CONSTANT_SHOWN = 6
 
 
 class Labels:
-    """Gives each variable a distinct label: its name where it has one, else a number."""
+    """Gives each variable a distinct label: its name where it has one, else a number.
+
+    A value keeps its label when a kernel or an inplace node comes to compute it.
+    """
 
     def __init__(self) -> None:
         self._labels: dict[Variable, str] = {}
         self._uses: dict[str, int] = {}
 
     def __call__(self, variable: Variable) -> str:
+        variable = variable.unfused
         if variable not in self._labels:
             self._labels[variable] = self._invent(variable)
         return self._labels[variable]
@@ -35,9 +39,15 @@ class Labels:
 
 def node_line(node: Apply, labels: Labels, inputs: Sequence[Variable] | None = None) -> str:
     """One node as `result: type = op(operands)`."""
-    operands = ", ".join(map(labels, node.inputs if inputs is None else inputs))
+    operands = [labels(x) for x in (node.inputs if inputs is None else inputs)]
     results = ", ".join(f"{labels(x)}: {x.type}" for x in node.outputs)
-    return f"{results} = {node.op}({operands})"
+    line = f"{results} = {node.op}({', '.join(operands)})"
+    notes = [
+        f"{labels(node.outputs[output])} overwrites {operands[position]}"
+        for output, positions in node.op.destroy_map.items()
+        for position in positions
+    ]
+    return f"{line}  [{', '.join(notes)}]" if notes else line
 
 
 def listing(inputs: Sequence[Variable], nodes: Sequence[Apply], outputs: Sequence[Variable]) -> str:

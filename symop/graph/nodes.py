@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symop.graph.cell import Cell
+from symop.graph.display import Displayed
 from symop.graph.errors import OpError
 from symop.graph.lengths import Length, Shape, Symbol
 from symop.graph.origin import Origin, current_origin, located
@@ -54,7 +55,7 @@ def unknown_length(name: str | None, axis: int) -> Symbol:
     return Symbol(hint=f"{name}.shape[{axis}]" if name else "n")
 
 
-class Variable:
+class Variable(Displayed):
     """A value in a graph: an input if `owner` is None, else output `index` of that node."""
 
     def __init__(self, type: Type, name: str | None = None) -> None:
@@ -65,7 +66,7 @@ class Variable:
         self.origin: Origin | None = None
         # In a graph that is being compiled: the user's variable, which messages describe in its place.
         self.original: Variable | None = None
-        # For the output of a kernel: the variable that it was before fusion, which messages speak of.
+        # For the output of a kernel or an inplace node, or in a graph's copy: the variable that it was.
         self.stands_for: Variable | None = None
         # The (node, position) pairs that read this variable; only a FunctionGraph fills it in.
         self.clients: dict[tuple[Apply, int], None] = {}
@@ -79,6 +80,14 @@ class Variable:
     def ndim(self) -> int:
         """The number of axes."""
         return len(self.type.shape)
+
+    @property
+    def unfused(self) -> Variable:
+        """The variable that held this value before fusion."""
+        variable = self
+        while variable.stands_for is not None:
+            variable = variable.stands_for
+        return variable
 
     def clone(self, type: Type | None = None) -> Variable:
         """A variable like this one that belongs to no node or graph."""

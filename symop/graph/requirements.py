@@ -41,7 +41,7 @@ class Requirement:
     def stretchable(self) -> tuple[Length, ...]:
         """The sides that may be 1 whatever the other is. Lengths that depend on data do not broadcast."""
         sides = {"broadcast": (self.left, self.right), "stretch": (self.left,)}.get(self.kind, ())
-        return tuple(side for side in sides if side == 1) if self.late else sides
+        return tuple(side for side in sides if not depends_on_data(side))
 
     def is_certain(self) -> bool:
         """Whether it holds for all values of the symbols."""
@@ -83,7 +83,7 @@ def take_ready(pending: list[Requirement], known: Iterable[Symbol]) -> list[Requ
 
 def describe(variable: Variable, depth: int = 3) -> str:
     """A variable in the user's terms: its name, or a short formula."""
-    variable = variable if variable.stands_for is None else variable.stands_for
+    variable = variable.unfused
     variable = variable if variable.original is None else variable.original
     if variable.name:
         return variable.name

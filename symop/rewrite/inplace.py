@@ -10,14 +10,11 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
-from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.requirements import describe
 from symop.graph.traversal import toposort
-from symop.loops.definitions import Routine
 from symop.rewrite.trace import Trace
-from symop.tensor.views import View
 
 RULE = "swap_inplace"
 DOC = "An output takes over the memory of an input that nothing needs any more."
@@ -35,13 +32,7 @@ def memory_owners(nodes: Sequence[Apply]) -> dict[Variable, Variable]:
 
 def can_stop_call(node: Apply) -> bool:
     """Whether a call can end at this node. A length that depends on data may ask for more workspace."""
-    if node.op.can_fail or node.op.defines_length or node.op.runs_in_python:
-        return True
-    lower = None if isinstance(node.op, View) else getattr(node.op, "lower", None)
-    if lower is None or not isinstance(routine := lower(node), Routine):
-        return False
-    fresh = [n for x in node.outputs if x.index not in node.op.destroy_map for n in x.type.shape]
-    return depends_on_data(*fresh, *(n for _, n in (*routine.scratch, *routine.worker_scratch)))
+    return node.op.can_fail or node.op.defines_length or node.op.runs_in_python
 
 
 def _readers_first(trace: Trace) -> list[Apply]:
@@ -139,7 +130,8 @@ class _Swapper:
             return f"{describe(x)} is still needed by {describe(last.outputs[0])} at {last.origin}"
         if sum(self.owners.get(y, y) is x for y in node.inputs) > 1:
             return f"the node also reads {describe(x)} in another way"
-        return self.ops.get(node, node.op).inplace_obstacle(node, output, position)
+        reason = self.ops.get(node, node.op).inplace_obstacle(node, output, position)
+        return reason and f"{describe(x)} is free, but {reason}"
 
     def swap(self, node: Apply, output: int, position: int) -> None:
         self.pairs.setdefault(node, {})[output] = position

@@ -57,7 +57,9 @@ class Step(Displayed):
         return [f"return {self.trace.labels(x)}" for x in variables if self.partial]
 
     def __str__(self) -> str:
-        lines = [f"step {self.index}: {self.rule} ({self.stage}) at {self.origin}   {self.origin.text}".rstrip()]
+        lines = [
+            f"step {self.index}: {self.rule} ({self.stage}) at {self.origin}   {self.origin.text}".rstrip()
+        ]
         lines += [f"  - {line}" for line in self.before.splitlines()]
         return "\n".join(lines + [f"  + {line}" for line in self.after.splitlines()])
 

@@ -25,12 +25,24 @@ def find(key: str) -> Iterator[Path]:
     """The intact entries for `key`. Loading a library that was cut short would crash the process."""
     for folder in _folders(create=False):
         path = folder / f"{key}.so"
-        try:
-            stored = path.read_bytes()
-        except OSError:
-            continue
-        if stored[-_DIGEST_BYTES:] == _checksum(key, stored[:-_DIGEST_BYTES]):
+        if _is_intact(path):
             yield path
+
+
+def entries() -> list[Path]:
+    """The libraries in the cache folder, which their checksums tell from whatever else it holds."""
+    if os.name != "posix":
+        return []
+    folders = (cache_folder(), cache_folder() / f"user-{os.geteuid()}")
+    return [path for folder in folders for path in sorted(folder.glob("?" * 40 + ".so")) if _is_intact(path)]
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return False
+    return stored[-_DIGEST_BYTES:] == _checksum(path.stem, stored[:-_DIGEST_BYTES])
 
 
 def publish(key: str, content: bytes) -> Iterator[Path]:

@@ -1,0 +1,1 @@
+"""The `symop` command."""

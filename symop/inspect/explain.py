@@ -1,0 +1,193 @@
+"""Describes a program: its kernels and routines, and the memory that they use."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from symop.codegen.c_program import CProgram, ProgramStep
+from symop.codegen.kernel import Kernel
+from symop.codegen.lowering import definition_of
+from symop.codegen.memory_plan import Slot
+from symop.codegen.schedule import Schedule
+from symop.graph.cell import ALIGNMENT
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
+from symop.graph.listing import Labels
+from symop.graph.nodes import Apply, Variable
+from symop.graph.origin import Origin
+from symop.inspect.why_not import counted
+from symop.loops.definitions import Routine
+from symop.loops.expressions import Helper, itemsize
+from symop.loops.statements import Loop, Parallel, Statement, Steps
+from symop.rewrite.inplace import memory_owners
+
+_MOST_LINES = 12
+_CHUNKS, _STRIP = Symbol(hint="extra_chunks"), Symbol(hint="strip")
+_LEGEND = {
+    _CHUNKS: "extra_chunks is one less than the pieces of a threaded loop: 0 on one thread",
+    _STRIP: "strip is how many rows a loop takes at a time, to fit the cache",
+}
+
+
+def step_title(step: ProgramStep) -> str:
+    """What a step of a C program is called."""
+    op = step.node.op
+    if isinstance(op, Kernel):
+        return f"{step.name}: {op}"
+    if isinstance(routine := definition_of(step.node), Routine):
+        return f"{'GEMM' if routine.product_size != 0 else 'C routine'}: {op}"
+    return f"{'length' if op.defines_length else 'Python'}: {op}"
+
+
+def origins_of(node: Apply) -> list[Origin]:
+    """The user's lines that a node of a final graph computes."""
+    return sorted({inner.origin for inner in (node.op.nodes if isinstance(node.op, Kernel) else [node])})
+
+
+def _plain(length: Length) -> Length:
+    """`length`, with a name in place of each formula by which the program cuts up a loop."""
+    names: dict[str, Length] = {"so_chunks": _CHUNKS + 1, "so_strip": _STRIP}
+    named = {h: names[h.function.__name__] for h in _helpers(length) if h.function.__name__ in names}
+    return substitute(length, named)
+
+
+def _helpers(length: Length) -> Iterator[Helper]:
+    for atom in (atom for monomial, _ in terms_of(length) for atom in monomial):
+        if isinstance(atom, Helper):
+            yield atom
+        for argument in atom.arguments:
+            yield from _helpers(argument)
+
+
+def _size(length: Length) -> str:
+    return f"{length:,} bytes" if isinstance(length, int) else f"{length} bytes"
+
+
+def _bytes_of(variable: Variable) -> Length:
+    return product(variable.type.shape) * itemsize(variable.dtype)
+
+
+def _field(name: str, texts: Iterable[str]) -> list[str]:
+    return [f"  {name * (not i):<8}{text}".rstrip() for i, text in enumerate(texts)]
+
+
+def _source_lines(node: Apply) -> list[str]:
+    origins = origins_of(node)
+    texts = [f"{origin}   {origin.text}" for origin in origins[:_MOST_LINES]]
+    return _field("from", texts + [f"and {len(origins) - _MOST_LINES} more"] * (len(origins) > _MOST_LINES))
+
+
+def _loops_in(statements: Sequence[Statement]) -> Iterator[Loop]:
+    for statement in statements:
+        if isinstance(statement, Loop):
+            yield statement
+        if isinstance(statement, Loop | Steps | Parallel):
+            yield from _loops_in(statement.body)
+
+
+def _vectors(statements: Sequence[Statement]) -> str:
+    lanes = sorted({loop.lanes for loop in _loops_in(statements)} - {1})
+    return f"vectors of {' and '.join(map(str, lanes))}" if lanes else "no vectors"
+
+
+def _loop_lines(schedule: Schedule) -> Iterator[str]:
+    for loop in schedule.statements:
+        if isinstance(loop, Parallel):
+            rows = " x ".join(map(str, (*(axis.extent for axis in loop.outer), loop.rows)))
+            strips = f"in strips of {loop.granule}" if isinstance(loop.granule, int) else "in strips"
+            threads = "on one thread" if loop.chunks == 1 else "threaded if there is enough work"
+            yield f"{rows} rows {strips}, {threads}, {_vectors(loop.body)}"
+    if short := [loop for loop in schedule.statements if isinstance(loop, Loop)]:
+        yield f"{counted(len(short), 'plain loop')} on one thread, {_vectors(short)}"
+
+
+class _Explainer:
+    def __init__(self, program: CProgram, labels: Labels) -> None:
+        self.program, self.memory, self.labels = program, program.memory, labels
+        self.numbers = {slot: i for i, slot in enumerate(self.memory.slots)}
+        self.tenants: dict[Slot, list[str]] = {slot: [] for slot in self.memory.slots}
+        self.updated = {new: x for x, new in self.memory.commits.items()}
+
+    def written(self, x: Variable) -> str:
+        place, owner = self.memory.place(x), self.memory.owner(x)
+        if isinstance(place, Slot):
+            self.tenants[place].append(self.labels(x))
+            where = f"in slot {self.numbers[place]}"
+        else:
+            where = (
+                f"in result {place[1]}" if place[0] == "result" else f"in the memory of {self.labels(owner)}"
+            )
+        copied = x in self.updated and owner is not self.updated[x]
+        return f"{self.labels(x)}: {x.type} {where}" + (
+            f", then copied to {self.labels(self.updated[x])}" if copied else ""
+        )
+
+    def step(self, step: ProgramStep) -> list[str]:
+        node = step.node
+        lines = [step_title(step), *_source_lines(node)]
+        if isinstance(node.op, Kernel):
+            counts = Counter(str(inner.op).partition("{")[0] for inner in node.op.nodes)
+            lines += _field("fuses", [", ".join(op + f" x{n}" * (n > 1) for op, n in counts.items())])
+        lines += _field("loops", _loop_lines(step.schedule) if step.schedule else ())
+        read = dict.fromkeys(self.labels(self.memory.layout(x).base) for x in node.inputs)
+        lines += _field("reads", [", ".join(read)] if read else ())
+        lines += _field("writes", map(self.written, node.outputs))
+        for slot in step.scratch:
+            self.tenants[slot].append(f"scratch of {step.name or node.op}")
+        return lines
+
+    def workspace(self) -> list[str]:
+        sizes = {slot: _plain(slot.bytes) for slot in self.memory.slots}
+        total: Length = sum(
+            -(-n // ALIGNMENT) * ALIGNMENT if isinstance(n, int) else n for n in sizes.values()
+        )
+        padding = "" if isinstance(total, int) else ", and padding"
+        lines = [f"peak workspace: {_size(total)}{padding}"]
+        for slot, size in sizes.items():
+            lines.append(f"  slot {self.numbers[slot]}: {_size(size)}, for {', '.join(self.tenants[slot])}")
+        symbols = () if isinstance(total, int) else total.symbols
+        lines += [f"  ({text})" for symbol, text in _LEGEND.items() if symbol in symbols]
+        return lines + ["  (? is a length that depends on data)"] * any(slot.late for slot in sizes)
+
+
+def explain_native(name: str, program: CProgram, labels: Labels) -> str:
+    """The text of `explain` for the "c" target."""
+    kernels = sum(isinstance(step.node.op, Kernel) for step in program.steps)
+    others = len(program.steps) - kernels
+    head = (
+        f"{name} runs in C as {counted(kernels, 'kernel')}"
+        + f" and {counted(others, 'other step')}" * bool(others)
+    )
+    explainer = _Explainer(program, labels)
+    parts = [[head], *map(explainer.step, program.steps), explainer.workspace()]
+    return "\n\n".join("\n".join(part) for part in parts)
+
+
+def _peak_arrays(graph: FunctionGraph, nodes: Sequence[Apply]) -> Length:
+    """The bytes of the arrays that are alive together, where those are most for typical lengths."""
+    owners = memory_owners(nodes)
+    last_use = {
+        owners.get(x, x): node for node in (*nodes, graph.sink) for x in (*node.outputs, *node.inputs)
+    }
+    live: Length = 0
+    peak: Length = 0
+    for node in nodes:
+        live += sum(_bytes_of(x) for x in node.outputs if x not in owners)
+        peak = max(live, peak, key=typical)
+        used = {owners.get(x, x) for x in (*node.inputs, *node.outputs)}
+        live -= sum(_bytes_of(x) for x in used if x.owner is not None and last_use[x] is node)
+    return peak
+
+
+def explain_numpy(name: str, graph: FunctionGraph, labels: Labels) -> str:
+    """The text of `explain` for the "numpy" target."""
+    nodes = graph.toposort()
+    lines = [f"{name} runs in NumPy as {counted(len(nodes), 'node')}, with no kernels", ""]
+    for node in nodes:
+        written = (
+            f"{labels(x)}: {x.type}, {'a view' if x.index in node.op.view_map else _size(_bytes_of(x))}"
+            for x in node.outputs
+        )
+        lines.append(f"{node.op} at {node.origin} writes {'; '.join(written)}")
+    return "\n".join([*lines, "", f"peak workspace: {_size(_peak_arrays(graph, nodes))}, results included"])

@@ -1,0 +1,79 @@
+"""A graph in the formats of NetworkX and Graphviz."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from symop.graph.nodes import Constant, Shared, Variable
+from symop.inspect.subjects import Subject, subject_of
+
+_SHAPES = {"apply": "box", "shared": "cylinder", "constant": "plaintext"}
+
+
+def _kind(variable: Variable) -> str:
+    if variable.owner is not None:
+        return "value"
+    return (
+        "constant"
+        if isinstance(variable, Constant)
+        else "shared"
+        if isinstance(variable, Shared)
+        else "input"
+    )
+
+
+def _numbered(subject: Subject) -> dict[Variable, str]:
+    """Keys are strings, since `==` on variables, which graph libraries use, builds a graph."""
+    used = (x for node in subject.nodes for x in (*node.inputs, *node.outputs))
+    variables = dict.fromkeys([*subject.inputs, *used, *subject.results, *subject.updates.values()])
+    return {x: f"v{i}" for i, x in enumerate(variables)}
+
+
+def _vertices(subject: Subject, keys: dict[Variable, str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    outputs = {*subject.results, *subject.updates.values()}
+    for x, key in keys.items():
+        facts = {"kind": _kind(x), "label": subject.labels(x), "type": str(x.type), "output": x in outputs}
+        yield key, facts | {"variable": x}
+    for i, node in enumerate(subject.nodes):
+        yield f"n{i}", {"kind": "apply", "label": str(node.op), "origin": str(node.origin), "node": node}
+
+
+def _edges(subject: Subject, keys: dict[Variable, str]) -> Iterator[tuple[str, str, dict[str, int]]]:
+    for i, node in enumerate(subject.nodes):
+        yield from ((keys[x], f"n{i}", {"position": p}) for p, x in enumerate(node.inputs))
+        yield from ((f"n{i}", keys[x], {"position": p}) for p, x in enumerate(node.outputs))
+
+
+def to_networkx(obj: Any) -> Any:
+    """What `dprint` takes, as a `networkx.MultiDiGraph` with a vertex for each variable and each node."""
+    import networkx
+
+    subject, graph = subject_of(obj), networkx.MultiDiGraph()
+    keys = _numbered(subject)
+    graph.add_nodes_from(_vertices(subject, keys))
+    graph.add_edges_from(_edges(subject, keys))
+    return graph
+
+
+def _quoted(*lines: str) -> str:
+    """Lines as one string of the DOT language, in which no character has a meaning of its own."""
+    printable = (line if line.isprintable() else repr(line) for line in lines)
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in printable)
+    return '"' + "\\n".join(escaped) + '"'
+
+
+def to_dot(obj: Any) -> str:
+    """What `dprint` takes, in the DOT language of Graphviz."""
+    subject = subject_of(obj)
+    keys = _numbered(subject)
+    lines = []
+    for key, facts in _vertices(subject, keys):
+        label = _quoted(facts["label"], facts.get("type") or facts["origin"])
+        border = ", peripheries=2" if facts.get("output") else ""
+        lines.append(f"{key} [label={label}, shape={_SHAPES.get(facts['kind'], 'ellipse')}{border}];")
+    lines += [f"{a} -> {b} [label={facts['position']}];" for a, b, facts in _edges(subject, keys)]
+    lines += [
+        f"{keys[new]} -> {keys[x]} [style=dashed, constraint=false];" for x, new in subject.updates.items()
+    ]
+    return "\n".join(["digraph symop {", *(f"    {line}" for line in lines), "}\n"])

@@ -1,0 +1,52 @@
+"""`dprint`: a graph as a flat listing, with the nodes inside each kernel."""
+
+from __future__ import annotations
+
+from typing import Any, TextIO
+
+from symop.codegen.kernel import Kernel
+from symop.graph.listing import Labels, node_line
+from symop.graph.nodes import Apply, Shared
+from symop.inspect.subjects import subject_of
+from symop.tensor.shapes import LengthValue
+
+
+def dprint(obj: Any, file: TextIO | None = None) -> None:
+    """Prints a variable, a list, tuple or dict of them, a graph or a function, one node to a line."""
+    print(to_text(obj), file=file)
+
+
+def to_text(obj: Any) -> str:
+    """What `dprint` prints."""
+    subject = subject_of(obj)
+    labels = subject.labels
+    lines = [
+        f"{'shared' if isinstance(x, Shared) else 'input'} {labels(x)}: {x.type}" for x in subject.inputs
+    ]
+    kernels = 0
+    for node in subject.nodes:
+        line = _line(node, labels)
+        if isinstance(node.op, Kernel):
+            kernels += 1
+            lines.append(f"{line}  # kernel{kernels}")
+            lines += [f"    {_line(inner, labels)}" for inner in _inside(node, node.op)]
+        else:
+            lines.append(line)
+    lines += [f"update {labels(x)} = {labels(new)}" for x, new in subject.updates.items()]
+    return "\n".join([*lines, f"return {', '.join(map(labels, subject.results))}".rstrip()])
+
+
+def _line(node: Apply, labels: Labels) -> str:
+    views = [
+        f"{labels(node.outputs[output])} views {labels(node.inputs[position])}"
+        for output, positions in node.op.view_map.items()
+        for position in positions
+    ]
+    return node_line(node, labels) + (f"  [{', '.join(views)}]" if views else "")
+
+
+def _inside(node: Apply, kernel: Kernel) -> list[Apply]:
+    """A kernel's nodes, after the lengths that they use, which the kernel gets from its shapes."""
+    given = {x.unfused for x in node.inputs}
+    read = dict.fromkeys(x for inner in kernel.nodes for x in inner.inputs if x.unfused not in given)
+    return [*(x.owner for x in read if x.owner and isinstance(x.owner.op, LengthValue)), *kernel.nodes]

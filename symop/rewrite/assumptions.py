@@ -9,10 +9,21 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from symop.graph.lengths import Length, Symbol, Symbolic, bounds, evaluate, positive, substitute, terms_of
+from symop.graph.lengths import (
+    Length,
+    Positive,
+    Symbol,
+    Symbolic,
+    at_most,
+    bounds,
+    evaluate,
+    positive,
+    substitute,
+    terms_of,
+)
 from symop.graph.requirements import Requirement
 
-_MOST_RETRIES = 8
+_MOST_RETRIES, _MOST_PASSES = 8, 16
 
 
 class _Contradiction(Exception):
@@ -33,8 +44,10 @@ class Assumptions:
         self._solved: dict[Length, Length] = {**(pinned or {})}  # type: ignore[dict-item]
         self._resolved: dict[Length, Length] = {}
         facts = [fact for requirement in requirements for fact in self._facts(requirement)]
-        while sum(self._learn(fact) for fact in facts if fact.kind == "equal"):
-            pass
+        # Stopping early would lose only some simplification, since every fact is checked on entry.
+        for _ in range(_MOST_PASSES):
+            if not sum(self._learn(fact) for fact in facts if fact.kind == "equal"):
+                break
         facts += [self._not_one(r, side) for r in requirements if r.late for side in r.stretchable()]
         symbols = {key: self(key) for key in self._solved if isinstance(key, Symbol)}
         # Only symbols are replaced here, as the other solutions are the very things to check.
@@ -74,9 +87,21 @@ class Assumptions:
         if isinstance(gap, int):
             raise _Contradiction(fact, left, right)
         key, value = _solve(gap) or ((left, right) if _size(left) > _size(right) else (right, left))
+        if isinstance(key, Positive) and at_most(1, value):
+            # max(a, 0) is positive only where it is a, and that says more.
+            return self._learn(replace(fact, left=key.arguments[0], right=value))
+        # A solution for a formula of `key` would hide this one, or chase it for ever. The next pass
+        # learns it again in the new terms.
+        for old in [k for k in self._solved if not isinstance(k, Symbol)]:
+            if _mentions(old, key) or _mentions(self._solved[old], key):
+                del self._solved[old]
         self._solved[key] = value
         self._resolved.clear()
         return True
+
+
+def _mentions(length: Length, part: Length) -> bool:
+    return substitute(length, {part: Symbol()}) != length
 
 
 def _size(length: Length) -> tuple[bool, int, str]:
@@ -95,28 +120,29 @@ def _solve(zero: Symbolic) -> tuple[Length, Length] | None:
 
     for atom, factor in sorted(candidates, key=preference)[::-1]:
         value = atom - factor * zero
-        if substitute(value, {atom: Symbol()}) == value:
+        if not _mentions(value, atom):
             return atom, value
     return None
 
 
 def likeliest(requirements: Sequence[Requirement]) -> Assumptions:
-    """The assumptions of a function's main program. Raises if no shapes at all can satisfy it."""
+    """The assumptions of a function's main program. Raises if its plain equalities contradict each other."""
     stretchable = [s for r in requirements for s in r.stretchable() if not isinstance(s, int)]
     ones = [side for side in stretchable if bounds(side)[1] <= 1]
-    first: _Contradiction | None = None
     for _ in range(_MOST_RETRIES):
         try:
             return Assumptions(requirements, ones)
         except _Contradiction as contradiction:
-            first = first or contradiction
             involved = set(contradiction.requirement.symbols)
             suspects = [s for s in stretchable if s not in ones and involved.intersection(s.symbols)]
             if not suspects:
                 break
             ones.append(min(suspects, key=lambda side: evaluate(side, dict.fromkeys(side.symbols, 64))))
-    assert first is not None
-    raise first.requirement.failure(first.left, first.right)  # type: ignore[arg-type]
+    # Some pattern of ones that this search missed may still work, and a call will then build its variant.
+    try:
+        return Assumptions([r for r in requirements if not r.stretchable()])
+    except _Contradiction as found:
+        raise found.requirement.failure(found.left, found.right) from None  # type: ignore[arg-type]
 
 
 def stretched_lengths(requirements: Sequence[Requirement], values: Mapping[Symbol, int]) -> frozenset[Length]:

@@ -109,6 +109,9 @@ def _elementwise_error(op, inputs, errors, result):
         if not _is_float(inputs[position]):
             error = error + np.where(e > 0, np.inf, 0)
             continue
+        if op in (scalars.sin, scalars.cos):
+            # The ends of a wide interval say nothing about what lies between them.
+            error = np.where(e > 0.1, np.minimum(e, 2), error)
         moved = [
             op.reference(*wide[:position], wide[position] + s * e, *wide[position + 1 :]) for s in (-1, 1)
         ]

@@ -14,7 +14,7 @@ from symop.graph.traversal import leaves, toposort
 from symop.inspect.report.page import page
 from symop.inspect.report.tables import Tables
 
-_PIXELS_PER_ROW, _MARGIN, _TALLEST = 66, 60, 640
+_PIXELS_PER_ROW, _MARGIN, _TALLEST = 76, 20, 640
 
 
 def to_html(obj: Variable | Sequence[Variable] | FunctionGraph) -> str:
@@ -45,15 +45,17 @@ def to_html(obj: Variable | Sequence[Variable] | FunctionGraph) -> str:
         start += [
             tables.result(f"output {i}" if len(roots) > 1 else "output", x) for i, x in enumerate(roots)
         ]
-    # Inside single quotes, the many double ones of the scripts and the data need no escapes.
-    document = html.escape(page("drawing", {**tables.data(), "start": start}), quote=False).replace(
-        "'", "&#39;"
-    )
+    document = _as_attribute(page("drawing", {**tables.data(), "start": start}))
     height = min(_MARGIN + _PIXELS_PER_ROW * (_depth(nodes) + 2), _TALLEST)
     return (
         f'<iframe title="symop graph" sandbox="allow-scripts" style="width:100%;height:{height}px;border:0" '
         f"srcdoc='{document}'></iframe>"
     )
+
+
+def _as_attribute(text: str) -> str:
+    """Text to go in single quotes, where its many double ones need no escapes, in a page of any encoding."""
+    return html.escape(text, quote=False).replace("'", "&#39;").encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _depth(nodes: Sequence[Apply]) -> int:

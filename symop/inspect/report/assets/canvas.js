@@ -1,6 +1,7 @@
 // Draws part of a graph as SVG, which can be dragged and zoomed.
 
 const SMALLEST_SCALE = 0.03;
+const OUTLINE_SCALE = 0.3;
 const READABLE_SCALE = 0.7;
 const LARGEST_SCALE = 3;
 const CANVAS_MARGIN = 24;
@@ -139,7 +140,8 @@ class Canvas {
   }
 
   // Shows as many of these boxes as can be read, the first for sure, and wastes no room around the drawing.
-  frame(ids) {
+  // For an `overview`, the whole drawing is better, even if its text is small.
+  frame(ids, overview = false) {
     const byBox = new Map(this.boxes.map((box) => [box.box, box]));
     const wanted = [];
     for (const box of ids.map((id) => byBox.get(id)).filter(Boolean)) {
@@ -148,7 +150,7 @@ class Canvas {
     if (!wanted.length) return this.fit();
     const [part, all, room] = [extent(wanted), extent(this.boxes), this.room()];
     const whole = this.scaleFor(all);
-    const scale = whole >= READABLE_SCALE ? whole : Math.max(READABLE_SCALE, Math.min(this.scaleFor(part), 0.9));
+    const scale = whole >= (overview ? OUTLINE_SCALE : READABLE_SCALE) ? whole : Math.max(READABLE_SCALE, Math.min(this.scaleFor(part), 0.9));
     const middle = (axis, size) => {
       const slack = Math.max(all[size] - room[size] / scale, 0) / 2;
       return Math.max(all[axis] - slack, Math.min(part[axis], all[axis] + slack));

@@ -11,11 +11,12 @@ const canvas = new Canvas(byId("canvas"), model, {
   wheelZooms: false,
 });
 
-function show(seeds) {
+function show(selected) {
+  const seeds = selected.length ? selected : firstResult(model, scene);
   const shown = neighbourhood(model, scene, seeds, MOST_BOXES);
   canvas.draw(scene, shown);
-  canvas.light(seeds);
-  canvas.frame(seeds.length ? seeds : [...shown.keys()].filter((id) => model.boxes[id].kind === "result"));
+  canvas.light(selected);
+  canvas.frame(seeds, !selected.length && shown.size === scene.reads.size);
   const isPart = shown.size < scene.reads.size;
   byId("extent").textContent = isPart ? `${shown.size} of ${scene.reads.size} shown. Double-click to move on.` : "";
 }

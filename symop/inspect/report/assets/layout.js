@@ -1,6 +1,7 @@
 // Gives each box its text, size and place, and each edge its path, by means of dagre.
 
 const BOX_HEIGHT = 40;
+const ARROW_LENGTH = 7;
 const BOX_PADDING = 10;
 const LONGEST_CAPTION = 38;
 // An input with more readers than this is drawn beside each, which saves many long edges.
@@ -26,21 +27,27 @@ function captions(model, id, reads) {
   return { title, operands: clipped(operands, Math.max(LONGEST_CAPTION - title.length, 6)), detail: clipped(typed(box.makes)) };
 }
 
-// A smooth line that keeps close to the points, and ends on the last.
-function curve(points) {
-  const at = (x, y) => `${x.toFixed(1)},${y.toFixed(1)}`;
-  const parts = [`M${at(points[0].x, points[0].y)}`];
-  for (let i = 1; i < points.length - 1; i++) {
-    const [p, q] = [points[i], points[i + 1]];
-    const share = i === points.length - 2 ? 1 : 0.5;
-    parts.push(`Q${at(p.x, p.y)} ${at(p.x + (q.x - p.x) * share, p.y + (q.y - p.y) * share)}`);
-  }
+// An edge's path. It leaves a box at the bottom, enters at the top, and bends between the rows of boxes only.
+function curve(from, to, points) {
+  // Edges spread along a box's side, each towards its other end.
+  const port = (box, x) => box.x + (box.width / 2 - 12) * Math.tanh((x - box.x) / (1.5 * box.width));
+  // dagre gives a point on each box, one in each gap between rows, and one in each row that is passed.
+  const passed = points.slice(1, -1).filter((_, i) => i % 2);
+  const half = BOX_HEIGHT / 2;
+  let [x, y] = [port(from, (passed[0] ?? to).x), from.y + half];
+  const parts = [`M${x},${y}`];
+  const bend = (nextX, top, bottom) => {
+    parts.push(`C${x},${(y + top) / 2} ${nextX},${(y + top) / 2} ${nextX},${top}V${bottom}`);
+    [x, y] = [nextX, bottom];
+  };
+  for (const point of passed) bend(point.x, point.y - half, point.y + half);
+  bend(port(to, (passed.at(-1) ?? from).x), to.y - half - ARROW_LENGTH, to.y - half);
   return parts.join("");
 }
 
 function layOut(model, scene, shown) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ nodesep: 18, edgesep: 10, ranksep: 26, ranker: shown.size > 120 ? "tight-tree" : "network-simplex" });
+  graph.setGraph({ nodesep: 18, edgesep: 10, ranksep: 36, ranker: shown.size > 120 ? "tight-tree" : "network-simplex" });
   const add = (key, id) => {
     const text = captions(model, id, scene.reads.get(id));
     const width = Math.max(textWidth(text.title + text.operands, 12), textWidth(text.detail, 10.5)) + 2 * BOX_PADDING;
@@ -60,6 +67,9 @@ function layOut(model, scene, shown) {
   if (shown.size) dagre.layout(graph);
   return {
     boxes: graph.nodes().map((key) => graph.node(key)),
-    edges: graph.edges().map((key) => ({ ...graph.edge(key), path: curve(graph.edge(key).points) })),
+    edges: graph.edges().map((key) => {
+      const edge = graph.edge(key);
+      return { ...edge, path: curve(graph.node(key.v), graph.node(key.w), edge.points) };
+    }),
   };
 }

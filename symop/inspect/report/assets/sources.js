@@ -1,0 +1,80 @@
+// The two panes of text: the user's lines, and the generated source.
+
+const TEXT_ROW = 19;
+const C_TOKEN = /(\/\*.*?\*\/)|(^\s*#\w+|\b(?:for|if|else|return|const|static|void|int|typedef|struct|restrict|b8|[fiu](?:8|16|32|64)(?:x\d+)?)\b)/;
+
+// Splitting on two groups gives plain text, a comment and a keyword by turns.
+const coloured = (line) =>
+  line.split(C_TOKEN).map((text, i) => text && (i % 3 ? html("span", { class: i % 3 === 1 ? "comment" : "keyword" }, text) : text));
+
+const longest = (texts) => texts.reduce((most, text) => Math.max(most, text.length), 0);
+
+function textRow(number, parts, isLit, click) {
+  // A drag that selects some text is not a click.
+  const link = click ? { click: () => getSelection().isCollapsed && click() } : {};
+  return html(
+    "div",
+    { class: `text ${click ? "linked" : ""} ${isLit ? "lit" : ""}`, "data-number": number, ...link },
+    html("span", { class: "number" }, `${number}`),
+    ...parts,
+  );
+}
+
+class UserLines {
+  constructor({ lines }, select) {
+    this.lit = new Set();
+    const inOrder = (a, b) => lines[a].file.localeCompare(lines[b].file) || lines[a].number - lines[b].number;
+    const order = [...lines.keys()].sort(inOrder);
+    const items = order.flatMap((line, i) => (lines[order[i - 1]]?.file === lines[line].file ? [line] : [lines[line].file, line]));
+    this.rows = new Rows(byId("lines"), TEXT_ROW, (item) => {
+      if (typeof item === "string") return html("div", { class: "text file" }, item);
+      const text = lines[item].text || html("span", { class: "comment" }, "(no source)");
+      return textRow(lines[item].number, [text], this.lit.has(item), () => select({ line: item }));
+    });
+    this.rows.body.style.minWidth = `${longest(lines.map((line) => line.text)) + 9}ch`;
+    this.rows.set(items);
+  }
+
+  light(lines) {
+    this.lit = new Set(lines);
+    this.rows.redraw();
+    const rows = [...this.rows.items.keys()].filter((row) => this.lit.has(this.rows.items[row]));
+    if (rows.length && !rows.some((row) => this.rows.isInSight(row))) this.rows.reveal(rows[0]);
+  }
+}
+
+class Generated {
+  constructor({ source, target, units }, select) {
+    const lines = source.replace(/\n$/, "").split("\n");
+    const unitAt = new Array(lines.length);
+    for (const unit of units) unit.spans.forEach(([start, stop]) => unitAt.fill(unit, start, stop));
+    this.lit = new Set();
+    this.rows = new Rows(byId("source"), TEXT_ROW, (line, row) => {
+      const unit = unitAt[row];
+      const click = unit && (() => select({ unit }, { keepSource: true }));
+      return textRow(row + 1, target === "c" ? coloured(line) : [line], this.lit.has(unit), click);
+    });
+    this.rows.body.style.minWidth = `${longest(lines) + 9}ch`;
+    this.rows.set(lines);
+    byId("source-title").textContent = target === "c" ? "Generated C" : "What NumPy runs";
+    byId("copy").addEventListener("click", () => this.copy(source));
+  }
+
+  // The pane holds the rows in sight only, so selecting all of it would not do.
+  async copy(source) {
+    const button = byId("copy");
+    try {
+      await navigator.clipboard.writeText(source);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "The browser refused";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  }
+
+  light(units, scroll) {
+    this.lit = new Set(units);
+    this.rows.redraw();
+    if (scroll && units[0]?.spans.length) this.rows.scrollTo(units[0].spans[0][0]);
+  }
+}

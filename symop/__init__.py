@@ -2,6 +2,7 @@
 
 from symop import nn, optim, rewrite, tensor, testing
 from symop.autodiff import grad, vjp
+from symop.autodiff.op_from_graph import OpFromGraph
 from symop.compile.function import Function, function
 from symop.graph.errors import (
     ArgumentError,
@@ -49,6 +50,7 @@ __all__ = [
     "MissingInputError",
     "Op",
     "OpError",
+    "OpFromGraph",
     "RewriteError",
     "ShapeError",
     "SymopError",

@@ -34,6 +34,8 @@ class Variant:
 
     trace: Trace
     program: Program
+    #: With `check=True`, what calls go through in place of `program`.
+    checked: Program | None = None
 
 
 def build_variant(signature: Signature, assumptions: Assumptions, options: Options, form: Form) -> Variant:
@@ -47,7 +49,7 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
         products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
         prefetch(options.toolchain, products=products)
     for stages in _ROUNDS:
-        Engine(trace, options.rules_of(*stages), merge=options.runs("merge")).run()
+        Engine(trace, options.rules_of(*stages), options.runs("merge"), assumptions).run()
     if options.toolchain is None:
         return Variant(trace, NumpyProgram(graph, form))
     # With neither stage on there is nothing to show, so the function's graph keeps the user's nodes.

@@ -11,7 +11,7 @@ from symop.graph.lengths import DataSymbol, Symbol, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Shared, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
-from symop.graph.traversal import leaves, toposort
+from symop.graph.traversal import inlined, leaves, toposort
 from symop.rewrite.replace import as_pairs, fitted, graph_replace
 from symop.rewrite.specialize import open_requirements
 from symop.tensor.inputs import as_tensor
@@ -31,7 +31,7 @@ class Signature:
             roots = graph_replace(roots, givens)
         # An input that the graph computes cuts the graph there.
         cuts = {x: x.type(x.name) for x in given if x.owner is not None}
-        roots = graph_replace(roots, cuts) if cuts else roots
+        roots = inlined(graph_replace(roots, cuts) if cuts else roots)
 
         self.inputs: list[Variable] = [cuts.get(x, x) for x in given]
         self.outputs: list[Variable] = roots[: len(outputs)]

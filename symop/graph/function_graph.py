@@ -92,6 +92,16 @@ class FunctionGraph(Displayed):
                 changes.append((node, position, old))
         return added, self._prune([old for old, _ in pairs]), changes
 
+    def add_effect(self, variable: Variable) -> list[Apply]:
+        """Makes `variable` the last of the effects, which moves each output up. Returns the nodes added."""
+        added = self._attach([variable])
+        for position, x in enumerate(self.sink.inputs):
+            del x.clients[self.sink, position]
+        self.sink.inputs.insert(self._effect_count, variable)
+        self._effect_count += 1
+        self._read_by(self.sink)
+        return added
+
     def own(self, variable: Variable) -> Variable:
         """The graph's own copy of a constant; any other variable must be the graph's already."""
         if variable in self.variables:

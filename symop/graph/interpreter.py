@@ -26,12 +26,11 @@ def defined_symbol(variable: Variable) -> DataSymbol | None:
 
 def found_lengths(node: Apply) -> dict[DataSymbol, tuple[int, int]]:
     """The lengths that only running `node` can tell, each with an output and an axis that has it."""
-    found = {
-        n: (i, axis)
-        for i, output in enumerate(node.outputs)
-        for axis, n in enumerate(output.type.shape)
-        if isinstance(n, DataSymbol)
-    }
+    found: dict[DataSymbol, tuple[int, int]] = {}
+    for i, output in enumerate(node.outputs):
+        for axis, n in enumerate(output.type.shape):
+            if isinstance(n, DataSymbol):
+                found.setdefault(n, (i, axis))
     if not found:
         return found
     given = {s for x in node.inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}

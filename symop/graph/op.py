@@ -139,6 +139,14 @@ class Op:
         return self
 
 
+def same_op(a: Op, b: Op) -> bool:
+    """Whether two ops are known to be equal. Fields that are arrays may leave that open."""
+    try:
+        return a is b or bool(a == b)
+    except ValueError:
+        return False
+
+
 def _found_in(output: Variable) -> Symbol:
     return DataSymbol(output, signed=False)
 

@@ -68,3 +68,20 @@ def rebuild(
         for old, new in zip(node.outputs, revise(node, results) if revise else results, strict=True):
             mapping.setdefault(old, new)
     return [mapping.get(x, x) for x in outputs]
+
+
+def inlined(outputs: Sequence[Variable], stop: Container[Variable] = ()) -> list[Any]:
+    """`outputs`, back to `stop`, with each node whose op has an `inner_graph` replaced by what that gives."""
+    if not any(hasattr(node.op, "inner_graph") for node in toposort(outputs, stop)):
+        return list(outputs)
+
+    def revise(node: Apply, current: Sequence[Variable]) -> Sequence[Variable]:
+        if (inner_graph := getattr(node.op, "inner_graph", None)) is None:
+            return current
+        with inheriting(node.origin):
+            results: Sequence[Variable] = inner_graph(current[0].owner)
+        for old, new in zip(current, results, strict=True):
+            new.name = old.name
+        return results
+
+    return rebuild(outputs, {x: x for x in leaves(outputs, stop)}, revise)

@@ -7,11 +7,13 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from symop.graph.errors import MissingInputError, RewriteError
-from symop.graph.interpreter import defined_symbol
+from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.nodes import Apply, Variable
 from symop.graph.op import Op
 from symop.graph.origin import inheriting, located
 from symop.graph.traversal import leaves, rebuild, toposort
+from symop.rewrite.admission import Admitted, admit
+from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.rules import BUILT_IN, Declined, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
@@ -23,12 +25,21 @@ _STEPS_PER_NODE, _SPARE_STEPS = 40, 1000
 
 def try_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
     """What `rule` makes of `node`, as variables of the right types."""
+    result = _call_rule(rule, node)
+    return _with_right_types(rule, node, result) if isinstance(result, list) else result
+
+
+def _raised(rule: Rule, node: Apply, error: Exception) -> RewriteError:
+    message = f"the rule {rule.name} raised {type(error).__name__} on {node.op}: {error}"
+    return RewriteError(located(message, node.origin))
+
+
+def _call_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
     try:
         with inheriting(node.origin):
             result: Any = rule.function(node)
     except Exception as error:
-        message = f"the rule {rule.name} raised {type(error).__name__} on {node.op}: {error}"
-        raise RewriteError(located(message, node.origin)) from error
+        raise _raised(rule, node, error) from error
     if result is None or isinstance(result, Declined):
         return result
     new = [result] if isinstance(result, Variable) else result
@@ -38,13 +49,25 @@ def try_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
         )
         raise RewriteError(located(message, node.origin))
     for old, variable in zip(node.outputs, new, strict=True):
-        if not isinstance(variable, Variable) or variable.type != old.type:
+        if not isinstance(variable, Variable):
+            raise _wrong_type(rule, node, old, repr(variable))
+    return list(new)
+
+
+def _wrong_type(rule: Rule, node: Apply, old: Variable, found: object) -> RewriteError:
+    message = f"the rule {rule.name} returned {found} in place of {old.type}, for {node.op}"
+    if found_lengths(node):
+        message += ": a node that finds lengths from its data cannot be replaced"
+    return RewriteError(located(message, node.origin))
+
+
+def _with_right_types(rule: Rule, node: Apply, new: list[Variable]) -> list[Variable] | Declined | None:
+    for old, variable in zip(node.outputs, new, strict=True):
+        if variable.type != old.type:
             if BUILT_IN.get(rule.name) is rule and _may_be_equal(variable, old):
                 return Declined("its result's lengths are not known to equal the node's")
-            found = variable.type if isinstance(variable, Variable) else repr(variable)
-            message = f"the rule {rule.name} returned {found} in place of {old.type}, for {node.op}"
-            raise RewriteError(located(message, node.origin))
-    return None if all(a is b for a, b in zip(new, node.outputs, strict=True)) else list(new)
+            raise _wrong_type(rule, node, old, variable.type)
+    return None if all(a is b for a, b in zip(new, node.outputs, strict=True)) else new
 
 
 def _may_be_equal(a: Variable, b: Variable) -> bool:
@@ -80,7 +103,10 @@ def is_plain_length(variable: Variable) -> bool:
 class Engine:
     """A worklist of nodes on which to try `rules`, and to merge if `merge`."""
 
-    def __init__(self, trace: Trace, rules: Sequence[Rule], merge: bool) -> None:
+    def __init__(
+        self, trace: Trace, rules: Sequence[Rule], merge: bool, assume: Assumptions | None = None
+    ) -> None:
+        self._assume = assume or Assumptions(())
         self.trace, self.graph, self.merge = trace, trace.graph, merge
         self._rules_for = _RuleIndex(rules)
         self._seen: dict[tuple[Any, ...], Apply] = {}
@@ -118,18 +144,43 @@ class Engine:
         )
         return True
 
+    def _try(self, rule: Rule, node: Apply) -> Admitted | Declined | None:
+        if BUILT_IN.get(rule.name) is rule:
+            result = try_rule(rule, node)
+            return Admitted(self._with_plain_lengths(node, result)) if isinstance(result, list) else result
+        if not isinstance(result := _call_rule(rule, node), list):
+            return result
+        try:
+            admitted = admit(result, node, rule.name, self.graph, self._assume)
+        except Exception as error:
+            raise _raised(rule, node, error) from error
+        _with_right_types(rule, node, admitted.outputs)
+        changed = [
+            (old, new)
+            for old, new in zip(node.outputs, admitted.outputs, strict=True)
+            if old is not new and old.clients
+        ]
+        # Other nodes' types are written in terms of a length, so it has to stay what it is.
+        if any(old.type.value not in (None, new.type.value) for old, new in changed):
+            message = f"the rule {rule.name} returned another value in place of a length, for {node.op}"
+            raise RewriteError(located(message, node.origin))
+        if self._closes_cycle(node, admitted.outputs):
+            message = f"the rule {rule.name} made a cycle: it used a value computed from {node.op}"
+            raise RewriteError(located(message, node.origin))
+        return admitted if changed else None
+
     def _rewrite(self, node: Apply) -> None:
         for rule in self._rules_for(node.op):
-            result = try_rule(rule, node)
-            if not isinstance(result, list):
+            result = self._try(rule, node)
+            if not isinstance(result, Admitted):
                 self.trace.declined[rule.name][node] = result.reason if result else None
                 continue
-            if BUILT_IN.get(rule.name) is not rule and self._closes_cycle(node, result):
-                message = f"the rule {rule.name} made a cycle: it used a value computed from {node.op}"
-                raise RewriteError(located(message, node.origin))
-            pairs = list(zip(node.outputs, self._with_plain_lengths(node, result), strict=True))
+            pairs = list(zip(node.outputs, result.outputs, strict=True))
+            self.graph.requirements += result.requirements
             try:
-                added = self.trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
+                added = self.trace.apply(
+                    pairs, rule.name, rule.stage, rule.doc, node.origin, effects=result.effects
+                )
             except MissingInputError as error:
                 message = f"the rule {rule.name} used a variable from outside the function: {error}"
                 raise RewriteError(located(message, node.origin)) from None

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
-from symop.graph.op import Op
-from symop.graph.origin import located
+from symop.graph.op import Op, same_op
+from symop.graph.origin import current_origin, located
 
 #: The stages, in the order in which they start. Their names are stable.
 STAGES = (
@@ -42,7 +43,7 @@ def decline(reason: str) -> Declined:
     return Declined(reason)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A function from a node to new outputs for it, tried on nodes whose op is among `tracks`."""
 
@@ -57,7 +58,7 @@ class Rule:
 
     def tracks_op(self, op: Op) -> bool:
         """Whether the rule is tried on nodes of `op`."""
-        return any(isinstance(op, t) if isinstance(t, type) else op == t for t in self.tracks)
+        return any(isinstance(op, t) if isinstance(t, type) else same_op(op, t) for t in self.tracks)
 
 
 def rule(
@@ -79,6 +80,19 @@ def rule(
 
 #: The rules that every function gets, by name.
 BUILT_IN: dict[str, Rule] = {}
+
+#: What became of each rule that an earlier release had. A rule that is removed or renamed is listed here.
+RETIRED: dict[str, str] = {}
+
+
+def is_retired(name: Any) -> bool:
+    """Whether `name` is a retired rule's, which warns at the user's line."""
+    if not isinstance(name, str) or name not in RETIRED:
+        return False
+    file, line = current_origin()
+    message = f"the rule {name} is retired, so its name has no effect: {RETIRED[name]}"
+    warnings.warn_explicit(message, FutureWarning, file, line)
+    return True
 
 
 def built_in(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], Replacement]], Rule]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from symop.graph.errors import TooLargeError
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.interpreter import defined_symbol
+from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, terms_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import inheriting
@@ -60,28 +60,25 @@ def specialize(
     assume: Assumptions,
 ) -> FunctionGraph:
     """The graph from `inputs` to `outputs` and `updates`, for lengths that satisfy `assume`."""
-    copier = _Copier(assume)
+    copier = Copier(assume)
     for x in inputs:
         copier.copies[x] = x.clone(replace(x.type, shape=tuple(map(assume, x.type.shape))))
     roots = [*outputs, *updates.values()]
     for node in toposort(roots):
         with inheriting(node.origin):
             copier.copy(node)
-    # Whatever is still open about broadcasting, the program handles only the case of equal lengths.
-    remaining = [
-        r if r.kind == "at_most" or r.late else replace(r, kind="equal")
-        for r in open_requirements(copier.made)
-    ]
     return FunctionGraph(
         [copier.copies[x] for x in inputs],
         [copier.copies.get(x, x) for x in roots],
         copier.effects,
-        list({(r.kind, r.left, r.right): r for r in [*assume.checks, *remaining]}.values()),
+        list({(r.kind, r.left, r.right): r for r in [*assume.checks, *copier.requirements()]}.values()),
         [copier.copies[x] for x in updates],
     )
 
 
-class _Copier:
+class Copier:
+    """Copies nodes, in order, into the form that a compiled graph has. `effects` gathers what must run."""
+
     def __init__(self, assume: Assumptions) -> None:
         self.assume = assume
         self.copies: dict[Variable, Variable] = {}
@@ -119,7 +116,18 @@ class _Copier:
                 self._lengths[first.type.value] = first  # type: ignore[index]
                 self.effects.append(first)
             outputs = [first]
+        elif new.op.runs_in_python and (found := found_lengths(new)):
+            first = self._definitions.setdefault(self._numbers[outputs[0]], outputs[0])
+            if first is outputs[0]:
+                self.effects += dict.fromkeys(symbol.source for symbol in found)
+            assert first.owner is not None
+            outputs = first.owner.outputs
         self.copies.update(zip(node.outputs, map(self._normalized, outputs), strict=True))
+
+    def requirements(self) -> list[Requirement]:
+        """What the copies require. Where broadcasting is still open, the program handles equal lengths."""
+        found = open_requirements(self.made)
+        return [r if r.kind == "at_most" or r.late else replace(r, kind="equal") for r in found]
 
     def _number(self, node: Apply) -> None:
         operands = tuple(

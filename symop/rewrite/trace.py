@@ -15,6 +15,7 @@ from symop.graph.listing import Labels, node_line
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import Origin, located
 from symop.graph.traversal import toposort
+from symop.tensor.inputs import constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,7 @@ class Trace(Sequence[Step], Displayed):
         origin: Origin,
         only: tuple[Apply, int] | None = None,
         covered: Sequence[Apply] = (),
+        effects: Sequence[Variable] = (),
     ) -> list[Apply]:
         """Replaces variables, for every reader or `only` one, as a step. Returns the new nodes."""
         pairs = [(old, new) for old, new in pairs if old is not new and old.clients]
@@ -91,12 +93,21 @@ class Trace(Sequence[Step], Displayed):
         index, partial = len(self._steps), only is not None and only[0] is self.graph.sink
         for node, position, variable in changes:
             self._history.setdefault(node, []).append((index, position, variable))
+        for effect in effects:
+            added += self._add_effect(effect)
         old, new = [old for old, _ in pairs], [self.graph.own(new) for _, new in pairs]
         self._steps.append(
             Step(rule, stage, origin, doc, index, old, new, removed[::-1], added, self, covered, partial)
         )
         self._labels = None
         return added
+
+    def _add_effect(self, effect: Variable) -> list[Apply]:
+        """Adds an effect in the step under way. In earlier graphs a constant holds its place."""
+        sink, place = self.graph.sink, len(self.graph.effects)
+        moved = [(step, i + (i >= place), x) for step, i, x in self._history.get(sink, ())]
+        self._history[sink] = [*moved, (len(self._steps), place, constant(True))]
+        return self.graph.add_effect(effect)
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -142,9 +153,15 @@ class Trace(Sequence[Step], Displayed):
         """A label for every variable that the graph ever had, the same at every step."""
         if self._labels is None:
             self._labels = labels = Labels()
-            nodes = [*self.nodes_at(0), *(node for step in self._steps for node in step.added)]
-            for variable in (*self.graph.inputs, *(x for node in nodes for x in node.outputs)):
+            for variable in (*self.graph.inputs, *(x for node in self.nodes_at(0) for x in node.outputs)):
                 labels(variable)
+            for step in self._steps:
+                for old, new in zip(step.old, step.new, strict=True):
+                    renewed = old.owner in step.removed and new.owner in step.added
+                    if renewed and old.name and old.name == new.name:
+                        labels.hand_over(old, new)
+                for variable in (x for node in step.added for x in node.outputs):
+                    labels(variable)
         return self._labels
 
     def lines_of(self, k: int, nodes: Sequence[Apply]) -> list[str]:

@@ -40,11 +40,22 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class HostOp:
-    """An op that runs in Python: `run(inputs, outputs)` fills the outputs, and keeps none of the views."""
+    """An op that runs in Python: `run(inputs, outputs)` fills the outputs, and keeps none of the views.
+
+    If it returns arrays, the call's next host op gets those as its inputs.
+    """
 
     inputs: tuple[ArraySpec, ...]
     outputs: tuple[ArraySpec, ...]
-    run: Callable[[list[Array], list[Array]], None]
+    run: Callable[[list[Array], list[Array]], list[Array] | None]
+
+
+@dataclass
+class _HostLog:
+    """What the host ops of one call wrote, so that none runs twice if the program has to start again."""
+
+    written: list[list[Array]] | None
+    handed_on: list[Array] | None = None
 
 
 class NativeProgram:
@@ -52,6 +63,7 @@ class NativeProgram:
 
     `written` says which cells the program updates. `largest_product` is m * n * k of its largest gemm:
     0 if it has none and -1 if that is unknown. `explain` turns `so_call.failure` into an exception.
+    `restarts` says whether it may ask for more workspace after a host op has run.
     """
 
     def __init__(
@@ -68,6 +80,7 @@ class NativeProgram:
         largest_product: int,
         explain: Callable[[int, int, int, int], Exception],
         form: Form,
+        restarts: bool = False,
     ) -> None:
         if form == "single" and len(outputs) != 1:
             raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
@@ -79,7 +92,7 @@ class NativeProgram:
         self._outputs = tuple(outputs)
         self._output_dtypes = [np.dtype(spec.dtype) for spec in outputs]
         self._output_lengths = sum(spec.ndim for spec in outputs)
-        self._host_ops = tuple(host_ops)
+        self._host_ops, self._restarts = tuple(host_ops), restarts
         self._explain = explain
         self._form = form
         self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
@@ -152,10 +165,11 @@ class NativeProgram:
         pointers += [ffi.NULL if result is None else ffi.from_buffer(_BYTES, result) for result in results]
 
         workspace = self._take_workspace(call.workspace_bytes)
+        log = _HostLog([] if self._restarts else None)
         try:
             while True:
                 call.arrays = table = ffi.new(_POINTERS, pointers)
-                status = self._attempt(call, workspace, (given, results))
+                status = self._attempt(call, workspace, (given, results), log)
                 if status != abi.NEEDS_WORKSPACE:
                     break
                 workspace = self._grow(workspace, call.workspace_bytes)
@@ -169,13 +183,13 @@ class NativeProgram:
             return results[0]
         return results if self._form == "list" else tuple(results)
 
-    def _attempt(self, call: Any, workspace: Array, arrays: object) -> int:
+    def _attempt(self, call: Any, workspace: Array, arrays: object, log: _HostLog) -> int:
         memory = ffi.from_buffer(_BYTES, workspace)
         call.workspace = memory + -address(memory) % ALIGNMENT
         call.workspace_bytes = len(workspace) - ALIGNMENT
         raised: list[BaseException] = []
         if self._host_ops:
-            call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised)  # noqa: F841
+            call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised, log)  # noqa: F841
         status = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
         try:
             status = self._run(call)
@@ -261,8 +275,9 @@ class _Operand:
         }
 
 
-def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseException]) -> Any:
+def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseException], log: _HostLog) -> Any:
     """A `so_call.callback` that puts whatever an op raises into `raised`."""
+    earlier = iter(list(log.written or ()))
 
     def run_op(call: Any, number: int, operands: Any, shapes: Any) -> int:
         op = host_ops[number]
@@ -271,7 +286,14 @@ def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseExcep
             np.asarray(_Operand(operands[index], spec.dtype, shape, index >= first_output, owners))
             for index, spec, shape in zip(itertools.count(), specs, _split(shapes, specs))
         ]
-        op.run(views[:first_output], views[first_output:])
+        inputs, outputs = views[:first_output], views[first_output:]
+        if (values := next(earlier, None)) is not None:
+            for output, value in zip(outputs, values, strict=True):
+                output[...] = value
+            return 0
+        log.handed_on = op.run(log.handed_on or inputs, outputs)
+        if log.written is not None:
+            log.written.append([output.copy() for output in outputs])
         return 0
 
     def record(kind: type, error: BaseException, traceback: TracebackType | None) -> None:

@@ -212,7 +212,7 @@ def _parameter(node: Apply, name: str, value: Any) -> Parameter:
 
 
 def _failure(node: Apply, address: int, first: int, second: int) -> Exception:
-    """The error for what c_code/op.h reported. `address` is a string in the library, which is still loaded."""
+    """The error for what c_code/op.h reported. `address` is a string in the loaded library."""
     if not address:
         return _broken(node, f"failed with status {first}")
     text = ctypes.string_at(address).decode(errors="replace")

@@ -18,12 +18,12 @@ from symop.compile.recording import record
 from symop.compile.signature import Signature
 from symop.graph.cell import locked
 from symop.graph.display import Displayed
-from symop.graph.errors import CompileError
+from symop.graph.errors import CompileError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array
 from symop.inspect.profile import Profile
 from symop.inspect.report.document import write_report
-from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths
+from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Trace
 
@@ -40,7 +40,12 @@ class Function(Displayed):
         self._signature, self._options, self._form, self._keys = signature, options, form, keys
         self._cells = [x.cell for x in signature.shared]
         assumptions = likeliest(signature.requirements)
-        self._main = self._latest = self._build(assumptions)
+        try:
+            self._main = self._latest = self._build(assumptions)
+        except ShapeError:
+            # The guesses about which lengths are equal may be to blame, and not the graph.
+            assumptions = without_guesses(signature.requirements)
+            self._main = self._latest = self._build(assumptions)
         self._variants: dict[Any, Variant] = {assumptions.ones: self._main}
         self._by_shapes: dict[Any, Variant] = {}
         self._fast: Callable[..., Any] = never

@@ -138,7 +138,11 @@ def likeliest(requirements: Sequence[Requirement]) -> Assumptions:
             if not suspects:
                 break
             ones.append(min(suspects, key=lambda side: evaluate(side, dict.fromkeys(side.symbols, 64))))
-    # Some pattern of ones that this search missed may still work, and a call will then build its variant.
+    return without_guesses(requirements)
+
+
+def without_guesses(requirements: Sequence[Requirement]) -> Assumptions:
+    """Only what every call has to satisfy. A call in which some length stretches then builds its variant."""
     try:
         return Assumptions([r for r in requirements if not r.stretchable()])
     except _Contradiction as found:

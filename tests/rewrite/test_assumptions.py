@@ -91,7 +91,7 @@ def random_vector(rng, xp, operands, depth):
     return rng.choice(choices)()
 
 
-@pytest.mark.parametrize("seed", [*range(60), 298, 305, 421, 554, 619, 1175])
+@pytest.mark.parametrize("seed", [*range(60), 298, 305, 421, 554, 619, 1175, 2754])
 def test_random_equations_between_lengths(seed):
     assert_as_in_numpy(lambda xp, *operands: random_vector(random.Random(seed), xp, operands, 3), 4)
 

@@ -154,8 +154,26 @@ def test_a_rule(rule, before, after):
             assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+# Formulas of a shared variable and a sparse gradient. What is left of them is too long to spell out.
+ON_TOUCHED_ROWS = {
+    "update_touched_rows": lambda w, g: w - g / (1 + g * g),
+    "sum_touched_rows": lambda w, g: w * (g * g).sum(),
+}
+
+
+@pytest.mark.parametrize("rule", ON_TOUCHED_ROWS)
+def test_a_rule_on_touched_rows(rule):
+    values, gradient = np.arange(N) / 4, np.zeros(N)
+    np.add.at(gradient, VALUES[i], values)
+    w = so.shared(values, "w")
+    f = so.function([i, y], updates={w: ON_TOUCHED_ROWS[rule](w, zeros.at[i].add(y))}, target="numpy")
+    f(VALUES[i], values)
+    assert rule in [step.rule for step in f.trace]
+    assert_allclose(w.get_value(), ON_TOUCHED_ROWS[rule](values, gradient), rtol=1e-15)
+
+
 def test_every_rule_has_a_case_and_a_docstring():
-    assert {rule for rule, _, _ in REWRITTEN} == set(BUILT_IN)
+    assert {rule for rule, _, _ in REWRITTEN} | set(ON_TOUCHED_ROWS) == set(BUILT_IN)
     assert all(rule.doc for rule in BUILT_IN.values())
 
 

@@ -77,7 +77,7 @@ def _accumulates(task: Task, group: Group) -> bool:
 
 def _must_finish(subject: str, group: Group, writer: Task, reader: Task) -> str:
     rows = group.candidates[0][writer].extent
-    return f"{subject} accumulates across all {rows} rows, and must finish before {_place(reader)} starts"
+    return f"{subject} accumulates across all rows ({rows}), and must finish before {_place(reader)} starts"
 
 
 def _diagnosis(refusal: Refusal, group_of: Mapping[Any, Group]) -> str:

@@ -25,6 +25,10 @@ class Labels:
             self._labels[variable] = self._invent(variable)
         return self._labels[variable]
 
+    def hand_over(self, old: Variable, new: Variable) -> None:
+        """Gives `new` the label of `old`, with which it is never in one graph."""
+        self._labels.setdefault(new.unfused, self(old))
+
     def _invent(self, variable: Variable) -> str:
         if isinstance(variable, Constant) and not variable.name:
             if variable.ndim == 0:

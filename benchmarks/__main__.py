@@ -5,6 +5,7 @@ examples:
   python -m benchmarks --engines symop,jax --only glm    one comparison, in seconds
   python -m benchmarks startup                           a fresh process's time to its first result
   python -m benchmarks memory --only cosine,pairs        extra memory, and growth at ten times the rows
+  python -m benchmarks tables                            a sparse step's time on a table 100 times larger
 """
 
 import argparse
@@ -16,26 +17,36 @@ from typing import TypeVar
 
 from benchmarks import machine, tables
 from benchmarks.engines import ENGINES
-from benchmarks.modes import memory, startup, throughput
+from benchmarks.modes import memory, startup, table_sizes, throughput
 from benchmarks.process import ROOT
 from benchmarks.workloads import GROUPS, WORKLOADS
+from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Workload
 
 DEFAULT_CHART = ROOT / "docs" / "performance.png"
-DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5}
+DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7}
 
-Result = TypeVar("Result", throughput.Row, memory.Scaling)
+Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one mode. The status is 1 if symop failed or was wrong anywhere; a peer's failure is only shown."""
     options = _parse(argv)
-    run = {"throughput": _throughput, "startup": _startup, "memory": _memory}[options.mode]
-    own_timings = run(_workloads(options.only), options)
+    run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
+    workloads = [workload for workload in _workloads(options.only) if _applies(options.mode, workload)]
+    if not workloads:
+        sys.exit(f"The {options.mode} mode applies to none of these workloads.")
+    own_timings = run(workloads, options)
     return int(any(timing.verdict for timing in own_timings))
 
 
-def _throughput(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
+def _applies(mode: str, workload: Workload | Training) -> bool:
+    if isinstance(workload, Training):
+        return mode == "throughput" or (mode == "tables" and workload.enlarged is not None)
+    return mode != "tables"
+
+
+def _throughput(workloads: list[Workload | Training], options: argparse.Namespace) -> list[throughput.Timing]:
     engines = [engine for name, engine in ENGINES.items() if name in (options.engines or ENGINES)]
     rows = _collect(throughput.measure(workloads, engines, options.rounds, options.scale, options.verbose))
     print(machine.describe(engines), tables.throughput(rows), sep="\n\n")
@@ -46,7 +57,7 @@ def _throughput(workloads: list[Workload], options: argparse.Namespace) -> list[
 
         chart.draw(rows, path, machine.hardware())
         print(f"Drew {path}", file=sys.stderr)
-    return [row.timings[engine.name] for row in rows for engine in engines if not engine.peer]
+    return [timing for row in rows for name, timing in row.timings.items() if not ENGINES[name].peer]
 
 
 def _startup(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
@@ -61,6 +72,12 @@ def _memory(workloads: list[Workload], options: argparse.Namespace) -> list[thro
     return [footprint.timing for row in rows for footprint in (row.small, row.large)]
 
 
+def _tables(workloads: list[Training], options: argparse.Namespace) -> list[throughput.Timing]:
+    rows = _collect(table_sizes.measure(workloads, options.rounds, options.scale))
+    print(machine.describe([ENGINES["symop"]]), tables.table_sizes(rows), sep="\n\n")
+    return [timing for row in rows for timing in (row.small, row.large)]
+
+
 def _collect(results: Iterable[Result]) -> list[Result]:
     collected = []
     for result in results:
@@ -69,7 +86,7 @@ def _collect(results: Iterable[Result]) -> list[Result]:
     return collected
 
 
-def _workloads(names: list[str] | None) -> list[Workload]:
+def _workloads(names: list[str] | None) -> list[Workload | Training]:
     return [
         workload
         for group, members in GROUPS.items()

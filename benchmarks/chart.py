@@ -40,7 +40,11 @@ def _panel(axes: Axes, group: str, rows: Sequence[Row], engines: Sequence[str]) 
         centres = [i - THICKNESS / 2 + (place + 0.5) * height for i in range(len(rows))]
         bars = axes.barh(centres, [ratio or 0 for ratio in ratios], height, color=BARS[name][1])
         labels = [
-            f"{ratio:.2f}" if ratio else row.timings[name].verdict or "no peer"
+            f"{ratio:.2f}"
+            if ratio
+            else (row.timings[name].verdict or "no peer")
+            if name in row.timings
+            else ""
             for row, ratio in zip(rows, ratios, strict=True)
         ]
         axes.bar_label(bars, labels, padding=3, fontsize=8, bbox={"color": "white", "pad": 0})

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from benchmarks.engines import Engine
 from benchmarks.reference import Reference
+from benchmarks.workloads.training import TrainingReference
 
 ROOT = Path(__file__).resolve().parent.parent
 REPLY_SECONDS = 600
@@ -62,7 +63,7 @@ class EngineProcess:
             raise EngineError(reply)
         return reply
 
-    def check(self, variant: str, reference: Reference) -> None:
+    def check(self, variant: str, reference: Reference | TrainingReference) -> None:
         """Call a variant that has been built, and raise unless its results agree with the reference."""
         if problem := reference.disagreement(self.request("results", variant)):
             raise WrongResultError(problem)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from benchmarks.engines import ENGINES
 from benchmarks.modes import startup
 from benchmarks.modes.memory import GROWTH, Footprint, Scaling
+from benchmarks.modes.table_sizes import TIMES, Growth
 from benchmarks.modes.throughput import Row, Timing
 from benchmarks.workloads import GROUPS
 
@@ -14,15 +15,15 @@ MIB = 2**20
 
 
 def throughput(rows: Sequence[Row]) -> str:
-    engines = list(rows[0].timings)
-    header = ["workload", *(ENGINES[name].label for name in engines)]
-    header += ["fastest peer", "speed-up", "any batch / static"]
     parts = ["Median microseconds per call. The speed-up is the fastest peer's time over symop's."]
     for group, members in by_group(rows).items():
+        engines = [name for name in ENGINES if any(name in row.timings for row in members)]
+        header = ["workload", *(ENGINES[name].label for name in engines)]
+        header += ["fastest peer", "speed-up", "any batch / static"]
         body = [
             [
                 row.workload,
-                *(_time(row.timings[name], 1e6) for name in engines),
+                *(_time(row.timings[name], 1e6) if name in row.timings else MISSING for name in engines),
                 _peer(row),
                 _ratio(row.speedup),
                 _ratio(row.ratio("symop-any", to="symop")),
@@ -43,7 +44,7 @@ def throughput(rows: Sequence[Row]) -> str:
                 f"of {ENGINES[best].label}, PyTensor's best, with its checks off."
             )
     problems = (
-        (f"{row.workload}, {ENGINES[name].label}", row.timings[name]) for row in rows for name in engines
+        (f"{row.workload}, {ENGINES[name].label}", row.timings[name]) for row in rows for name in row.timings
     )
     return "\n\n".join([*parts, *_problems(problems)])
 
@@ -87,6 +88,23 @@ def memory(rows: Sequence[Scaling]) -> str:
         for row in rows
         for size, footprint in ((1, row.small), (GROWTH, row.large))
     )
+    return "\n\n".join([*parts, *_problems(problems)])
+
+
+def table_sizes(rows: Sequence[Growth]) -> str:
+    header = ["workload", "state, MiB", "time", f"state x{TIMES}, MiB", "time", "time grows"]
+    body = []
+    for row in rows:
+        before, after = row.small.seconds, row.large.seconds
+        cells = [f"{row.size / MIB:.0f}", _time(row.small, 1e6), f"{TIMES * row.size / MIB:.0f}"]
+        body.append(
+            [row.workload, *cells, _time(row.large, 1e6), _ratio(before and after and after / before)]
+        )
+    parts = [
+        f"symop's median microseconds per step, and with its batches spread over {TIMES} times the rows.",
+        _table(header, body),
+    ]
+    problems = ((row.workload, timing) for row in rows for timing in (row.small, row.large))
     return "\n\n".join([*parts, *_problems(problems)])
 
 

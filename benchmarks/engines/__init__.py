@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass, field
 
 from benchmarks.engines.engine import Variants
+from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Workload
 
 # By default glibc returns large blocks to the system, so that each call faults its arrays in afresh.
@@ -19,7 +20,10 @@ KEEP_MEMORY = {
 
 @dataclass(frozen=True)
 class Engine:
-    """`function`, in `module` of this package, takes a workload and returns its variants."""
+    """`function`, in `module` of this package, takes a workload and returns its variants.
+
+    A training step names each engine's code itself. An engine with no module takes part only in those.
+    """
 
     name: str
     label: str
@@ -29,7 +33,12 @@ class Engine:
     peer: bool = True
     environment: dict[str, str] = field(default_factory=dict)
 
-    def variants(self, workload: Workload) -> Variants:
+    def runs(self, workload: Workload | Training) -> bool:
+        return self.name in workload.engines if isinstance(workload, Training) else bool(self.module)
+
+    def variants(self, workload: Workload | Training) -> Variants:
+        if isinstance(workload, Training):
+            return workload.variants(self.name)
         return getattr(importlib.import_module(f"{__name__}.{self.module}"), self.function)(workload)
 
 
@@ -55,5 +64,6 @@ ENGINES = {
             environment=_PYTENSOR,
         ),
         Engine("pytensor-c", "PyTensor C", "with_pytensor", "c", ("pytensor",), environment=_PYTENSOR),
+        Engine("fbgemm", "FBGEMM", "", "", ("fbgemm-gpu-cpu",), environment=KEEP_MEMORY),
     ]
 }

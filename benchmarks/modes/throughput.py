@@ -11,6 +11,7 @@ from benchmarks.machine import usable_cores
 from benchmarks.process import EngineError, EngineProcess
 from benchmarks.reference import Reference
 from benchmarks.timing import wait_until_idle
+from benchmarks.workloads.training import Training, TrainingReference
 from benchmarks.workloads.workload import Workload
 
 TURN_SECONDS = 0.1
@@ -68,20 +69,26 @@ class Row:
 
 
 def measure(
-    workloads: Sequence[Workload], engines: Sequence[Engine], rounds: int, scale: float, verbose: bool
+    workloads: Sequence[Workload | Training],
+    engines: Sequence[Engine],
+    rounds: int,
+    scale: float,
+    verbose: bool,
 ) -> Iterator[Row]:
     with ExitStack() as stack:
         processes = [stack.enter_context(EngineProcess(engine, verbose)) for engine in engines]
         for workload in workloads:
-            timings = alternate([(process, scale) for process in processes], workload, rounds)
-            yield Row(workload.name, {e.name: timing for e, timing in zip(engines, timings, strict=True)})
+            if entries := {p.engine.name: (p, scale) for p in processes if p.engine.runs(workload)}:
+                timings = alternate(list(entries.values()), workload, rounds)
+                yield Row(workload.name, dict(zip(entries, timings, strict=True)))
 
 
 def alternate(
-    entries: Sequence[tuple[EngineProcess, float]], workload: Workload, rounds: int
+    entries: Sequence[tuple[EngineProcess, float]], workload: Workload | Training, rounds: int
 ) -> list[Timing]:
     """Time a workload in several processes, each at its own scale, with only one running at any moment."""
-    references = {scale: Reference(workload, scale) for scale in {scale for _, scale in entries}}
+    kind = TrainingReference if isinstance(workload, Training) else Reference
+    references = {scale: kind(workload, scale) for scale in {scale for _, scale in entries}}
     contestants = [_Contestant(process, scale, references[scale]) for process, scale in entries]
     # Nothing is timed yet, so the engines may compile side by side.
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -101,14 +108,16 @@ def alternate(
 class _Contestant:
     """An engine's progress through one workload. After an error, its later steps do nothing."""
 
-    def __init__(self, process: EngineProcess, scale: float, reference: Reference) -> None:
+    def __init__(
+        self, process: EngineProcess, scale: float, reference: Reference | TrainingReference
+    ) -> None:
         self.process = process
         self.scale = scale
         self.reference = reference
         self.correct: list[str] = []
         self.timing = Timing()
 
-    def prepare(self, workload: Workload) -> None:
+    def prepare(self, workload: Workload | Training) -> None:
         try:
             variants = self.process.request("load", workload.name, self.scale)
         except EngineError as error:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from symop.graph.interpreter import perform
 from symop.graph.lengths import Length, product
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.traversal import toposort
@@ -139,7 +138,7 @@ def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
         return numbers[0] if keeps and numbers[0] is not None else output
     if all(number is not None for number in numbers):
         with np.errstate(all="ignore"):
-            return perform(node, [np.asarray(number) for number in numbers])[0][()]
+            return np.asarray(op.perform(node, [np.asarray(x) for x in numbers])[0], output.dtype)[()]
     if (op in (multiply, divide, copysign) and numbers[0] == 0) or (op == multiply and numbers[1] == 0):
         return np.zeros((), output.dtype)[()]
     same = output

@@ -1,0 +1,72 @@
+"""An embedding bag in PyTorch: a sparse gradient with `torch.optim.Adagrad`, or the same update by hand."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.namespace import Array
+from benchmarks.workloads.sparse import BAG_EPS, BAG_LR
+from benchmarks.workloads.training import Batch, Data, State, Trainer
+
+
+def trainer(step: Callable[..., list[Array]], table: Array, moment: Array, index: type = np.int64) -> Trainer:
+    """For a `step(indices, offsets, target)` that updates two tensors in place."""
+    views = {"table": table.detach().numpy(), "moment": moment.detach().numpy()}
+
+    def set_state(state: State) -> None:
+        for name, view in views.items():
+            view[...] = state[name]
+
+    def convert(batch: Batch) -> tuple[Array, ...]:
+        indices, lengths, target = batch
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        return tuple(map(torch.tensor, (indices.astype(index), offsets.astype(index), target)))
+
+    return Trainer(step, lambda: views, set_state, convert, lambda x: x.detach().numpy())
+
+
+def half_squared_error(pooled: Array, target: Array) -> Array:
+    """Also runs the backward pass, from a gradient in closed form, which is quicker than autograd's."""
+    error = pooled.detach() - target
+    pooled.backward(error)
+    return 0.5 * torch.dot(error.view(-1), error.view(-1))
+
+
+def _with_optimizer(data: Data) -> Trainer:
+    table = torch.tensor(data.state["table"], requires_grad=True)
+    optimizer = torch.optim.Adagrad([table], lr=BAG_LR, eps=BAG_EPS)
+
+    def step(indices: Array, offsets: Array, target: Array) -> list[Array]:
+        optimizer.zero_grad()
+        pooled = functional.embedding_bag(
+            indices, table, offsets, mode="sum", sparse=True, include_last_offset=True
+        )
+        loss = half_squared_error(pooled, target)
+        optimizer.step()
+        return [loss]
+
+    return trainer(step, table, optimizer.state[table]["sum"])
+
+
+def _by_hand(data: Data) -> Trainer:
+    table, moment = (torch.tensor(data.state[name]) for name in ("table", "moment"))
+
+    def step(indices: Array, offsets: Array, target: Array) -> list[Array]:
+        error = functional.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)
+        error -= target
+        # A row's gradient is itself a bag: of the errors of the bags that name the row.
+        ascending, order = indices.sort()
+        rows, counts = ascending.unique_consecutive(return_counts=True)
+        bags = torch.repeat_interleave(offsets.diff())[order]
+        gradient = functional.embedding_bag(bags, error, counts.cumsum(0) - counts, mode="sum")
+        squares = moment.index_select(0, rows).addcmul_(gradient, gradient)
+        moment.index_copy_(0, rows, squares)
+        table.index_add_(0, rows, gradient.div_(squares.sqrt_().add_(BAG_EPS)).mul_(-BAG_LR))
+        return [0.5 * torch.dot(error.view(-1), error.view(-1))]
+
+    return trainer(step, table, moment)
+
+
+VARIANTS = {"sparse Adagrad": _with_optimizer, "by hand": _by_hand}

@@ -60,9 +60,15 @@ def _failure(node: Apply, problem: str) -> CheckError:
 
 def _strided(array: Array) -> Array:
     """The same values with gaps between them, backwards, and in Fortran's order."""
-    view = np.zeros([2 * n + 1 for n in array.shape], array.dtype, order="F")[(*_backwards(array.ndim), ...)]
+    index: Any = (*_backwards(array.ndim), ...)
+    view: Array = np.zeros([2 * n + 1 for n in array.shape], array.dtype, order="F")[index]
     view[...] = array
     return view
+
+
+def _on_strided(node: Apply, inputs: Sequence[Array]) -> list[Array]:
+    results = node.op.perform(node, [_strided(x) for x in inputs])
+    return [np.asarray(result, y.dtype) for result, y in zip(results, node.outputs, strict=True)]
 
 
 def _backwards(ndim: int) -> tuple[slice, ...]:
@@ -105,7 +111,7 @@ def _check_perform(op: Callable[..., Any], arrays: Sequence[Array]) -> None:
     reference, labels = Reference(evaluation), [f"output {i}" for i in range(len(outcome))]
     for note, run in [
         ("a second time", perform),
-        ("on inputs with odd strides", lambda node, inputs: perform(node, [_strided(x) for x in inputs])),
+        ("on inputs with odd strides", _on_strided),
     ]:
         if mismatch := reference.mismatch(evaluation(run)):
             raise CheckError(located(f"when perform runs {note}, {mismatch.text(labels)}"), "op")

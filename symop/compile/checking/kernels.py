@@ -116,4 +116,5 @@ def kernel_error(
                 heading = located(f"{title} differs from NumPy: {own}", source)
                 return CheckError("\n".join([heading, *shown, f"So {symptom}"]), "kernel", name, source)
             known.update((y, native[y]) for y in node.outputs)
+            lengths |= input_lengths(node.outputs, [native[y] for y in node.outputs])
     return None

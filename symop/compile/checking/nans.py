@@ -17,7 +17,7 @@ from symop.compile.checking.noise import NoisyRun, Roundings, is_float
 from symop.compile.checking.reference import RUNS, index_text
 from symop.graph.errors import CheckError
 from symop.graph.interpreter import Performer, perform
-from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import GradientOrigin, located
 from symop.graph.requirements import describe
 from symop.tensor.checks import Assert
@@ -31,6 +31,8 @@ class _Source:
     node: Apply
     inputs: Sequence[Array]
     masks: list[Array]
+    #: The node that made an infinity among the operands.
+    infinity: Apply | None
 
 
 def has_nan(array: Array) -> bool:
@@ -53,7 +55,7 @@ def _new_nans(node: Apply, inputs: Sequence[Array], results: Sequence[Array], ru
         again = run(node, [_mended(x, x != x) for x in inputs])
     except Exception:
         return [np.zeros_like(mask) for mask in masks]
-    return [mask & (y != y) for mask, y in zip(masks, again, strict=True)]
+    return [_common(mask, y != y) for mask, y in zip(masks, again, strict=True)]
 
 
 def _common(a: Array, b: Array) -> Array:
@@ -94,12 +96,17 @@ def _hunt(
     evaluation: Evaluation, run: Performer, found: Sequence[Array], labels: Sequence[str]
 ) -> CheckError | None:
     sources: list[_Source] = []
+    infinities: dict[Variable, Apply] = {}
 
     def watching(node: Apply, inputs: Sequence[Array]) -> list[Array]:
         results = run(node, inputs)
         masks = _new_nans(node, inputs, results, run)
+        earlier = next((infinities[x] for x in node.inputs if x in infinities), None)
         if any(mask.any() for mask in masks):
-            sources.append(_Source(node, inputs, masks))
+            sources.append(_Source(node, inputs, masks, earlier))
+        if earlier or not any(np.isinf(x).any() for x in inputs):
+            pairs = zip(node.outputs, results, strict=True)
+            infinities.update((y, earlier or node) for y, array in pairs if np.isinf(array).any())
         return results
 
     @functools.cache
@@ -113,13 +120,21 @@ def _hunt(
     return None if position is None else _error(sources[first], labels[position])
 
 
+def _title(node: Apply) -> str:
+    origin = node.origin
+    return (
+        f"{node.op}, in the gradient of {origin.gradient_of},"
+        if isinstance(origin, GradientOrigin)
+        else str(node.op)
+    )
+
+
 def _error(source: _Source, label: str) -> CheckError:
     node, mask = source.node, next(mask for mask in source.masks if mask.any())
     first, origin = int(np.argmax(mask)), node.origin
-    where = f", in the gradient of {origin.gradient_of}," if isinstance(origin, GradientOrigin) else ""
     formula = node.op.format(*(describe(x, 2) for x in node.inputs))
     lines = [
-        located(f"{node.op}{where} makes a NaN that reaches {label}", origin),
+        located(f"{_title(node)} makes a NaN that reaches {label}", origin),
         f"{formula} is NaN in {mask.sum()} of {mask.size} elements",
     ]
     if isinstance(node.op, Broadcasting):
@@ -127,6 +142,10 @@ def _error(source: _Source, label: str) -> CheckError:
         lines[1] += f": {index_text(mask.shape, first)}it is {node.op.format(*operands)}"
     elif mask.ndim:
         lines[1] += f", first {index_text(mask.shape, first)}".rstrip()
+    if source.infinity:
+        lines.append(
+            located(f"Before that, {_title(source.infinity)} makes an infinity", source.infinity.origin)
+        )
     return CheckError("\n".join(lines), "nan", str(node.op), origin)
 
 

@@ -91,8 +91,8 @@ class Roundings:
 class NoisyRun:
     """Computes nodes for one run. It repeats itself for one `seed`.
 
-    Most runs scale each value at random, which parts values that were equal. Every third rounds to a coarser
-    grid instead, which joins values that were nearly equal.
+    Most runs scale each value at random, which parts values that were equal. Every third does the opposite:
+    it disturbs nothing, but treats values that are nearly equal as equal.
     """
 
     def __init__(self, roundings: Roundings, seed: int) -> None:
@@ -102,10 +102,9 @@ class NoisyRun:
     def __call__(self, node: Apply, inputs: Sequence[Array]) -> list[Array]:
         known = self._roundings
         known.learn(node, inputs)
+        if self._grid is not None and node.outputs[0] in known.inexact:
+            return _with_ties(node, inputs, self._grid, known.rounds[node])
         if not known.rounds[node]:
-            decides = not node.outputs[0].dtype.startswith("float") and node.outputs[0] in known.inexact
-            if decides and self._grid is not None:
-                inputs = [_on_grid(x, self._grid) if is_float(x) else x for x in inputs]
             return perform(node, inputs)
         random = np.random.default_rng([self._seed, known.numbers[node]])
         growth = max(1.0, math.sqrt(_terms(node, inputs) / _SHORT_SUM))
@@ -113,8 +112,6 @@ class NoisyRun:
         def disturbed(array: Array) -> Array:
             if not is_float(array):
                 return array
-            if self._grid is not None:
-                return _on_grid(array, self._grid)
             change = (random.random(array.shape, array.dtype) - 0.5) * (2 * growth * noise_level(array.dtype))
             return np.asarray(array * (1 + change))
 
@@ -131,6 +128,20 @@ def _terms(node: Apply, inputs: Sequence[Array]) -> int:
     rank = min(y.ndim for y in node.outputs)
     # The axes that a result lacks may all have been summed over. Failing that, any one may have been.
     return max((math.prod(sorted(x.shape)[-max(x.ndim - rank, 1) :]) for x in inputs), default=1)
+
+
+def _with_ties(node: Apply, inputs: Sequence[Array], offset: float, rounds: bool) -> list[Array]:
+    """The results if close operands were equal: decisions tie, and differences vanish."""
+    plain = perform(node, inputs)
+    if not rounds and all(map(is_float, plain)):
+        return plain
+    try:
+        tied = perform(node, [_on_grid(x, offset) if is_float(x) else x for x in inputs])
+    except Exception:
+        return plain
+    if any(a.shape != b.shape for a, b in zip(tied, plain, strict=True)):
+        return tied
+    return [np.where(a == 0, a, b) if is_float(a) else a for a, b in zip(tied, plain, strict=True)]
 
 
 def _on_grid(array: Array, offset: float) -> Array:
@@ -153,7 +164,8 @@ def _near(node: Apply, inputs: Sequence[Array], disturbed: Sequence[Array]) -> l
         return perform(node, inputs)
     if not any(is_float(y) and np.isnan(y).any() for y in results):
         return results
-    return [np.where(y != y, plain, y) for y, plain in zip(results, perform(node, inputs), strict=True)]
+    pairs = zip(results, perform(node, inputs), strict=True)
+    return [np.where(y != y, plain, y) if y.shape == plain.shape else y for y, plain in pairs]
 
 
 def _in_range(

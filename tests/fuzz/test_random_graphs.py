@@ -72,7 +72,7 @@ def test_a_slightly_wrong_rule_is_caught_and_shrunk():
         return [st.cos(node.inputs[0] - 1.5707)]
 
     options = {"target": "numpy", "include": nearly_sin}
-    cases = (random_case(seed, 1) for seed in range(20))
+    cases = (random_case(seed, 1) for seed in range(100))
     case = shrink(next(case for case in cases if failure(case, **options)), **options)
     assert [y.owner.op for y in case.outputs] == [st.sin]
     assert isinstance(failure(case, **options), AssertionError)

@@ -1,7 +1,28 @@
 """Operators for neural networks."""
 
+from symop.nn import block_rules  # noqa: F401
 from symop.nn.bags import bag_positions, embedding_bag
+from symop.nn.blocks import (
+    SparseBlockGemv,
+    SparseBlockOuter,
+    sparse_block_dot,
+    sparse_block_gemv,
+    sparse_block_outer,
+)
 from symop.nn.cosine import cosine_distance, cosine_similarity
 from symop.nn.experts import mixture
+from symop.nn.hierarchy import hierarchical_softmax
 
-__all__ = ["bag_positions", "cosine_distance", "cosine_similarity", "embedding_bag", "mixture"]
+__all__ = [
+    "SparseBlockGemv",
+    "SparseBlockOuter",
+    "bag_positions",
+    "cosine_distance",
+    "cosine_similarity",
+    "embedding_bag",
+    "hierarchical_softmax",
+    "mixture",
+    "sparse_block_dot",
+    "sparse_block_gemv",
+    "sparse_block_outer",
+]

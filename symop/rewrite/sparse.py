@@ -33,7 +33,7 @@ def add_into_part(node: Apply) -> Replacement:
     return decline("it does not add or subtract a float zeros.at[i].add(v) of the result's shape")
 
 
-def _keeps_sparse(reader: Apply) -> bool:
+def keeps_sparse(reader: Apply) -> bool:
     """Whether a node is the graph's end, or adds, or only scales again."""
     scales = reader.op in (multiply, divide) and any(set(x.type.shape) <= {1} for x in reader.inputs)
     return scales or not reader.outputs or reader.op in (add, subtract, negative)
@@ -48,7 +48,7 @@ def scale_touched_rows(node: Apply) -> Replacement:
         if update and sparse.type == node.outputs[0].type and all(set(x.type.shape) <= {1} for x in others):
             if not used_once(sparse):
                 return decline("the dense array is needed elsewhere too")
-            if not all(map(_keeps_sparse, (reader for reader, _ in node.outputs[0].clients))):
+            if not all(map(keeps_sparse, (reader for reader, _ in node.outputs[0].clients))):
                 return decline("the result goes into a formula that needs the sums of repeated rows")
             zeros, values, *indices = update.inputs
             operands = [values if i == position else dimshuffle(x, []) for i, x in enumerate(node.inputs)]

@@ -1,0 +1,75 @@
+/* What blockgemv.c and blockger.c share: the (b, p, q) triples, sorted by the block that they name. */
+#ifndef SYMOP_BLOCKS_H
+#define SYMOP_BLOCKS_H
+
+#include "op.h"
+#include "segments.h"
+#include "target.h"
+
+/* A tile of accumulators: as many rows, of so many vectors each, as leave registers for the factors. */
+#define SO_TILE_VECTORS 4
+#define SO_TILE_ROWS (SO_TARGET_VECTOR_REGISTERS / 8)
+#define SO_UNROLLED _Pragma("GCC unroll 16") for
+
+/* A triple is an so_entry whose `row` packs the block's two indices, and whose `position` packs b, p and q.
+ * They are packed by shifts, since a division would cost as much as the product with a small block. */
+typedef struct {
+    const i64 *in_idx, *out_idx;
+    i64 P, Q, keys;
+    int o_bits, p_bits, q_bits;
+} so_triples;
+
+SO_INLINE int so_bits_for(i64 count) { return count > 1 ? 64 - __builtin_clzll((u64)count - 1) : 0; }
+SO_INLINE i64 so_low_bits(i64 value, int bits) { return value & (((i64)1 << bits) - 1); }
+
+SO_INLINE so_triples so_triples_of(const i64 *in_idx, const i64 *out_idx, i64 P, i64 Q, const i64 *w_shape) {
+    const int o_bits = so_bits_for(w_shape[1]);
+    return (so_triples){in_idx, out_idx, P, Q, w_shape[0] << o_bits, o_bits, so_bits_for(P), so_bits_for(Q)};
+}
+
+/* Writes the P triples of one b and q. */
+SO_INLINE void so_list_triples(const so_triples *t, i64 b, i64 q, so_entry *entries) {
+    const i64 o = t->out_idx[b * t->Q + q];
+    for (i64 p = 0; p < t->P; p++)
+        entries[p] = (so_entry){t->in_idx[b * t->P + p] << t->o_bits | o, (b << t->p_bits | p) << t->q_bits | q};
+}
+
+/* Where a triple's block starts in a W of these strides. */
+SO_INLINE i64 so_block_offset(const so_triples *t, so_entry entry, const i64 *strides) {
+    return (entry.row >> t->o_bits) * strides[0] + so_low_bits(entry.row, t->o_bits) * strides[1];
+}
+
+/* A triple's b * P + p, and its b * Q + q. */
+SO_INLINE i64 so_input_row(const so_triples *t, so_entry entry) {
+    return (entry.position >> (t->p_bits + t->q_bits)) * t->P + so_low_bits(entry.position >> t->q_bits, t->p_bits);
+}
+SO_INLINE i64 so_output_row(const so_triples *t, so_entry entry) {
+    return (entry.position >> (t->p_bits + t->q_bits)) * t->Q + so_low_bits(entry.position, t->q_bits);
+}
+
+/* The ends of the run of sorted entries that have the same `row` as the one at `at`, within a limit. */
+SO_INLINE i64 so_run_start(const so_entry *entries, i64 at, i64 limit) {
+    while (at > limit && entries[at - 1].row == entries[at].row) at--;
+    return at;
+}
+SO_INLINE i64 so_run_end(const so_entry *entries, i64 at, i64 limit) {
+    for (at++; at < limit && entries[at].row == entries[at - 1].row; at++) {}
+    return at;
+}
+
+/* The work of some triples, in the additions that SO_PARALLEL counts. */
+SO_INLINE i64 so_block_work(i64 triples, i64 m, i64 n) { return so_times(triples, so_times(m, n) / 4 + 16); }
+
+/* While the v-th vector of a tile's row is used, fetches what lies `ahead` elements further on. */
+#define SO_FETCH_AHEAD(address, ahead, v)                                                               \
+    if ((v) * SO_VECTOR_BYTES % 64 == 0)                                                                \
+    __builtin_prefetch((const void *)((__UINTPTR_TYPE__)(address) + (ahead) * sizeof *(address)), 0, 2)
+
+/* Covers `n` columns with calls of tile(..., vectors, first column, columns in its last vector). */
+#define SO_TILE_COLUMNS(tile, n, lanes, j, ...)                                                         \
+    ((n) - (j) > 3 * (lanes) ? tile(__VA_ARGS__, 4, j, so_least((n) - (j) - 3 * (lanes), lanes))        \
+     : (n) - (j) > (lanes)   ? tile(__VA_ARGS__, 2, j, so_least((n) - (j) - (lanes), lanes))            \
+                             : tile(__VA_ARGS__, 1, j, (n) - (j)))
+SO_INLINE i64 so_tile_width(i64 left, i64 lanes) { return lanes * (left > 3 * lanes ? 4 : left > lanes ? 2 : 1); }
+
+#endif

@@ -1,0 +1,195 @@
+"""Products with chosen blocks of a block matrix, as Theano's SparseBlockGemv and SparseBlockOuter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import DTypeError, RankError
+from symop.graph.lengths import Length, Shape, product
+from symop.graph.markers import grad_undefined
+from symop.graph.nodes import Apply, Array
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe, matching
+from symop.tensor.c_op import COp
+from symop.tensor.checks import checked_index, require_same_length
+from symop.tensor.dtypes import is_float
+from symop.tensor.elemwise import coerce
+from symop.tensor.scatter import Gather
+from symop.tensor.variable import TensorType
+
+#: The axes of the transpose of a block matrix.
+TRANSPOSE = (1, 0, 3, 2)
+
+_AXES = {
+    "W": "IOmn",
+    "h": "BPm",
+    "o": "BQn",
+    "y": "BQn",
+    "in_idx": "BP",
+    "out_idx": "BQ",
+    "bias": "On",
+    "alpha": "",
+}
+_INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
+# An so_entry of c_code/segments.h is two int64, and sorting needs room for each twice.
+_SORTING_ROOM = 4
+
+
+def _operand(role: str, value: Any, dtype: str | None = None) -> Any:
+    x, axes = coerce(value, dtype) if dtype else st.as_tensor(value), _AXES[role]
+    if x.ndim != len(axes):
+        wanted = f"have the axes ({', '.join(axes)})" if axes else "be a scalar"
+        raise RankError(located(f"{role} of a block product must {wanted}, but {describe(x)} is {x.type}"))
+    return x
+
+
+def _blocks_and_indices(W: Any, in_idx: Any, out_idx: Any) -> tuple[Any, Any, Any]:
+    """W as a tensor, and the two indices once they have passed their checks."""
+    W = _operand("W", W)
+    if not is_float(W.dtype):
+        raise DTypeError(located(f"W of a block product must be float, but {describe(W)} is {W.dtype}"))
+    in_idx = checked_index(_operand("in_idx", in_idx), W, 0, wrap=False)
+    return W, in_idx, checked_index(_operand("out_idx", out_idx), W, 1, wrap=False)
+
+
+@dataclass(frozen=True)
+class _BlockProduct(COp):
+    """What the two ops share. Their nodes read indices that are already checked, so they cannot fail."""
+
+    inplace: bool = False
+
+    can_fail: ClassVar[bool] = False
+    c_outputs: ClassVar[Sequence[str]] = ("out",)
+    c_vectors: ClassVar[Literal["basic", "maths"] | None] = "basic"
+    _action: ClassVar[str]
+
+    def node(self, *inputs: Any) -> Apply:
+        """The node on operands of one dtype, and indices that are each a `checked_index`."""
+        return Apply(self, inputs, [TensorType(inputs[0].dtype, inputs[0].type.shape).variable()])
+
+    def on_checked(self, *inputs: Any) -> Any:
+        """The output of that node."""
+        return self.node(*inputs).outputs[0]
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        first: dict[str, tuple[Any, int]] = {}
+        for role, x in zip(self.c_inputs, node.inputs, strict=True):
+            for axis, letter in enumerate(_AXES[role]):
+                if letter in first:
+                    yield matching("equal", self._action, *first[letter], x, axis)
+                first.setdefault(letter, (x, axis))
+
+    def _lengths(self, node: Apply, letters: str) -> Length:
+        """The product of the lengths that `letters` name."""
+        lengths: dict[str, Length] = {}
+        for role, x in zip(self.c_inputs, node.inputs, strict=True):
+            lengths.update(zip(_AXES[role], x.type.shape, strict=True))
+        return product(lengths[letter] for letter in letters)
+
+    def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        return {"triples": ("int64", _SORTING_ROOM * self._lengths(node, "BPQ"))}
+
+    def _for_indices(self, inputs: Sequence[Any]) -> list[Any]:
+        return [grad_undefined(self, i, inputs[i], _INDEX_GRADIENT) for i in (3, 4)]
+
+
+@dataclass(frozen=True)
+class SparseBlockGemv(_BlockProduct):
+    """The op of `sparse_block_gemv`, with the same inputs. The `inplace` variant overwrites `o`."""
+
+    c_template: ClassVar[str] = "blockgemv.c"
+    c_inputs: ClassVar[Sequence[str]] = ("o", "W", "h", "in_idx", "out_idx")
+    c_contiguous: ClassVar[Sequence[str]] = ("h", "in_idx", "out_idx")
+    _action: ClassVar[str] = "multiply by blocks"
+
+    def make_node(self, o: Any, W: Any, h: Any, in_idx: Any, out_idx: Any) -> Apply:
+        W, in_idx, out_idx = _blocks_and_indices(W, in_idx, out_idx)
+        return self.node(_operand("o", o, W.dtype), W, _operand("h", h, W.dtype), in_idx, out_idx)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        o, W, h, in_idx, out_idx = inputs
+        result = o.copy()
+        for p, q in np.ndindex(in_idx.shape[1], out_idx.shape[1]):
+            result[:, q] += (h[:, p, None] @ W[in_idx[:, p], out_idx[:, q]])[:, 0]
+        return [result]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        (_, W, h, in_idx, out_idx), g = inputs, grads[0]
+        for_W = SparseBlockOuter().on_checked(st.zeros_like(W), h, g, in_idx, out_idx, coerce(1, W.dtype))
+        return [g, for_W, _times(W.dimshuffle(TRANSPOSE), g, out_idx, in_idx, h), *self._for_indices(inputs)]
+
+    def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        return {**super().c_scratch(node), "rows": ("int64", _SORTING_ROOM * self._lengths(node, "BQ"))}
+
+    def c_work(self, node: Apply) -> Length:
+        return self._lengths(node, "BPQmn") + self._lengths(node, "BQn")
+
+
+@dataclass(frozen=True)
+class SparseBlockOuter(_BlockProduct):
+    """The op of `sparse_block_outer`, with the same inputs. The `inplace` variant overwrites `W`."""
+
+    c_template: ClassVar[str] = "blockger.c"
+    c_inputs: ClassVar[Sequence[str]] = ("W", "h", "y", "in_idx", "out_idx", "alpha")
+    c_contiguous: ClassVar[Sequence[str]] = ("h", "y", "in_idx", "out_idx")
+    _action: ClassVar[str] = "add outer products to blocks"
+
+    def make_node(self, W: Any, h: Any, y: Any, in_idx: Any, out_idx: Any, alpha: Any = 1) -> Apply:
+        W, in_idx, out_idx = _blocks_and_indices(W, in_idx, out_idx)
+        h, y = _operand("h", h, W.dtype), _operand("y", y, W.dtype)
+        return self.node(W, h, y, in_idx, out_idx, _operand("alpha", alpha, W.dtype))
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        W, h, y, in_idx, out_idx, alpha = inputs
+        result = W.copy()
+        for p, q in np.ndindex(in_idx.shape[1], out_idx.shape[1]):
+            np.add.at(result, (in_idx[:, p], out_idx[:, q]), alpha * (h[:, p, :, None] * y[:, q, None]))
+        return [result]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        (_, h, y, in_idx, out_idx, alpha), g = inputs, grads[0]
+        for_h = _times(g.dimshuffle(TRANSPOSE), y, out_idx, in_idx, h)
+        for_y = _times(g, h, in_idx, out_idx, y)
+        return [g, alpha * for_h, alpha * for_y, *self._for_indices(inputs), st.sum(for_y * y)]
+
+    def c_work(self, node: Apply) -> Length:
+        return self._lengths(node, "BPQmn") + (0 if self.inplace else self._lengths(node, "IOmn"))
+
+
+def _times(W: Any, h: Any, in_idx: Any, out_idx: Any, like: Any) -> Any:
+    """A gemv onto zeros of the shape of `like`."""
+    return SparseBlockGemv().on_checked(st.zeros_like(like), W, h, in_idx, out_idx)
+
+
+def sparse_block_gemv(o: Any, W: Any, h: Any, in_idx: Any, out_idx: Any) -> Any:
+    """`out[b, q] = o[b, q] + sum over p of h[b, p] @ W[in_idx[b, p], out_idx[b, q]]`, in the dtype of `W`.
+
+    The shapes are `o (B, Q, n)`, `W (I, O, m, n)`, `h (B, P, m)`, `in_idx (B, P)` and `out_idx (B, Q)`.
+    """
+    return SparseBlockGemv()(o, W, h, in_idx, out_idx)
+
+
+def sparse_block_outer(W: Any, h: Any, y: Any, in_idx: Any, out_idx: Any, alpha: Any = 1) -> Any:
+    """`W` with `alpha * outer(h[b, p], y[b, q])` added to block `[in_idx[b, p], out_idx[b, q]]`.
+
+    That is done for every b, p and q, and repeats accumulate. `y` has the shape `(B, Q, n)`.
+    """
+    return SparseBlockOuter()(W, h, y, in_idx, out_idx, alpha)
+
+
+def sparse_block_dot(W: Any, h: Any, in_idx: Any, bias: Any, out_idx: Any) -> Any:
+    """A block-sparse layer: `sparse_block_gemv` onto `bias[out_idx]`, where `bias` has the shape `(O, n)`."""
+    W, in_idx, out_idx = _blocks_and_indices(W, in_idx, out_idx)
+    bias = _operand("bias", bias)
+    for axis, block_axis in ((0, 1), (1, 3)):
+        bias = require_same_length("add a bias to blocks", bias, axis, W, block_axis)
+    o = coerce(Gather()(bias, out_idx), W.dtype)
+    return SparseBlockGemv().on_checked(o, W, _operand("h", h, W.dtype), in_idx, out_idx)

@@ -355,6 +355,7 @@ class LoopTree:
         ]:
             if (
                 point
+                and buffer not in self._shrunk
                 and isinstance(index := point[0], Indirect)
                 and (buffer, index.expr) not in self._prefetched
             ):

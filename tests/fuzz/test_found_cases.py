@@ -1,0 +1,22 @@
+"""Faults that random graphs found, written out, since a seed's graph changes whenever the generator does."""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symop as so
+import symop.tensor as st
+
+
+def test_a_scatter_into_scratch_is_not_prefetched():
+    x, rows = st.vector("x"), st.vector("rows", dtype="int64")
+    spread = st.broadcast_to(st.exp(x), (rows.shape[0], x.shape[0]))
+    first = st.zeros((2, x.shape[0])).at[rows].add(spread)
+    f = so.function([x, rows], first.at[rows].add(spread * x))
+    value = np.linspace(0, 1, 37)
+    assert_allclose(f(value, [1, 0, 1]), np.outer([1, 2], np.exp(value) * (1 + value)), rtol=1e-14)
+
+
+def test_the_reference_sums_a_broadcast_float32_gradient_without_drift():
+    x, bias = st.matrix("x", dtype="float32"), st.vector("bias", dtype="float32")
+    f = so.function([x, bias], so.vjp(x + bias, bias, x), target="numpy", optimize=False)
+    assert_array_equal(f(np.full((2**18, 2), 0.1, "float32"), [0, 0]), [np.float32(0.1) * 2**18] * 2)

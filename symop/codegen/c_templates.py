@@ -28,9 +28,6 @@ def print_template(template: Template, name: str, first_line: int, vector_bytes:
             code.line(f"struct {{ {_pointer_type(x)}data; {fields} }} {x.name};")
     code.line(*(f"#define {macro} {value}" for macro, value in macros.items()))
     code.line(f"#line 1 {_string(template.file)}", *template.text.rstrip().split("\n"), "")
-    # A template that lacks its entry is told so at its own first line.
-    code.line(f"#line 1 {_string(template.file)}")
-    code.line(f"static int (*const {name}_so_entry)(const so_args *) = SO_OWN(run);")
     code.line(f'#line {first_line + len(code.lines) + 1} "program.c"')
     defined = [macro.partition("(")[0] for macro in macros] + _DEFINED_MACRO.findall(template.text)
     code.line(*(f"#undef {macro}" for macro in dict.fromkeys(defined)))
@@ -58,7 +55,7 @@ def _print_caller(code: Code, template: Template, name: str) -> None:
             members.append(f"{{data{i}, shape{i}, strides{i}}}")
     with code.block(f"SO_INLINE int {name}({', '.join(parameters)})"):
         code.line(f"const {name}_so_args args = {{{', '.join(members)}}};", "call->failure[1] = 0;")
-        code.line(f"return so_op_status(call, {name}_so_entry(&args));")
+        code.line(f"return so_op_status(call, {name}_run(&args));")
 
 
 def _pointer_type(x: Operand) -> str:

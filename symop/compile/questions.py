@@ -11,7 +11,7 @@ from symop.compile.pipeline import Variant
 from symop.inspect import why_not as answers
 from symop.inspect.explain import explain_native, explain_numpy
 from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
 from symop.rewrite.trace import Trace
 
 _PASSES = {
@@ -29,6 +29,8 @@ def why_not(trace: Trace, options: Options, name: Any) -> str:
         return _about_rule(trace, options, name)
     known = [*STAGES, fusion.RULE, inplace.RULE, *(rule.name for rule in rules)]
     if not isinstance(name, str) or name not in known:
+        if is_retired(name):
+            return f"{name} was not tried: it is retired"
         raise unknown_name(name, known)
     for stage, (rule_name, answer) in _PASSES.items():
         if name in (stage, rule_name):

@@ -56,7 +56,7 @@ class Signature:
         for node in nodes:
             for length in (n for output in node.outputs for n in output.type.shape):
                 if any(s not in known and not isinstance(s, DataSymbol) for s in symbols_of(length)):
-                    message = f"{node.op}.infer_shape gives a length that no input has: give None in its place"
+                    message = f"{node.op}.infer_shape gives a length that no input has: make it None"
                     raise OpError(located(message, node.origin))
 
     def label(self, position: int) -> str:

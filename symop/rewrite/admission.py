@@ -6,20 +6,25 @@ requirements and checks join the function's.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import found_lengths
-from symop.graph.lengths import Length, depends_on_data, symbols_of
+from symop.graph.lengths import Length, Shape, depends_on_data, minimum, symbols_of
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.origin import inheriting
-from symop.graph.requirements import Requirement
-from symop.graph.traversal import inlined, leaves, toposort
+from symop.graph.requirements import Requirement, describe
+from symop.graph.traversal import inlined, leaves, rebuild, toposort
 from symop.rewrite.assumptions import Assumptions
+from symop.rewrite.patterns import made_by
 from symop.rewrite.specialize import Copier
-from symop.tensor.shapes import length_variable
-from symop.tensor.views import SpecifyShape
+from symop.tensor.broadcast import broadcast_to
+from symop.tensor.checks import CheckIndex, checked_index
+from symop.tensor.products import Gemm, MatMul
+from symop.tensor.scatter import Gather, Scatter, UpdateSlice
+from symop.tensor.shapes import length_variable, values_of
+from symop.tensor.views import Slice, SpecifyShape, View
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,12 @@ class Admitted:
 def admit(
     outputs: Sequence[Variable], node: Apply, rule: str, graph: FunctionGraph, assume: Assumptions
 ) -> Admitted:
-    """What `rule` returned for `node`. An output that cannot be given the type of the node's keeps its own."""
+    """What `rule` returned for `node`. An output that cannot be given the node's type keeps its own."""
     outputs = inlined(outputs, graph.variables)
+    starts = leaves(outputs, graph.variables)
+    outputs = rebuild(outputs, {x: x for x in starts}, _with_checked_indices)
     copier = Copier(assume)
-    for x in leaves(outputs, graph.variables):
+    for x in starts:
         if isinstance(x, Shared) and x not in graph.variables:
             twins = (y for y in graph.inputs if isinstance(y, Shared) and y.cell is x.cell)
             copier.copies[x] = next(twins, x)
@@ -50,10 +57,59 @@ def admit(
             with inheriting(node.origin):
                 results[i] = retyped = SpecifyShape()(result, *map(length_variable, old.type.shape))
             copier.made.append(retyped.owner)
-    requirements = [_blamed(r, rule) for r in copier.requirements() if not _is_assumed(r, assume)]
+    needed = copier.requirements()
+    needed += Assumptions([r for r in needed if r.late]).checks
+    needed += [replace(r, origin=new.origin) for new in copier.made for r in _taken_on_trust(new)]
+    requirements = [_blamed(r, rule) for r in needed if not r.is_certain() and not _is_assumed(r, assume)]
     for requirement in requirements:
         requirement.check_if_known()
     return Admitted(results, copier.effects, requirements)
+
+
+def _with_checked_indices(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
+    """A rule may apply `node.op` to another tensor than the one for which its indices were checked."""
+    if not isinstance(node.op, Gather | Scatter):
+        return outputs
+    assert outputs[0].owner is not None
+    inputs, first = list(outputs[0].owner.inputs), 1 + isinstance(node.op, Scatter)
+    with inheriting(node.origin):
+        for axis, index in enumerate(inputs[first:]):
+            source = index
+            while viewed := made_by(source, View):
+                source = viewed[0]
+            if (
+                not (check := made_by(source, CheckIndex))
+                or check[1].type.value != inputs[0].type.shape[axis]
+            ):
+                inputs[first + axis] = checked_index(index, inputs[0], axis, wrap=False)
+        return [node.op(*inputs)]
+
+
+def _taken_on_trust(node: Apply) -> Iterator[Requirement]:
+    """What an op leaves to the functions that apply it, which a rule that uses `node.op` goes around."""
+    op, inputs = node.op, node.inputs
+    if isinstance(op, Slice):
+        yield from _inside(inputs[0], op, values_of(inputs[1::2]), values_of(inputs[2::2]))
+    elif isinstance(op, UpdateSlice):
+        counts = tuple(inputs[1].type.shape[axis] for axis in op.part.axes)
+        yield from _inside(inputs[0], op.part, values_of(inputs[2:]), counts)
+    elif isinstance(op, Gemm):
+        product = MatMul()(*inputs[1:3])
+        for made in (product, broadcast_to(inputs[0], product.shape)):
+            if made is not inputs[0]:
+                for r in made.owner.op.requirements(made.owner):
+                    yield r if r.kind == "at_most" or r.is_certain() else replace(r, kind="equal")
+
+
+def _inside(x: Variable, part: Slice, starts: Shape, counts: Shape) -> Iterator[Requirement]:
+    def message(low: int, high: int) -> str:
+        return f"a slice reaches outside {describe(x)}"
+
+    for axis, step, start, count in zip(part.axes, part.steps, starts, counts, strict=True):
+        low, high = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
+        used = minimum(count, 1)
+        for left, right in (0, count), (0, used * low), (used * (high + 1), x.type.shape[axis]):
+            yield Requirement("at_most", left, right, message)
 
 
 def _fits(new: Variable, node: Apply, index: int, assume: Assumptions) -> bool:

@@ -184,7 +184,8 @@ class Engine:
             except MissingInputError as error:
                 message = f"the rule {rule.name} used a variable from outside the function: {error}"
                 raise RewriteError(located(message, node.origin)) from None
-            self._queue.extendleft(reversed(added))
+            # If the node is still there, a rule that would fire on it for ever is found out sooner.
+            self._queue.extendleft([node, *reversed(added)])
             if len(self.trace) > self._limit:
                 recent = Counter(step.rule for step in self.trace[-100:] if step.rule != "merge")
                 message = f"rewriting never settles: these rules keep firing: {', '.join(recent)}"

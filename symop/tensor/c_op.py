@@ -138,6 +138,8 @@ class COp(Op):
         _check_names(node, list(given))
         parameters = tuple((name, _parameter(node, name, value)) for name, value in given.items())
         file, text = self._read_template(node)
+        if not re.search(r"SO_OWN\s*\(\s*run\s*\)", text):
+            raise _broken(node, f"needs `static int SO_OWN(run)(const so_args *args)` in {file}")
         return Routine(
             Template(type(self).__name__, file, text, tuple(operands), parameters, self.c_vectors),
             "",

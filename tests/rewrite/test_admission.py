@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import symop as so
 import symop.tensor as st
 from symop.rewrite import rules
+from symop.tensor.products import Gemm
 from tests.graph.test_op_lengths import PositiveRows
 from tests.helpers import TARGETS, Double
 from tests.tensor.test_c_op import Axpy
@@ -78,6 +79,56 @@ def test_what_the_new_nodes_require_is_checked(build, target):
     with pytest.raises(so.SymopError, match="the rule mine|out of range"):
         f(np.ones(10_000), [1, 1])
     assert w.get_value() == 1
+
+
+@on_every_target
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x, i: x[i].sum(),
+        lambda x, i: x.at[i].add(1).sum(),
+        lambda x, i: x[::-2].sum(),
+        lambda x, i: x.at[1:].set(1).sum(),
+    ],
+    ids=["gather", "scatter", "slice", "update_slice"],
+)
+def test_an_op_moved_to_a_shorter_tensor_stays_inside_it(model, target):
+    x, y, i = st.vector("x"), st.vector("y"), st.vector("i", dtype="int64")
+
+    @so.rewrite.rule(type(model(x, i).owner.op))
+    def moved(node):
+        """Applies the op under the sum to the second input of First, in place of its first."""
+        inner = node.inputs[0].owner
+        source = inner.inputs[0].owner
+        if source and source.op == First():
+            return [node.op(inner.op(source.inputs[1], *inner.inputs[1:]))]
+
+    f = so.function([x, y, i], model(First()(x, y), i), include=moved, target=target)
+    assert f([0, 0, 0], [1, 2, 4], [2]) == model(y, i).eval({y: [1, 2, 4], i: [2]})
+    with pytest.raises(so.SymopError, match=r"out of range|the rule moved .* reaches outside y"):
+        f(np.zeros(1000), [1, 2], [999])
+
+
+def test_the_lengths_of_a_rebuilt_gemm_are_checked():
+    a, b, c = st.matrix("a"), st.matrix("b"), st.matrix("c")
+
+    @so.rewrite.rule(Gemm, stage="gemm")
+    def other_addend(node):
+        addend, *rest = node.inputs
+        if addend.owner and addend.owner.op == First():
+            return [node.op(addend.owner.inputs[1], *rest)]
+
+    f = so.function([a, b, c], First()(b, c) + a @ b, include=other_addend, target="numpy")
+    assert f([[2]], [[3]], [[1]]) == 7
+    with pytest.raises(so.RewriteError, match="other_addend"):
+        f(np.eye(40), np.eye(40), np.eye(2))
+
+
+@on_every_target
+def test_a_length_of_one_stretches_to_one_that_depends_on_data(target):
+    x, y = st.vector("x"), st.vector("y")
+    f = rewritten([x, y], First()(x[x > 0], y), lambda a, b: a * b, target=target)
+    assert [f([1, -1, 2], y).tolist() for y in ([3, 4], [3])] == [[3, 8], [3, 6]]
 
 
 @on_every_target
@@ -160,7 +211,8 @@ def test_a_retired_name_only_warns(option, monkeypatch):
     monkeypatch.setitem(rules.RETIRED, "old_rule", "new_rule does its work")
     x = st.scalar("x")
     with pytest.warns(FutureWarning, match="old_rule is retired.*new_rule") as caught:
-        assert so.function([x], x + 1, target="numpy", **{option: ["old_rule"]})(1) == 2
-    assert [warning.filename for warning in caught] == [__file__]
+        f = so.function([x], x + 1, target="numpy", **{option: ["old_rule"]})
+        assert (f(1), f.why_not("old_rule")) == (2, "old_rule was not tried: it is retired")
+    assert [warning.filename for warning in caught] == [__file__] * 2
     with pytest.raises(so.InvalidValueError, match="no rule or stage"):
         so.function([x], x, **{option: ["older_rule"]})

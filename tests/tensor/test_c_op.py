@@ -231,6 +231,7 @@ def test_a_compile_error_points_at_the_template_and_an_edit_is_noticed(op_class)
     [
         ({"c_template": "missing.c"}, "cannot find its template at .*tensor/missing.c"),
         ({"c_template": None}, "needs c_template"),
+        ({"c_template": "../runtime/programs/copy.c"}, r"needs `static int SO_OWN\(run\)"),
         ({"c_convention": 2}, "version 2 of the C convention"),
         ({"c_inputs": ("a", "b")}, r"2 name\(s\) in c_inputs"),
         ({"c_inputs": ("out0",)}, "the name 'out0'"),

@@ -1,7 +1,7 @@
 """The README and the docs: their Python runs, their links lead somewhere, and the API page is complete.
 
 A page's Python blocks run in order, as one program. A text block right after one is what it must print,
-with "..." for any text.
+with "..." for any text. A C block that opens with a comment naming a file is saved under that name.
 """
 
 import doctest
@@ -15,11 +15,12 @@ import symop as so
 from symop.rewrite.rules import STAGES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?", re.M | re.S)
+C_FILE = re.compile(r"^```c\n(?P<text>/\* (?P<name>\w+\.c)\b.*?)^```\n", re.M | re.S)
 PUBLIC_MODULES = [so, *(x for name in so.__all__ if isinstance(x := getattr(so, name), ModuleType))]
 
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def prose(page):
@@ -41,6 +42,8 @@ def names_on_the_api_page():
 def test_the_examples_run_and_print_what_the_page_says(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for file in C_FILE.finditer(text):
+        Path(file["name"]).write_text(file["text"], encoding="utf-8")
     for block in BLOCK.finditer(text):
         # The padding gives tracebacks the page's own line numbers.
         padding = "\n" * text.count("\n", 0, block.start("code"))

@@ -265,7 +265,12 @@ class LoopTree:
             for point in plan.stage.accesses[buffer]
             for d in kept
         )
-        if fixed and not is_index:
+        # Lanes that all set one place have to do so in turn, which only a store can.
+        contested = any(
+            p.stage.buffer is buffer and p.stage.ordered and not all(map(p.stage.moves_with, p.vector))
+            for p in users
+        )
+        if fixed and not is_index and not contested:
             self._shrunk[buffer] = None, kept, None
             self._scope[buffer] = shared[-1] if shared else None
             return

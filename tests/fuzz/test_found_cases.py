@@ -20,3 +20,10 @@ def test_the_reference_sums_a_broadcast_float32_gradient_without_drift():
     x, bias = st.matrix("x", dtype="float32"), st.vector("bias", dtype="float32")
     f = so.function([x, bias], so.vjp(x + bias, bias, x), target="numpy", optimize=False)
     assert_array_equal(f(np.full((2**18, 2), 0.1, "float32"), [0, 0]), [np.float32(0.1) * 2**18] * 2)
+
+
+def test_many_values_set_at_the_one_place_of_a_scratch_array():
+    x, values = st.vector("x", shape=(1,)), st.vector("values", shape=(100,))
+    places = st.vector("places", shape=(100,), dtype="int64")
+    f = so.function([x, values, places], st.exp(x).at[places].set(values * x) + values.sum())
+    assert f([2], np.arange(100), np.zeros(100, "int64")).tolist() == [198 + 4950]

@@ -1,0 +1,1 @@
+"""vmap, and the derivatives that are made of it."""

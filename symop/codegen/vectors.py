@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from symop.codegen.rows import SHORT
 from symop.codegen.stages import Stage, typical_size
 from symop.graph.lengths import Length, symbols_of, typical
-from symop.loops.expressions import Axis, Buffer, Point, coefficient, itemsize
+from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, itemsize
 
 #: Axes, from the outermost in, that run as one loop because they are contiguous in every array.
 Run = tuple[Axis, ...]
@@ -20,6 +20,7 @@ _OPERATION, _LOAD, _STORE, _LANE_LOAD, _LANE_STORE = 0.4, 0.5, 1.0, 0.7, 1.3
 _SHUFFLE, _FOLD, _LOOP = 1.0, 8.0, 2.0
 # An array is worth transposing first if a stage reads it at least this many times over.
 _REUSE_TO_PACK = 8
+_LARGEST_LOOKUP_TO_PACK = 2**14
 # A length that is unknown is taken as this, which is no multiple of the lanes.
 _UNKNOWN = 100
 _STRIP = 128
@@ -184,13 +185,19 @@ class VectorPlanner:
                 buffer if chosen is None else replace(buffer, layout=moved_last(buffer, chosen)), point, run
             )
         step = step_along(buffer, point, run)
-        if step in (0, 1) or dimension is None or len(run) > 1 or not self._can_pack(stage, buffer):
+        if step in (0, 1) or dimension is None or len(run) > 1 or not self._can_pack(stage, buffer, point):
             return step
         return 1 if wanted.setdefault(buffer, dimension) == dimension else step
 
-    def _can_pack(self, stage: Stage, buffer: Buffer) -> bool:
+    def _can_pack(self, stage: Stage, buffer: Buffer, point: Point) -> bool:
         """Whether a transposed copy may stand in for an array: an input, or a sum across the rows."""
         row = self.rows.get(stage)
+        # A lookup must cost only what it touches, which may be far less than a guess at its length says.
+        if (
+            any(isinstance(i, Indirect) for i in point)
+            and typical_size(buffer.shape) > _LARGEST_LOOKUP_TO_PACK
+        ):
+            return False
         if row is None or self.repeats * stage.size < _REUSE_TO_PACK * max(typical_size(buffer.shape), 1):
             return False
         if buffer is stage.buffer:

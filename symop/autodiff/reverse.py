@@ -15,6 +15,7 @@ from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
 from symop.rewrite.rules import BUILT_IN
+from symop.tensor.checks import CheckIndex
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.primitive import Primitive
@@ -194,8 +195,11 @@ def _undefined_error(x: Variable, marker: UndefinedGradient) -> GradientError:
 
 def _integer_error(x: Variable, nodes: Sequence[Apply]) -> GradientError:
     """The error for an integer target, with the reason that an op reading it gives, if one does."""
+    same = {x}
     for node in nodes:
-        positions = [i for i, operand in enumerate(node.inputs) if operand is x]
+        positions = [i for i, operand in enumerate(node.inputs) if operand in same]
+        if isinstance(node.op, CheckIndex) and 0 in positions:
+            same.update(node.outputs)
         if positions and any(is_float(y.dtype) for y in node.outputs):
             marker = node.op.vjp(node, [st.zeros_like(y) for y in node.outputs])[positions[0]]
             if isinstance(marker, UndefinedGradient):

@@ -15,8 +15,9 @@ from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
+from symop.rewrite.patterns import made_by
 from symop.tensor.c_op import COp
-from symop.tensor.checks import checked_index, require_same_length
+from symop.tensor.checks import CheckIndex, checked_index, require_same_length
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.scatter import Gather
@@ -48,13 +49,28 @@ def _operand(role: str, value: Any, dtype: str | None = None) -> Any:
     return x
 
 
+@dataclass(frozen=True)
+class CheckBlockIndex(CheckIndex):
+    """A check that is never left out, so that `make_node` knows it again when a graph is rebuilt."""
+
+    @staticmethod
+    def is_settled_by_lengths(node: Apply) -> bool:
+        return False
+
+
+def _checked(index: Any, W: Any, axis: int) -> Any:
+    if (inputs := made_by(index, CheckBlockIndex)) and inputs[1].type.value == W.type.shape[axis]:
+        return index
+    checked_index(index, W, axis, wrap=False)  # Raises now for what is already known to be wrong.
+    return CheckBlockIndex(False, describe(W), axis)(index, W.shape[axis])
+
+
 def _blocks_and_indices(W: Any, in_idx: Any, out_idx: Any) -> tuple[Any, Any, Any]:
     """W as a tensor, and the two indices once they have passed their checks."""
     W = _operand("W", W)
     if not is_float(W.dtype):
         raise DTypeError(located(f"W of a block product must be float, but {describe(W)} is {W.dtype}"))
-    in_idx = checked_index(_operand("in_idx", in_idx), W, 0, wrap=False)
-    return W, in_idx, checked_index(_operand("out_idx", out_idx), W, 1, wrap=False)
+    return W, _checked(_operand("in_idx", in_idx), W, 0), _checked(_operand("out_idx", out_idx), W, 1)
 
 
 @dataclass(frozen=True)
@@ -69,7 +85,7 @@ class _BlockProduct(COp):
     _action: ClassVar[str]
 
     def node(self, *inputs: Any) -> Apply:
-        """The node on operands of one dtype, and indices that are each a `checked_index`."""
+        """The node on operands of one dtype, and indices that have passed their checks."""
         return Apply(self, inputs, [TensorType(inputs[0].dtype, inputs[0].type.shape).variable()])
 
     def on_checked(self, *inputs: Any) -> Any:

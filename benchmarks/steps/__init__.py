@@ -1,1 +1,1 @@
-"""Each engine's own code for the training steps of `benchmarks.workloads.sparse`, a module for each pair."""
+"""Each engine's own code for the training steps in `benchmarks.workloads`, a module for each pair."""

@@ -27,11 +27,11 @@ def bag_adagrad(
     return [0.5 * np.sum(error * error)]
 
 
-def _uniform(draw: Draw, rows: int) -> Callable[[int], np.ndarray]:
+def uniform(draw: Draw, rows: int) -> Callable[[int], np.ndarray]:
     return partial(draw.indices, below=rows)
 
 
-def _zipf(draw: Draw, rows: int) -> Callable[[int], np.ndarray]:
+def zipf(draw: Draw, rows: int) -> Callable[[int], np.ndarray]:
     """The k-th most frequent row has a share in proportion to k ** -1.1, and lies anywhere in the table."""
     shares = np.cumsum(np.arange(1, rows + 1) ** -ZIPF_EXPONENT)
     by_rank = draw.rng.permutation(rows)
@@ -65,5 +65,5 @@ _BAG_ENGINES = {
 
 WORKLOADS = [
     Training(name, "float32", bag_adagrad, partial(_bag_arguments, draw), _BAG_ENGINES, _bags_enlarged)
-    for name, draw in [("bag_adagrad", _uniform), ("bag_zipf", _zipf)]
+    for name, draw in [("bag_adagrad", uniform), ("bag_zipf", zipf)]
 ]

@@ -120,7 +120,7 @@ def _same_distinct_rows(
     def row(stage: Stage, index: Length) -> Expr | None:
         return rewrite(index.expr, {axes[stage]: turn}) if isinstance(index, Indirect) else None
 
-    written = row(writers[0], writers[0].point[0])
+    written = row(writers[0], writers[0].point[0]) if writers[0].point else None
     if len(writers) > 1 or not writers[0].distinct or written is None or turn not in written.symbols:
         return False
     return all(row(stage, point[0]) is written for stage in readers for point in stage.accesses[source])

@@ -27,3 +27,11 @@ def test_many_values_set_at_the_one_place_of_a_scratch_array():
     places = st.vector("places", shape=(100,), dtype="int64")
     f = so.function([x, values, places], st.exp(x).at[places].set(values * x) + values.sum())
     assert f([2], np.arange(100), np.zeros(100, "int64")).tolist() == [198 + 4950]
+
+
+def test_a_scalar_that_the_rows_read_is_updated_by_their_sum():
+    x, scale = st.matrix("x"), so.shared(2.0, "scale")
+    rows = st.abs(x * scale).max(1)
+    f = so.function([x], rows, updates={scale: rows.sum()})
+    assert [f(np.ones((50, 3))).tolist() for _ in range(2)] == [[2] * 50, [100] * 50]
+    assert scale.get_value() == 5000

@@ -1,6 +1,7 @@
 """Operators for neural networks."""
 
 from symop.nn import block_rules  # noqa: F401
+from symop.nn.adagrad import fused_adagrad
 from symop.nn.bags import bag_positions, embedding_bag
 from symop.nn.blocks import (
     SparseBlockGemv,
@@ -20,6 +21,7 @@ __all__ = [
     "cosine_distance",
     "cosine_similarity",
     "embedding_bag",
+    "fused_adagrad",
     "hierarchical_softmax",
     "mixture",
     "sparse_block_dot",

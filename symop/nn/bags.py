@@ -38,6 +38,7 @@ class Bags:
 
     table: Any
     indices: Any
+    lengths: Any
     starts: Any
     #: What each bag's sum is divided by, as a column; None for a plain sum.
     divisor: Any
@@ -58,7 +59,7 @@ class Bags:
             weights = st.specify_shape(coerce(weights, table.dtype), indices.shape)
         divisor = st.maximum(lengths.astype(table.dtype), 1)[:, None] if mode == "mean" else None
         starts = _starts(lengths, indices.shape[0])
-        return cls(table, checked_index(indices, table, 0, wrap=False), starts, divisor, weights)
+        return cls(table, checked_index(indices, table, 0, wrap=False), lengths, starts, divisor, weights)
 
     def weighted(self, rows: Any) -> Any:
         """One row for each index, times its weight."""
@@ -68,9 +69,13 @@ class Bags:
         """One row for each bag, divided as the mode asks."""
         return pooled if self.divisor is None else pooled / self.divisor
 
+    def owners(self) -> Any:
+        """For each index, the number of its bag."""
+        return SegmentIds()(self.starts, self.indices.shape[0])
+
     def spread(self, pooled: Any) -> Any:
         """For each index, its bag's row of `pooled`."""
-        return Gather()(pooled, SegmentIds()(self.starts, self.indices.shape[0]))
+        return Gather()(pooled, self.owners())
 
 
 def embedding_bag(table: Any, indices: Any, lengths: Any, mode: str = "sum", weights: Any = None) -> Any:

@@ -1,0 +1,170 @@
+"""Adagrad on the rows of an embedding bag, straight from the gradient of its pooled output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import DTypeError, InvalidValueError, RankError
+from symop.graph.lengths import Length, Shape
+from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.nn.bags import Bags
+from symop.tensor.c_op import COp
+from symop.tensor.checks import require_same_length
+from symop.tensor.elemwise import coerce
+from symop.tensor.scatter import Gather
+from symop.tensor.segments import TouchedRows
+
+
+class AdagradStep(NamedTuple):
+    """The new table and moment, and the gradient for the weights if there are any."""
+
+    param: Any
+    moment: Any
+    weights_grad: Any
+
+
+@dataclass(frozen=True)
+class SequentialAdagrad(COp):
+    """Updates row `rows[j]` with the gradient `grad[bags[j]] * weights[j]`, for each j in turn.
+
+    `fused_adagrad` has checked the operands. Without `decays`, the operand `decay` is ignored.
+    """
+
+    decays: bool = False
+    inplace: bool | tuple[int, ...] = False
+
+    c_template = "adagrad.c"
+    c_inputs = ("param", "moment", "rows", "bags", "grad", "weights", "lr", "eps", "decay")
+    c_outputs: ClassVar[Sequence[str]] = ("new_param", "new_moment")
+    c_contiguous = ("param", "moment", "rows", "bags", "grad")
+    c_vectors: ClassVar[Literal["basic"]] = "basic"
+    inplace_map: ClassVar[Mapping[int, Sequence[int]]] = {0: [0], 1: [1]}
+    can_fail: ClassVar[bool] = False
+
+    def _like_outputs(self, operands: Sequence[Any]) -> list[Any]:
+        """Of one thing for each input, those of the inputs whose types the outputs have."""
+        return [operands[0], operands[1], operands[5]][: len(self.c_outputs)]
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [x.type() for x in self._like_outputs(inputs)])
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return self._like_outputs(input_shapes)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        param, moment, rows, bags, grad, weights, lr, eps, decay = inputs
+        param, moment, products = param.copy(), moment.copy(), np.empty(len(rows), param.dtype)
+        for j, (row, bag) in enumerate(zip(rows, bags, strict=True)):
+            products[j] = grad[bag] @ param[row]
+            g = grad[bag] * weights[j] + (decay * param[row] if self.decays else 0)
+            moment[row] += g * g if moment.ndim == 2 else g @ g / max(len(g), 1)
+            param[row] -= lr * g / (np.sqrt(moment[row]) + eps)
+        return [param, moment, products][: len(self.c_outputs)]
+
+    def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        return {"order": ("int64", node.inputs[2].type.shape[0])}
+
+    def c_work(self, node: Apply) -> Length:
+        work: Length = node.inputs[2].type.shape[0] * (4 * node.inputs[0].type.shape[1] + 32)
+        return work
+
+
+@dataclass(frozen=True)
+class ApproxAdagrad(SequentialAdagrad):
+    """Also gives each `dot(grad[bags[j]], param[rows[j]])`, with the row as it is just before its update."""
+
+    c_outputs = ("new_param", "new_moment", "weights_grad")
+
+
+def _checked_moment(moment: Any, param: Any) -> Any:
+    moment = st.as_tensor(moment)
+    if moment.ndim not in (1, 2):
+        problem = (
+            f"the moment must be a matrix, or a vector if row-wise, but {describe(moment)} is {moment.type}"
+        )
+        raise RankError(located(problem))
+    if moment.dtype != param.dtype:
+        raise DTypeError(located(f"the moment is {moment.dtype}, but {describe(param)} is {param.dtype}"))
+    for axis in range(moment.ndim):
+        moment = require_same_length("apply Adagrad", moment, axis, param, axis)
+    return st.specify_shape(moment, param.shape[: moment.ndim])
+
+
+def _checked_grad(grad: Any, bags: Bags) -> Any:
+    grad = coerce(grad, bags.table.dtype)
+    if grad.ndim != 2:
+        raise RankError(
+            located(f"the gradient must have a row for each bag, but {describe(grad)} is {grad.type}")
+        )
+    grad = require_same_length("apply Adagrad", grad, 0, bags.lengths, 0)
+    grad = require_same_length("apply Adagrad", grad, 1, bags.table, 1)
+    return st.specify_shape(grad, (bags.lengths.shape[0], bags.table.shape[1]))
+
+
+def _scalar(value: Any, name: str, dtype: str) -> Any:
+    x = coerce(value, dtype)
+    if x.ndim:
+        raise RankError(located(f"{name} must be a scalar, but {describe(x)} is {x.type}"))
+    return x
+
+
+def _summed(bags: Bags, moment: Any, grad: Any, lr: Any, eps: Any, decay: Any) -> tuple[Any, Any]:
+    param, touched = bags.table, TouchedRows([bags.indices], bags.table.shape[0])
+    old = Gather()(param, touched.rows)
+    g = touched.total(0, bags.weighted(bags.spread(grad)))
+    g = g if decay is None else g + decay * old
+    rowwise = moment.ndim == 1
+    gain = st.sum(g * g, 1) / st.maximum(coerce(param.shape[1], param.dtype), 1) if rowwise else g * g
+    new = Gather()(moment, touched.rows) + gain
+    scale = st.sqrt(new) + eps
+    step = lr * g / (scale[:, None] if rowwise else scale)
+    return touched.put(param, old - step), touched.put(moment, new)
+
+
+def fused_adagrad(
+    param: Any,
+    moment: Any,
+    indices: Any,
+    lengths: Any,
+    grad: Any,
+    lr: Any,
+    *,
+    mode: str = "sum",
+    weights: Any = None,
+    eps: Any = 1e-5,
+    weight_decay: Any = 0.0,
+    duplicates: str = "sum",
+    approx: bool = False,
+) -> AdagradStep:
+    """An Adagrad step on the rows that `embedding_bag(param, indices, lengths, mode, weights)` reads.
+
+    `grad` is the gradient of that pooled output, and a positive `lr` descends. A vector `moment` is row-wise.
+    Weight decay reaches only the rows that are read. A repeated row is updated once with the "sum" of its
+    gradients, or with `duplicates="sequential"` once for each. The weights' gradient comes from the table
+    before any update, or with `approx` and "sequential", from the table just before each position's own.
+    """
+    if duplicates not in ("sum", "sequential"):
+        raise InvalidValueError(located(f'duplicates must be "sum" or "sequential", not {duplicates!r}'))
+    bags = Bags.of(param, indices, lengths, mode, weights)
+    param = bags.table
+    moment, grad = _checked_moment(moment, param), bags.averaged(_checked_grad(grad, bags))
+    decays = isinstance(weight_decay, Variable) or bool(np.any(weight_decay))
+    lr, eps = _scalar(lr, "lr", param.dtype), _scalar(eps, "eps", param.dtype)
+    decay = _scalar(weight_decay, "weight_decay", param.dtype)
+    if duplicates == "sum":
+        new = _summed(bags, moment, grad, lr, eps, decay if decays else None)
+    else:
+        factors = st.ones(bags.indices.shape, param.dtype) if weights is None else bags.weights
+        operands = (param, moment, bags.indices, bags.owners(), grad, factors, lr, eps, decay)
+        if approx and weights is not None:
+            return AdagradStep(*ApproxAdagrad(decays)(*operands))
+        new = SequentialAdagrad(decays)(*operands)
+    exact = None if weights is None else st.sum(bags.spread(grad) * Gather()(param, bags.indices), 1)
+    return AdagradStep(*new, exact)

@@ -1,4 +1,4 @@
-"""A block-sparse layer in PyTorch, with gradients by hand and W updated in place: autograd's would be dense."""
+"""A block-sparse layer in PyTorch. W is updated in place and by hand: autograd's gradient is dense."""
 
 from collections.abc import Callable
 from functools import partial

@@ -120,10 +120,11 @@ def _same_distinct_rows(
     def row(stage: Stage, index: Length) -> Expr | None:
         return rewrite(index.expr, {axes[stage]: turn}) if isinstance(index, Indirect) else None
 
-    written = row(writers[0], writers[0].point[0]) if writers[0].point else None
-    if len(writers) > 1 or not writers[0].distinct or written is None or turn not in written.symbols:
+    written = {k: x for k, index in enumerate(writers[0].point) if (x := row(writers[0], index)) is not None}
+    if len(writers) > 1 or not writers[0].distinct or not any(turn in x.symbols for x in written.values()):
         return False
-    return all(row(stage, point[0]) is written for stage in readers for point in stage.accesses[source])
+    points = [(stage, point) for stage in readers for point in stage.accesses[source]]
+    return all(row(stage, point[k]) is x for stage, point in points for k, x in written.items())
 
 
 def _copies(stage: Stage, source: Buffer | None, target: Buffer) -> bool:

@@ -29,8 +29,8 @@ class Stage:
     """For every value of `axes`, writes `value` at `point` of `buffer`, through `combine` if there is one.
 
     A reduction has a `start`, the value of the whole buffer beforehand. An `ordered` stage may write one
-    place twice, so its axes must keep their order. In a `distinct` one, the first index is read from memory
-    and never repeats. A `ragged` axis runs for as many steps as its expression gives, whatever its extent.
+    place twice, so its axes must keep their order. In a `distinct` one, the leading indices come from memory
+    and never repeat. A `ragged` axis runs for as many steps as its expression gives, whatever its extent.
     """
 
     axes: tuple[Axis, ...]

@@ -30,8 +30,8 @@ class Pass:
     """A sweep over `extents`. At each point, `write` gives a place in the result and a value for it.
 
     The value is combined with what is there, or replaces it if `combine` is None. In an `ordered` pass
-    several points may replace one place, and the last must win. In a `distinct` one, the first index of the
-    place is read from memory, and differs for each value of the first axis.
+    several points may replace one place, and the last must win. In a `distinct` one, the leading indices of
+    the place are read from memory, and together differ for each value of the first axis.
 
     With `count`, the second axis is ragged: its extent is only an estimate, and at each value of the first
     axis it really runs for as many steps as `count` gives.

@@ -51,7 +51,7 @@ def _additions(variable: Variable) -> tuple[list[Apply], Variable]:
     return chain[::-1], variable
 
 
-class _Formula:
+class Formula:
     """The part of the graph that computes `result` row by row."""
 
     def __init__(self, result: Any) -> None:
@@ -60,15 +60,21 @@ class _Formula:
         self.nodes = [node for node in toposort([result], inputs_of=self._enter) if node in self._inside]
         read = [x for node in self.nodes for x in self._inside[node]]
         self.leaves: list[Any] = [x for x in dict.fromkeys([*read, result]) if x.owner not in self._inside]
-        chains = {x: _additions(x) for x in self.leaves}
+        chains = {x: self._additions(x) for x in self.leaves}
         #: The leaves that are zero outside some rows, with the scatters that make them.
         self.sparse = {
             x: chain for x, (chain, start) in chains.items() if chain and uniform_value(start) == 0
         }
         self.has_dense_addend = any(chain and x not in self.sparse for x, (chain, _) in chains.items())
 
+    def _additions(self, variable: Variable) -> tuple[list[Apply], Variable]:
+        return _additions(variable)
+
+    def _operands(self, node: Apply) -> list[Variable]:
+        return _row_operands(node, self.size)
+
     def _enter(self, node: Apply) -> list[Variable]:
-        if len(self._inside) < _LONGEST_FORMULA and (operands := _row_operands(node, self.size)):
+        if len(self._inside) < _LONGEST_FORMULA and (operands := self._operands(node)):
             self._inside[node] = operands
         return self._inside.get(node, [])
 
@@ -155,7 +161,7 @@ def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
     return same if not isinstance(same, Variable) or same.type == output.type else output
 
 
-def _is_update(variable: Variable) -> bool:
+def is_update(variable: Variable) -> bool:
     return any(not reader.outputs for reader, _ in variable.clients)
 
 
@@ -163,9 +169,9 @@ def _is_update(variable: Variable) -> bool:
 def update_touched_rows(node: Apply) -> Replacement:
     """An update that leaves a row alone when its gradient is zero runs on the touched rows only, in place."""
     result = node.outputs[0]
-    if not _is_update(result) or result.ndim == 0 or result.type.shape[0] == 1:
+    if not is_update(result) or result.ndim == 0 or result.type.shape[0] == 1:
         return decline("it is not the new value of an array")
-    formula = _Formula(result)
+    formula = Formula(result)
     if obstacle := formula.obstacle():
         return obstacle
     old = formula.without_gradient()
@@ -182,7 +188,7 @@ def sum_touched_rows(node: Apply) -> Replacement:
     assert isinstance(op, Reduce)
     if op.combine != add or 0 not in op.axes or x.type.shape[0] == 1:
         return decline("it is not a sum over rows")
-    formula = _Formula(x)
+    formula = Formula(x)
     if obstacle := formula.obstacle():
         return obstacle
     rest = formula.without_gradient()

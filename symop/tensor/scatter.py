@@ -88,7 +88,7 @@ class Scatter(Primitive):
     """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
 
     mode: Mode
-    #: That there is one index, a vector in which no value repeats.
+    #: That the indices are vectors which, taken together, name no place twice.
     distinct: bool = False
 
     def make_node(self, x: Any, values: Any, *indices: Any) -> Apply:

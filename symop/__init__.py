@@ -4,6 +4,7 @@ from symop import nn, optim, rewrite, tensor, testing
 from symop.autodiff import grad, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
 from symop.compile.function import Function, function
+from symop.control import cond, scan, while_loop
 from symop.graph.errors import (
     ArgumentError,
     AxisError,
@@ -57,6 +58,7 @@ __all__ = [
     "Type",
     "Variable",
     "dprint",
+    "cond",
     "function",
     "grad",
     "grad_undefined",
@@ -64,6 +66,7 @@ __all__ = [
     "nn",
     "optim",
     "rewrite",
+    "scan",
     "shared",
     "stop_gradient",
     "tensor",
@@ -71,4 +74,5 @@ __all__ = [
     "to_dot",
     "to_networkx",
     "vjp",
+    "while_loop",
 ]

@@ -32,9 +32,11 @@ class PrintedKernel:
     workspace: dict[Buffer, Length] = field(default_factory=dict)
 
 
-def print_kernel(name: str, kernel: Kernel, schedule: Schedule, headers: Headers) -> PrintedKernel:
-    """The C functions of a scheduled kernel."""
-    return _KernelPrinter(name, kernel, headers).print(schedule)
+def print_kernel(
+    name: str, kernel: Kernel, schedule: Schedule, headers: Headers, inline: bool
+) -> PrintedKernel:
+    """The C functions of a scheduled kernel. If it is `inline`, its caller's small arrays can be registers."""
+    return _KernelPrinter(name, kernel, headers).print(schedule, inline)
 
 
 def _on_stack(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
@@ -70,7 +72,7 @@ class _KernelPrinter:
     def _printer(self) -> LoopPrinter:
         return LoopPrinter(self.names, self.headers, lambda b: self._overwritten.get(b, b), self._parallel)
 
-    def print(self, schedule: Schedule) -> PrintedKernel:
+    def print(self, schedule: Schedule, inline: bool) -> PrintedKernel:
         printer, result = self._printer(), self.result
         printer.bound[THREADS] = "call->runtime->threads"
         printer.statements(schedule.statements)
@@ -78,7 +80,9 @@ class _KernelPrinter:
         result.workspace.update((buffer, 1) for buffer in schedule.temporaries if buffer not in stack)
         result.buffers = [buffer for buffer in printer.buffers if buffer not in stack]
         result.symbols = list(printer.symbols)
-        self._function(result.name, printer, stack, ["so_call *call"], [])
+        self._function(
+            result.name, printer, stack, ["so_call *call"], [], "SO_INLINE" if inline else "SO_OUTLINE"
+        )
         result.lines[:0] = origin_comments(node.origin for node in self.kernel.nodes)
         return result
 
@@ -86,7 +90,13 @@ class _KernelPrinter:
         return self.names.of(thing, thing.name if isinstance(thing, Buffer) else thing.hint)
 
     def _function(
-        self, name: str, printer: LoopPrinter, stack: dict[Buffer, int], before: list[str], after: list[str]
+        self,
+        name: str,
+        printer: LoopPrinter,
+        stack: dict[Buffer, int],
+        before: list[str],
+        after: list[str],
+        linkage: str = "SO_OUTLINE",
     ) -> None:
         pointers = [
             f"{'' if written else 'const '}{c_type(buffer.dtype)} *restrict {self._name(buffer)}"
@@ -100,7 +110,7 @@ class _KernelPrinter:
             if buffer in printer.buffers
         ]
         self.result.lines += [
-            *_wrapped(f"SO_OUTLINE void {name}(", parameters, ") {"),
+            *_wrapped(f"{linkage} void {name}(", parameters, ") {"),
             *arrays,
             *printer.code.lines,
             "}",

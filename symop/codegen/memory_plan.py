@@ -14,6 +14,7 @@ from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
 
 _MOST_SLOTS_SEARCHED = 32
+_MOST_REGISTER_BYTES = 512
 
 
 @dataclass(eq=False)
@@ -37,17 +38,20 @@ class Slot:
 class MemoryPlan:
     """The memory of `graph`, whose nodes run in the order of `nodes`.
 
-    `arrays` are the variables that the caller provides memory for, in the order of c_code/program.h.
+    The plan of a region adds its constants and its slots to those of the plan `around` it.
     """
 
-    def __init__(self, graph: FunctionGraph, nodes: Sequence[Apply]) -> None:
+    def __init__(
+        self, graph: FunctionGraph, nodes: Sequence[Apply], around: MemoryPlan | None = None
+    ) -> None:
+        self.around = around
         updates = graph.updates
         #: The updates that the program itself applies. One that changes a shape is returned instead.
         self.commits = {x: new for x, new in updates.items() if new.type == x.type and new is not x}
         resized = [new for x, new in updates.items() if new.type != x.type]
         self.results: list[Variable] = [*graph.outputs[: len(graph.outputs) - len(updates)], *resized]
-        self.constants: list[Constant] = []
-        self.slots: list[Slot] = []
+        self.constants: list[Constant] = around.constants if around else []
+        self.slots: list[Slot] = around.slots if around else []
         self._layouts: dict[Variable, Layout] = {}
         self._owners: dict[Variable, Variable] = {}
         self._last_use: dict[Variable, Apply] = {}
@@ -80,14 +84,17 @@ class MemoryPlan:
         return self._owners.get(base, base)
 
     def place(self, variable: Variable) -> tuple[str, int] | Slot:
-        """A variable's memory: a slot, or the number of an "input", a "constant" or a "result"."""
+        """A variable's memory: a slot; the number of an "input", a "constant" or a "result"; or in a region,
+        the length of a "local" array."""
         owner = self.owner(variable)
         if owner not in self._places:
             if isinstance(owner, Constant):
                 self._places[owner] = len(self.constants)
                 self.constants.append(owner)
-            elif owner in self._result_of and not depends_on_data(*owner.type.shape):
+            elif owner in self._result_of and (self.around or not depends_on_data(*owner.type.shape)):
                 return "result", self._result_of[owner]
+            elif self.around and (count := in_registers(owner.type.shape, itemsize(owner.dtype))):
+                return "local", count
             else:
                 self._places[owner] = self.take((*owner.type.shape, itemsize(owner.dtype)))
         found = self._places[owner]
@@ -122,6 +129,12 @@ class MemoryPlan:
         for owner in dict.fromkeys(map(self.owner, (*node.inputs, *node.outputs))):
             if self._last_use[owner] is node and isinstance(slot := self._places.get(owner), Slot):
                 self._free.append(slot)
+
+
+def in_registers(shape: Shape, itemsize: int) -> int:
+    """The number of elements, if an array is small enough for the C compiler to hold in registers; else 0."""
+    count = product(shape)
+    return count if isinstance(count, int) and count * itemsize <= _MOST_REGISTER_BYTES else 0
 
 
 def runs_nothing(node: Apply) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from symop.codegen.stages import axes_over
 from symop.graph.lengths import Length, substitute
 from symop.graph.nodes import Apply, Variable
+from symop.graph.region import RegionOp
 from symop.loops.definitions import Definition, Pointer, Routine, Stride
 from symop.loops.expressions import Axis, Buffer, Point, coefficient
 from symop.tensor.views import View
@@ -51,6 +52,8 @@ def routine_arguments(routine: Routine) -> Iterator[Any]:
 
 def _needed_inputs(node: Apply, definition: Definition | None) -> list[int]:
     """The positions of the inputs whose elements an opaque node reads."""
+    if isinstance(node.op, RegionOp):
+        return [i for i, x in enumerate(node.inputs) if x.type.value is None]
     if not isinstance(definition, Routine):
         return list(range(len(node.inputs)))
     pointers = (a for a in routine_arguments(definition) if isinstance(a, Pointer))

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from symop.batching import hoisting  # noqa: F401 (registers its rules)
 from symop.codegen.fusion import RULE as FUSE
 from symop.codegen.fusion import make_kernels
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NumpyProgram, Program
 from symop.compile.signature import Signature
+from symop.control.pruning import part_of
+from symop.graph.region import RegionOp
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.engine import Engine
 from symop.rewrite.inplace import RULE as SWAP
@@ -19,13 +23,8 @@ from symop.rewrite.trace import Trace
 from symop.runtime.support import prefetch
 from symop.tensor.products import MatMul, uses_gemm
 
-#: Each entry's stages run together until none of their rules fires. Stabilisation comes first, while the
-#: formulas are still as the user spelled them; GEMMs last, once nothing else will change a product.
-_ROUNDS = (
-    ("user", "stabilize", "constants"),
-    ("user", "constants", "shapes", "algebra", "sparse"),
-    ("gemm", "constants"),
-)
+_SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
+_REGION_DOC = "A loop or a cond takes on its rewritten inner graphs."
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,9 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
         # The runtime's own parts build in the background meanwhile.
         products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
         prefetch(options.toolchain, products=products)
-    for stages in _ROUNDS:
-        Engine(trace, options.rules_of(*stages), options.runs("merge"), assumptions).run()
+    passes = _Passes(options, assumptions)
+    passes.simplify(trace)
+    passes.fold_products(trace)
     if options.toolchain is None:
         return Variant(trace, NumpyProgram(graph, form))
     # With neither stage on there is nothing to show, so the function's graph keeps the user's nodes.
@@ -58,7 +58,52 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
         if options.runs("fusion", FUSE) or options.runs("inplace", SWAP)
         else Trace(trace.graph_at(len(trace)))
     )
-    make_kernels(lowered, fuse=options.runs("fusion", FUSE))
-    if options.runs("inplace", SWAP):
-        swap_inplace(lowered)
+    passes.lower(lowered)
     return Variant(trace, CompiledProgram(lowered.graph, options.name, form, options.toolchain))
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """Each method is a group of passes over a graph, which does the same to the graphs inside it."""
+
+    options: Options
+    assumptions: Assumptions
+
+    def _settle(self, trace: Trace, *stages: str) -> None:
+        """Runs some stages together until none of their rules fires."""
+        Engine(trace, self.options.rules_of(*stages), self.options.runs("merge"), self.assumptions).run()
+
+    def simplify(self, trace: Trace) -> None:
+        # Stabilisation comes first, while the formulas are still as the user spelled them.
+        self._settle(trace, "user", "stabilize", "constants")
+        self._settle(trace, *_SIMPLIFYING)
+        if _in_regions(trace, self.simplify):
+            self._settle(trace, "loops", *_SIMPLIFYING)
+
+    def fold_products(self, trace: Trace) -> None:
+        """GEMMs are formed last, once nothing else will change a product."""
+        self._settle(trace, "gemm", "constants", "shapes")
+        _in_regions(trace, self.fold_products)
+
+    def lower(self, trace: Trace) -> None:
+        _in_regions(trace, self.lower, keep_unfused=True)
+        make_kernels(trace, fuse=self.options.runs("fusion", FUSE))
+        if self.options.runs("inplace", SWAP):
+            swap_inplace(trace)
+
+
+def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: bool = False) -> bool:
+    """Runs `passes` on a copy of each inner graph. Returns whether there are any."""
+    regions = [(node, node.op) for node in trace.graph.toposort() if isinstance(node.op, RegionOp)]
+    for node, op in regions:
+        inner = [
+            Trace(part_of(graph, graph.inputs, graph.outputs, len(graph.updated))) for graph in op.graphs
+        ]
+        for each in inner:
+            passes(each)
+            trace.include(each)
+        if any(inner):
+            new = op.with_graphs([each.graph for each in inner], unfused=op.graphs if keep_unfused else ())
+            pairs = list(zip(node.outputs, node.clone(node.inputs, new).outputs, strict=True))
+            trace.apply(pairs, "update_region", "regions", _REGION_DOC, node.origin)
+    return bool(regions)

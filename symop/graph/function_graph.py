@@ -7,6 +7,7 @@ from typing import Any
 
 from symop.graph.display import Displayed
 from symop.graph.errors import MissingInputError
+from symop.graph.lengths import DataSymbol, symbols_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.op import Op
 from symop.graph.origin import Origin, located
@@ -40,6 +41,10 @@ class FunctionGraph(Displayed):
         self.updated = list(updated)
         self.inputs = list(inputs)
         self.requirements = list(requirements)
+        #: The symbols that are known when the graph starts.
+        self.given_symbols = {
+            s for x in inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)
+        }
         self.nodes: set[Apply] = set()
         self.variables: set[Variable] = set(inputs)
         #: Once set, the order in which the nodes must run.
@@ -116,12 +121,19 @@ class FunctionGraph(Displayed):
         return self._constants[signature]
 
     def _attach(self, roots: Sequence[Variable]) -> list[Apply]:
-        added = toposort(roots, self.variables)
+        added = toposort(roots, self.variables, self._inputs_here)
         for node in added:
             self._read_by(node)
             self.nodes.add(node)
             self.variables.update(node.outputs)
         return added
+
+    def _inputs_here(self, node: Apply) -> list[Variable]:
+        """A node's inputs. In a region, a length need not wait for a source that lies outside."""
+        if node.op.only_waits and node.inputs:
+            outside = {s.source for s in self.given_symbols if isinstance(s, DataSymbol)}
+            node.inputs = [x for x in node.inputs if x not in outside]
+        return node.inputs
 
     def _read_by(self, node: Apply) -> None:
         for position, variable in enumerate(node.inputs):

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
 
 import numpy as np
 
@@ -16,6 +19,17 @@ from symop.graph.requirements import Requirement, describe, take_ready
 
 #: What computes a node's outputs from its inputs.
 Performer = Callable[[Apply, Sequence[Array]], list[Array]]
+#: The lengths that the interpreter now running knows, for the ops that run an inner graph.
+current_lengths: ContextVar[Mapping[Symbol, int]] = ContextVar("lengths", default=MappingProxyType({}))
+
+
+@contextmanager
+def _knowing(lengths: Mapping[Symbol, int]) -> Iterator[None]:
+    token = current_lengths.set(lengths)
+    try:
+        yield
+    finally:
+        current_lengths.reset(token)
 
 
 def defined_symbol(variable: Variable) -> DataSymbol | None:
@@ -136,7 +150,7 @@ class Interpreter:
         values = {**self.constants, **dict(zip(self.inputs, arrays, strict=True))}
         lengths = dict(lengths)
         pending = [r for r in self.requirements if r.late]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _knowing(lengths):
             for node, symbol, finished in self.steps:
                 length = node.outputs[0].type.value
                 if length is not None and symbol is None:

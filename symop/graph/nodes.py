@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from symop.graph.op import Op
 
 Array: TypeAlias = NDArray[Any]
+
+#: Numbers nodes in the order in which they are made.
+next_serial = itertools.count().__next__
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,7 @@ class Apply:
         self.op = op
         self.inputs: list[Any] = list(inputs)
         self.outputs: list[Any] = list(outputs)
-        self.origin = origin
+        self.origin, self.serial = origin, next_serial()
         for index, output in enumerate(outputs):
             output.owner, output.index, output.origin = self, index, origin
 

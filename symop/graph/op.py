@@ -85,6 +85,8 @@ class Op:
 
     #: Whether the output is an integer scalar that brings a new data-dependent length into being.
     defines_length: ClassVar[bool] = False
+    #: Whether its inputs are only there to make it wait for the lengths that they define.
+    only_waits: ClassVar[bool] = False
 
     @property
     def runs_in_python(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from symop.graph.nodes import Apply
@@ -9,8 +10,9 @@ from symop.rewrite.patterns import either_way, made_by, uniform_value, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.elemwise import coerce
 from symop.tensor.products import Gemm, MatMul, uses_gemm
+from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, multiply, negative, subtract
-from symop.tensor.views import DimShuffle, dimshuffle
+from symop.tensor.views import DimShuffle, dimshuffle, reshape
 
 
 def _without_scale(term: Any) -> tuple[Any, Any]:
@@ -74,3 +76,21 @@ def transpose_product(node: Apply) -> Replacement:
         return decline("the product is needed untransposed too")
     a, b = map(_transposed, factors)
     return [MatMul()(b, a)]
+
+
+@built_in("gemm", Reduce)
+def sum_of_products(node: Apply) -> Replacement:
+    """sum(a @ b) over the batch axes -> one product, whose inner axis runs through the batch too."""
+    op, products = node.op, node.inputs[0]
+    assert isinstance(op, Reduce)
+    factors, batch = made_by(products, MatMul), products.type.shape[:-2]
+    if not factors or op.combine != add or op.axes != tuple(range(len(batch))):
+        return decline("it is not a sum of matrix products over all their batch axes")
+    if not used_once(products) or any(x.type.shape[:-2] != batch for x in factors):
+        return decline("the products are needed elsewhere too, or a factor is broadcast")
+    a, b = (reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in (factors[0].mT, factors[1]))
+    return (
+        [MatMul()(a.T, b)]
+        if uses_gemm(a.T, b)
+        else decline("the products are small or thin, so they run as loops")
+    )

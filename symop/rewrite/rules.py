@@ -22,6 +22,7 @@ STAGES = (
     "algebra",
     "shapes",
     "sparse",
+    "loops",
     "gemm",
     "fusion",
     "inplace",

@@ -13,10 +13,11 @@ from symop.graph.errors import TooLargeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, terms_of
-from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.nodes import Apply, Constant, Type, Variable
 from symop.graph.origin import inheriting
+from symop.graph.region import RegionOp
 from symop.graph.requirements import Requirement, describe
-from symop.graph.traversal import remake, toposort
+from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.tensor.checks import Assert, CheckIndex
 from symop.tensor.inputs import LARGEST_SIZE
@@ -84,6 +85,7 @@ class Copier:
         self.copies: dict[Variable, Variable] = {}
         self.effects: list[Variable] = []
         self.made: list[Apply] = []
+        self._regions: dict[Any, RegionOp] = {}
         self._lengths: dict[Length, Variable] = {}
         # Equal computations must share the symbol of a length that they define, so they are told apart
         # here by number. Merging them is left to the engine, which records it.
@@ -98,7 +100,10 @@ class Copier:
             # The node goes, but what it requires of lengths that depend on data stays.
             self.made.append(node.clone(inputs))
             return
-        outputs = remake(node, inputs)
+        if isinstance(node.op, RegionOp):
+            outputs = remake(node.clone(node.inputs, self._region(node.op, inputs)), inputs)
+        else:
+            outputs = remake(node, inputs)
         for original, output in zip(node.outputs, outputs, strict=True):
             output.original = original
         new = outputs[0].owner
@@ -123,6 +128,31 @@ class Copier:
             assert first.owner is not None
             outputs = first.owner.outputs
         self.copies.update(zip(node.outputs, map(self._normalized, outputs), strict=True))
+
+    def _region(self, op: RegionOp, inputs: Sequence[Variable]) -> RegionOp:
+        """`op` with its graphs copied for these inputs. Equal uses get one copy, so that they can merge."""
+        types = op.parameter_types(inputs)
+        key = (op, *((type, type.value) for type in types))
+        if key not in self._regions:
+            self._regions[key] = op.with_graphs([self._inner_graph(graph, types) for graph in op.graphs])
+        return self._regions[key]
+
+    def _inner_graph(self, graph: FunctionGraph, types: Sequence[Type]) -> FunctionGraph:
+        inner = Copier(self.assume)
+        parameters = [x.clone(type) for x, type in zip(graph.inputs, types, strict=True)]
+        inner.copies.update(zip(graph.inputs, map(inner._normalized, parameters), strict=True))
+        roots = inlined(graph.outputs)
+        for node in toposort(roots):
+            with inheriting(node.origin):
+                inner.copy(node)
+        checked = {(r.kind, self.assume(r.left), self.assume(r.right)) for r in self.assume.checks}
+        return FunctionGraph(
+            parameters,
+            [inner.copies.get(x, x) for x in roots],
+            inner.effects,
+            [r for r in inner.requirements() if (r.kind, r.left, r.right) not in checked],
+            parameters[: len(graph.updated)],
+        )
 
     def requirements(self) -> list[Requirement]:
         """What the copies require. Where broadcasting is still open, the program handles equal lengths."""

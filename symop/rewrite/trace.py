@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import overload
 
 from symop.graph.display import Displayed
@@ -36,16 +36,22 @@ class Step(Displayed):
     covered: Sequence[Apply] = field(default=(), repr=False)
     #: Whether only one of the function's results was replaced, and the old variable stays.
     partial: bool = field(default=False, repr=False)
+    #: For a step inside a loop's body or a branch, that step. The graph around it does not change.
+    inner: Step | None = field(default=None, repr=False)
 
     @property
     def before(self) -> str:
         """The nodes that the step replaced, as a listing."""
+        if self.inner:
+            return self.inner.before
         lines = self.trace.lines_of(self.index, self.covered or self.removed)
         return "\n".join(lines + self._returns(self.old))
 
     @property
     def after(self) -> str:
         """The nodes that it put in their place."""
+        if self.inner:
+            return self.inner.after
         labels, lines = self.trace.labels, self.trace.lines_of(self.index + 1, self.added)
         lines += [
             f"{labels(old)}: {old.type} = {labels(new)}"
@@ -101,6 +107,14 @@ class Trace(Sequence[Step], Displayed):
         )
         self._labels = None
         return added
+
+    def include(self, inner: Trace) -> None:
+        """Records the steps of a region's own trace."""
+        for step in inner:
+            plain = Step(step.rule, step.stage, step.origin, step.doc, len(self), (), (), (), (), self)
+            self._steps.append(replace(plain, inner=step))
+        for rule, reasons in inner.declined.items():
+            self.declined[rule].update(reasons)
 
     def _add_effect(self, effect: Variable) -> list[Apply]:
         """Adds an effect in the step under way. In earlier graphs a constant holds its place."""

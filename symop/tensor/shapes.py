@@ -111,6 +111,7 @@ class LengthValue(LengthOp):
     """A length in a compiled graph. Its inputs are the sources of the data-dependent symbols in it."""
 
     length: Length
+    only_waits: ClassVar[bool] = True
 
     def infer_value(self, node: Apply) -> Length:
         return self.length

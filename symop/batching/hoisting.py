@@ -1,0 +1,214 @@
+"""Rules that move work out of a loop. Outside, it is done for all the steps at once: as vectors, on threads,
+and with many small products as one large one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from symop.batching.axes import repeated
+from symop.batching.nodes import batch_node, has_rule
+from symop.control.pruning import part_of, scan_of, scan_parts, scan_results
+from symop.control.repeat import While
+from symop.control.sequence import Scan
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import product, symbols_of, typical
+from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.region import RegionOp
+from symop.graph.traversal import toposort
+from symop.rewrite.patterns import either_way, used_once
+from symop.rewrite.rules import Replacement, built_in, decline
+from symop.tensor.checks import CheckIndex
+from symop.tensor.dtypes import is_float
+from symop.tensor.elemwise import Broadcasting
+from symop.tensor.ranges import Iota
+from symop.tensor.reduce import Reduce
+from symop.tensor.scalars import add, subtract
+from symop.tensor.shapes import length_variable
+from symop.tensor.views import View
+
+# What is moved out is kept for every step. It may take this many times the memory of the loop's sequences,
+# or in any case this many elements.
+_MOST_GROWTH, _SPARE_ELEMENTS = 16, 2**21
+# Less scalar arithmetic than this, in additions, hides behind the loop's own dependencies.
+_LEAST_WORTH_MOVING = 6
+
+
+def _is_free(node: Apply) -> bool:
+    """Whether a node costs nothing where it is read, and so is not worth an array."""
+    return isinstance(node.op, View | Iota) or node.outputs[0].type.value is not None
+
+
+def _can_move(node: Apply, graph: FunctionGraph, varies: Sequence[bool]) -> bool:
+    """Whether a node may run outside the loop, which might take no step. `varies` is by input."""
+    op = node.op
+    if (
+        op.defines_length
+        or op.runs_in_python
+        or (op.can_fail and not (isinstance(op, CheckIndex) and any(varies)))
+    ):
+        return False
+    variables = (*node.inputs, *node.outputs)
+    symbols = {s for x in variables for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+    if not symbols <= graph.given_symbols or any(
+        not symbols.isdisjoint(r.symbols) for r in graph.requirements
+    ):
+        return False
+    return not any(varies) or (not isinstance(op, RegionOp) and has_rule(node, varies))
+
+
+class _Outside:
+    """Computes a body's variables outside its loop, from `fixed` values and the stacks of those that vary."""
+
+    def __init__(self, fixed: Mapping[Any, Any], stacks: Mapping[Any, Any]) -> None:
+        self.values, self.stacked = {**fixed, **stacks}, set(stacks)
+
+    def __call__(self, variable: Variable) -> Any:
+        for node in toposort([variable], self.values):
+            inputs, varies = (
+                [self.values.get(x, x) for x in node.inputs],
+                [x in self.stacked for x in node.inputs],
+            )
+            if any(varies):
+                results = batch_node(node, inputs, varies)
+                self.stacked.update(node.outputs)
+            elif (length := node.outputs[0].type.value) is not None:
+                results = [length_variable(length)]
+            else:
+                results = node.clone(inputs).outputs
+            self.values.update(zip(node.outputs, results, strict=True))
+        return self.values.get(variable, variable)
+
+    def stack(self, variable: Variable, steps: Any) -> Any:
+        """The variable's value at every step."""
+        value = self(variable)
+        return value if variable in self.stacked else repeated(value, steps)
+
+
+def _size(variables: Iterable[Variable]) -> float:
+    return sum(typical(product(x.type.shape)) for x in variables)
+
+
+def _affordable(node: Apply, new: Iterable[Variable], present: Iterable[Variable]) -> bool:
+    """Whether a scan can keep `new` for every step, given that it keeps `present`."""
+    steps, size = node.inputs[0].type.value, _size(new)
+    return size <= _MOST_GROWTH * _size(present) or (
+        isinstance(steps, int) and steps * size <= _SPARE_ELEMENTS
+    )
+
+
+def _frontier(roots: Sequence[Variable], is_beyond: Callable[[Apply], bool]) -> list[Variable]:
+    """The nearest variables that `roots` read from nodes on the other side, free nodes apart."""
+
+    def stops(node: Apply | None) -> bool:
+        return node is not None and is_beyond(node) and not _is_free(node)
+
+    nodes = toposort(roots, inputs_of=lambda node: () if stops(node) else node.inputs)
+    read = [*roots, *(x for node in nodes if not stops(node) for x in node.inputs)]
+    return [x for x in dict.fromkeys(read) if stops(x.owner)]
+
+
+def _hoistable(
+    graph: FunctionGraph, fixed: Iterable[Variable], sequences: Iterable[Variable]
+) -> tuple[list[Variable], set[Variable]]:
+    """The values that the rest of a body needs and that follow from these alone; and which of them vary."""
+    varying = set(sequences)
+    known, movable = {*fixed, *varying}, set()
+    for node in graph.toposort():
+        varies = [x in varying for x in node.inputs]
+        if all(x in known or isinstance(x, Constant) for x in node.inputs) and _can_move(node, graph, varies):
+            movable.add(node)
+            known.update(node.outputs)
+            varying.update(node.outputs if any(varies) else ())
+    return _frontier(graph.sink.inputs, movable.__contains__), varying
+
+
+@built_in("loops", Scan)
+def hoist_from_scan(node: Apply) -> Replacement:
+    """Work that does not depend on the carry moves in front of the scan, and is done for all steps at once."""
+    assert isinstance(node.op, Scan)
+    graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
+    moved, varying = _hoistable(graph, fixed, sequences)
+    reason = "all its work depends on the carry, or could fail"
+    if not _affordable(node, (x for x in moved if x in varying), [*sequences, *ys]):
+        moved, varying = _hoistable(graph, fixed, ())
+        reason = "the results for all steps would take too much memory"
+    if not moved:
+        return decline(reason)
+    outside = _Outside(fixed, sequences)
+    more_sequences = {x: outside(x) for x in moved if x in varying}
+    more_fixed = {x: outside(x) for x in moved if x not in varying}
+    return scan_results(node, *scan_of(node, carries, sequences | more_sequences, fixed | more_fixed, ys))
+
+
+@built_in("loops", While)
+def hoist_from_while(node: Apply) -> Replacement:
+    """Work that is the same at every step moves in front of the loop."""
+    op = node.op
+    assert isinstance(op, While)
+    inputs, moved = list(node.inputs), []
+    for graph in op.graphs:
+        fixed = dict(zip(graph.inputs[op.carries :], node.inputs[1 + op.carries :], strict=True))
+        moved.append(_hoistable(graph, fixed, ())[0])
+        inputs += map(_Outside(fixed, {}), moved[-1])
+    if not any(moved):
+        return decline("all its work depends on the carry, or could fail")
+    # Each graph has a parameter for what was moved out of the other too.
+    graphs = [part_of(g, [*g.inputs, *moved[0], *moved[1]], g.outputs, len(g.updated)) for g in op.graphs]
+    return Apply.trusted(
+        op.with_graphs(graphs), inputs, [y.clone() for y in node.outputs], node.origin
+    ).outputs
+
+
+def _running_sums(graph: FunctionGraph) -> dict[Variable, Variable]:
+    """The carries that are only ever added to, or subtracted from, each with its term."""
+    terms = {}
+    for carry, new in graph.updates.items():
+        if (
+            new.owner
+            and new.owner.op in (add, subtract)
+            and is_float(new.dtype)
+            and used_once(carry)
+            and used_once(new)
+        ):
+            for x, term in either_way(new.owner.inputs)[: 2 if new.owner.op == add else 1]:
+                if x is carry and term.type == carry.type:
+                    terms[carry] = term
+    return terms
+
+
+@built_in("loops", Scan)
+def sink_from_scan(node: Apply) -> Replacement:
+    """Work that only the outputs or a running sum need moves behind the scan, and is done for all steps at once."""
+    assert isinstance(node.op, Scan)
+    graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
+    nodes, sums = graph.toposort(), _running_sums(graph)
+    varying = {*carries, *sequences}
+    pinned = [*graph.effects, *(new for carry, new in graph.updates.items() if carry not in sums)]
+    for inner in nodes:
+        varies = [x in varying for x in inner.inputs]
+        varying.update(inner.outputs if any(varies) else ())
+        if inner.op.can_fail or not _can_move(inner, graph, varies):
+            pinned += inner.outputs
+    staying = set(toposort(pinned))
+    sums = {carry: term for carry, term in sums.items() if graph.updates[carry].owner not in staying}
+    results = [*ys, *sums.values()]
+    read = _frontier(results, staying.__contains__)
+    moving = [inner for inner in toposort(results, set(read)) if not _is_free(inner)]
+    scalar = all(isinstance(inner.op, Broadcasting) and not inner.outputs[0].ndim for inner in moving)
+    if not moving or (scalar and sum(getattr(inner.op, "cost", 1) for inner in moving) < _LEAST_WORTH_MOVING):
+        return decline("nearly all its work is needed for the next step")
+    inputs = {x for inner in toposort(results, set(read)) for x in inner.inputs}.union(results)
+    stacked = [*read, *(x for x in carries if x in inputs)]
+    if not _affordable(node, stacked, [*sequences, *ys]):
+        return decline("what it reads would take too much memory if it were kept for all steps")
+    kept = {x: start for x, start in carries.items() if x not in sums}
+    finals, stacks = scan_of(node, kept, sequences, fixed, stacked)
+    if not finals and not stacks and node.op.can_fail:
+        return decline("its checks have to run")
+    outside, steps = _Outside(fixed, sequences | stacks), node.inputs[0]
+    for carry, term in sums.items():
+        finals[carry] = graph.updates[carry].owner.op(
+            carries[carry], Reduce(add, (0,))(outside.stack(term, steps))
+        )
+    return scan_results(node, finals, {y: outside.stack(y, steps) for y in ys})

@@ -1,0 +1,8 @@
+"""Loops and branches that run inside the compiled program."""
+
+from symop.control import pruning  # noqa: F401
+from symop.control.branch import cond
+from symop.control.repeat import while_loop
+from symop.control.sequence import scan
+
+__all__ = ["cond", "scan", "while_loop"]

@@ -1,0 +1,97 @@
+"""`cond`: runs one of two branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from symop.control.capture import Capture, ControlOp, or_undefined, plain, pull_back
+from symop.graph.errors import ArgumentError, DTypeError, RankError
+from symop.graph.nodes import Apply, Array, Type, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.graph.trees import flatten
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.inputs import as_tensor
+from symop.tensor.variable import is_weak
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cond(ControlOp):
+    """The inputs are a bool and what is closed over. The first graph runs if it is true, else the second."""
+
+    def parameter_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        return [x.type for x in inputs[1:]]
+
+    def lifts(self, requirement: Requirement, inputs: Sequence[Variable]) -> bool:
+        return requirement.kind in ("broadcast", "stretch")
+
+    def result_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        return [plain(y.type) for y in self.graphs[0].outputs]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        for a, b in zip(*(graph.outputs for graph in self.graphs), strict=True):
+            for axis, (m, n) in enumerate(zip(a.type.shape, b.type.shape, strict=True)):
+                yield Requirement("equal", m, n, partial(_differing, a, b, axis))
+        yield from self.lifted
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return self.run_graph(0 if inputs[0] else 1, inputs[1:])
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        branches = (partial(pull_back, partial(self.call_graph, k), node.inputs[1:], grads) for k in (0, 1))
+        return or_undefined(node, lambda: [None, *cond(node.inputs[0], *branches)])
+
+    def __str__(self) -> str:
+        return "cond"
+
+
+def _differing(a: Variable, b: Variable, axis: int, m: int, n: int) -> str:
+    lengths = f"{describe(a)} has length {m} on axis {axis} and {describe(b)} has {n}"
+    return f"the branches of cond must give the same shape, but {lengths}"
+
+
+def as_predicate(value: Any, role: str) -> Any:
+    """`value` as a bool scalar."""
+    value = as_tensor(value)
+    if value.ndim:
+        message = f"{role} must be a scalar, but {describe(value)} is {value.type}: use any or all, or where"
+        raise RankError(located(message))
+    return coerce(value, "bool")
+
+
+def _alike(a: Any, b: Any) -> tuple[Any, Any]:
+    """The two branches' values for one result, as variables of one dtype and rank."""
+    dtype = result_type(a, b)
+    a, b = (coerce(x, dtype) if is_weak(x) else as_tensor(x) for x in (a, b))
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        error, what = (DTypeError, "dtype") if a.dtype != b.dtype else (RankError, "shape")
+        found = f"{describe(a)} is {a.type} and {describe(b)} is {b.type}"
+        raise error(located(f"the branches of cond must give the same {what}, but {found}"))
+    return a, b
+
+
+def cond(predicate: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """The result of `if_true()` if `predicate` holds, else that of `if_false()`. Only that branch runs.
+
+    Both return a tensor, or tuples, lists and dicts of them, with the same shapes and dtypes.
+    """
+    predicate = as_predicate(predicate, "the predicate of cond")
+    if not callable(if_true) or not callable(if_false):
+        raise ArgumentError(
+            located("the branches of cond must be callables without arguments, such as lambda: x")
+        )
+    capture = Capture()
+    (first, tree), (second, other) = flatten(if_true()), flatten(if_false())
+    if not tree.matches(other):
+        raise ArgumentError(
+            located(f"the branches of cond must give the same structure, not {tree} and {other}")
+        )
+    if not first:
+        return tree.unflatten([])
+    outputs = list(zip(*map(_alike, first, second), strict=True))
+    fixed = capture.closed_over([], [*outputs[0], *outputs[1]])
+    inputs = [predicate, *fixed]
+    return tree.unflatten(Cond(()).around(inputs, [fixed] * 2, outputs).make_node(*inputs).outputs)

@@ -1,0 +1,206 @@
+"""Turns what a Python callable builds into inner graphs, and applies such graphs to other variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from symop.autodiff import vjp
+from symop.graph.errors import DTypeError, GradientError, RankError, ShapeError
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import Shape, symbols_of
+from symop.graph.markers import grad_undefined
+from symop.graph.nodes import Apply, Constant, Type, Variable, next_serial
+from symop.graph.origin import current_origin, inheriting, located
+from symop.graph.region import RegionOp
+from symop.graph.requirements import Requirement, describe
+from symop.graph.traversal import inlined, rebuild, remake, toposort
+from symop.rewrite.patterns import uniform_value
+from symop.rewrite.specialize import open_requirements
+from symop.tensor.dtypes import is_float
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.inputs import as_tensor
+from symop.tensor.variable import is_weak
+from symop.tensor.views import SpecifyShape
+
+
+class Capture:
+    """Marks a moment: the nodes made after it are inside a region, and what they read from before is not."""
+
+    def __init__(self) -> None:
+        self._start = next_serial()
+
+    def _is_outside(self, variable: Variable) -> bool:
+        return variable.owner is None or variable.owner.serial < self._start
+
+    def closed_over(self, parameters: Sequence[Variable], outputs: Sequence[Variable]) -> list[Any]:
+        """The variables from outside that `outputs` need."""
+        nodes = toposort(
+            outputs, inputs_of=lambda node: () if self._is_outside(node.outputs[0]) else node.inputs
+        )
+        read = [x for node in nodes if not self._is_outside(node.outputs[0]) for x in node.inputs]
+        own = set(parameters)
+        return [
+            x
+            for x in dict.fromkeys([*read, *outputs])
+            if self._is_outside(x) and x not in own and not isinstance(x, Constant)
+        ]
+
+
+def parameter_like(variable: Variable, type: Type | None = None) -> Any:
+    """A variable that stands for `variable` inside a region."""
+    parameter: Any = (type or variable.type).variable(variable.name)
+    parameter.origin = variable.origin
+    if variable.owner is not None and type is None:
+        # Messages speak of the formula that the user wrote.
+        parameter.original = variable
+    return parameter
+
+
+def copied(old: Sequence[Variable], outputs: Sequence[Variable], new: Sequence[Variable]) -> list[Any]:
+    """`outputs` as computed from `new` in place of `old`, sharing no node with them."""
+    copies = dict(zip(old, new, strict=True))
+    for node in toposort(outputs, copies):
+        copies.update(zip(node.outputs, remake(node, [copies.get(x, x) for x in node.inputs]), strict=True))
+    return [copies.get(x, x) for x in outputs]
+
+
+@dataclass(frozen=True)
+class SameShape(SpecifyShape):
+    """SpecifyShape, for a value that has to fit another that plays the same `role`."""
+
+    role: str = field(compare=False)
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        for axis, requirement in enumerate(super().requirements(node)):
+            yield replace(requirement, message=partial(self._message, axis))
+
+    def _message(self, axis: int, found: int, wanted: int) -> str:
+        return f"{self.role} must keep its shape, but its length on axis {axis} is {wanted} and then {found}"
+
+
+def like(value: Any, model: Any, role: str) -> Any:
+    """`value` with the type of `model`, which it must be able to have. `role` names both in an error."""
+    fits = is_weak(value) and result_type(model, value) == model.dtype
+    value = coerce(value, model.dtype) if fits else as_tensor(value)
+    if value.dtype != model.dtype:
+        message = (
+            f"{role} must keep its dtype, but is {model.dtype} and then {value.dtype} ({describe(value)})"
+        )
+        raise DTypeError(located(message, value.owner and value.origin))
+    if value.ndim != model.ndim:
+        message = f"{role} must keep its shape, but is {model.type} and then {value.type} ({describe(value)})"
+        raise RankError(located(message, value.owner and value.origin))
+    if value.type == model.type:
+        return value
+    with inheriting(value.origin if value.owner else current_origin()):
+        return SameShape(role)(value, *model.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ControlOp(RegionOp):
+    """A region op whose graphs are built again whenever it meets inputs of other types."""
+
+    def finish(
+        self, k: int, parameters: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[list[Any], Sequence[Any]]:
+        """The outputs of graph `k`, checked, and the parameters that the last of them are new values of."""
+        return list(outputs), ()
+
+    def lifts(self, requirement: Requirement, inputs: Sequence[Variable]) -> bool:
+        """Whether a requirement of an inner graph holds for the whole function."""
+        return requirement.kind != "at_most"
+
+    def result_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        """The types of the node's outputs."""
+        raise NotImplementedError
+
+    def around(
+        self,
+        inputs: Sequence[Variable],
+        old: Sequence[Sequence[Variable]],
+        outputs: Sequence[Sequence[Variable]],
+    ) -> Any:
+        """This op for `inputs`, with a graph from each list of `old` variables to its `outputs`."""
+        graphs, lifted = [], []
+        for k, (sources, results) in enumerate(zip(old, outputs, strict=True)):
+            parameters = [
+                parameter_like(x, None if type is x.type else type)
+                for x, type in zip(inputs[1:], self.parameter_types(inputs), strict=True)
+            ]
+            results, updated = self.finish(k, parameters, copied(sources, results, parameters))
+            graph = FunctionGraph(parameters, results, updated=updated)
+            for requirement in open_requirements(toposort(inlined(graph.outputs))):
+                outer = graph.given_symbols.issuperset(requirement.symbols) and self.lifts(
+                    requirement, inputs
+                )
+                (lifted if outer else graph.requirements).append(requirement)
+            for x in graph.outputs:
+                if not graph.given_symbols.issuperset(s for n in x.type.shape for s in symbols_of(n)):
+                    message = f"{describe(x)} cannot leave {self}: its shape depends on data inside it"
+                    raise ShapeError(located(message, x.origin))
+            graphs.append(graph)
+        return replace(self, graphs=tuple(graphs), lifted=tuple(lifted))
+
+    def make_node(self, *inputs: Any) -> Apply:
+        op, types = self, self.parameter_types(inputs)
+        if any(
+            (x.type, x.type.value) != (t, t.value) for x, t in zip(self.graphs[0].inputs, types, strict=True)
+        ):
+            op = self.around(inputs, [g.inputs for g in self.graphs], [g.outputs for g in self.graphs])
+        return Apply(op, inputs, [type.variable() for type in op.result_types(inputs)])
+
+    def output_types(self, node: Apply) -> list[Type]:
+        return [output.type for output in node.outputs]
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [output.type.shape for output in node.outputs]
+
+    def call_graph(self, k: int, arguments: Sequence[Variable]) -> list[Any]:
+        """The outputs of graph `k` for other variables in place of its parameters."""
+        return copied(self.graphs[k].inputs, self.graphs[k].outputs, arguments)
+
+    def format(self, *operands: str) -> str:
+        return f"{self}(...)"
+
+
+def plain(type: Type) -> Type:
+    """The type of a value that changes from turn to turn, and so is no known length."""
+    return replace(type, value=None)
+
+
+def is_zero(cotangent: Any) -> bool:
+    """Whether a cotangent is absent, or plainly zero."""
+    return cotangent is None or not is_float(cotangent.dtype) or bool(uniform_value(cotangent) == 0)
+
+
+def pull_back(
+    function: Callable[[Sequence[Any]], Sequence[Any]],
+    arguments: Sequence[Any],
+    cotangents: Sequence[Any],
+    known: Sequence[Any] = (),
+) -> list[Any]:
+    """The gradient for each of `arguments` (None if it is no float) of the outputs of `function`.
+
+    `known` has the values of the last outputs, which are then not computed again.
+    """
+    # Arguments may be computed from one another, which the gradient for each must not see.
+    leaves = [parameter_like(x) for x in arguments]
+    outputs = function(leaves)
+    used = [(y, g) for y, g in zip(outputs, cotangents, strict=True) if not is_zero(g)]
+    floats = [x for x in leaves if is_float(x.dtype)]
+    gradients = vjp([y for y, _ in used], floats, [g for _, g in used], disconnected="zero")
+    values = {y: value for y, value in zip(outputs[::-1], known[::-1], strict=False) if y.owner is not None}
+    found = iter(rebuild(gradients, {**values, **dict(zip(leaves, arguments, strict=True))}))
+    return [next(found) if is_float(x.dtype) else None for x in leaves]
+
+
+def or_undefined(node: Apply, gradients: Callable[[], list[Any]]) -> list[Any]:
+    """What `gradients` gives, or if an op inside has no gradient, markers that raise only if they are needed."""
+    try:
+        return gradients()
+    except GradientError as error:
+        reason = str(error).partition("\n")[0]
+        return [grad_undefined(node.op, i, x, reason) for i, x in enumerate(node.inputs)]

@@ -1,0 +1,54 @@
+"""What the two kinds of loop share: the values that one turn hands to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symop.control.capture import like, parameter_like, plain
+from symop.graph.errors import ArgumentError
+from symop.graph.origin import located
+from symop.graph.trees import Tree, flatten
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.inputs import as_tensor
+from symop.tensor.variable import is_weak
+
+_MOST_RETRACES = 3
+
+
+def fitted_carries(parameters: Sequence[Any], new: Sequence[Any]) -> list[Any]:
+    """The new carries, each with the type of its parameter."""
+    roles = (x.name or (f"number {i}" if len(new) > 1 else "") for i, x in enumerate(parameters))
+    return [
+        like(y, x, f"the carry {role}".rstrip()) for x, y, role in zip(parameters, new, roles, strict=False)
+    ]
+
+
+def trace_turn(
+    init: Any, turn: Callable[[Any], tuple[Any, Any]]
+) -> tuple[Tree, list[Any], list[Any], list[Any], Any]:
+    """Calls `turn(carry)`, which gives the new carry and something else.
+
+    Returns the carry's structure, its initial values, its parameters, its new values and that other thing.
+    A Python number in `init` takes the dtype that the turn gives it, for which `turn` is called again.
+    """
+    given, tree = flatten(init)
+    starts = [as_tensor(x) for x in given]
+    for _ in range(_MOST_RETRACES):
+        traced, parameters = starts, [parameter_like(x, plain(x.type)) for x in starts]
+        for parameter, x in zip(parameters, given, strict=True):
+            parameter.weak = is_weak(x)
+        carry, other = turn(tree.unflatten(parameters))
+        new, new_tree = flatten(carry)
+        if not tree.matches(new_tree):
+            raise ArgumentError(
+                located(f"the carry must keep its structure, but is {tree} and then {new_tree}")
+            )
+        starts = [
+            coerce(x, result_type(x, y)) if is_weak(x) else old
+            for x, y, old in zip(given, new, traced, strict=True)
+        ]
+        given = starts
+        if all(a.dtype == b.dtype for a, b in zip(starts, traced, strict=True)):
+            break
+    return tree, traced, parameters, fitted_carries(parameters, new), other

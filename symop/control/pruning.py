@@ -1,0 +1,138 @@
+"""Rules that take out of a region what nothing needs, and the means by which rules rebuild a region."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symop.control.branch import Cond
+from symop.control.capture import ControlOp
+from symop.control.sequence import Scan
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import depends_on_data
+from symop.graph.nodes import Apply, Variable
+from symop.graph.traversal import leaves, toposort
+from symop.rewrite.rules import Replacement, built_in, decline
+from symop.tensor.broadcast import broadcast_to
+
+
+def part_of(
+    graph: FunctionGraph, inputs: Sequence[Variable], outputs: Sequence[Variable], carries: int = 0
+) -> FunctionGraph:
+    """A copy of what `graph` computes from `inputs`, which may be any of its variables. Its checks stay."""
+    copies: dict[Variable, Variable] = {x: x.clone() for x in inputs}
+    parameters = list(copies.values())
+    for node in toposort([*graph.effects, *outputs], set(inputs)):
+        twin = node.clone([copies.get(x, x) for x in node.inputs])
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            copies.setdefault(old, new)
+    effects, results = ([copies.get(x, x) for x in roots] for roots in (graph.effects, outputs))
+    made = FunctionGraph(parameters, results, effects, graph.requirements, parameters[:carries])
+    made.given_symbols = graph.given_symbols
+    return made
+
+
+def needed_parameters(
+    graph: FunctionGraph, outputs: Sequence[Variable], stop: Sequence[Variable] = ()
+) -> set[Variable]:
+    """What `outputs` and the graph's checks start from. One that brings a late length orders the node."""
+    late = {x for x in graph.inputs if depends_on_data(*x.type.shape, x.type.value or 0)}
+    return late.union(leaves([*graph.effects, *outputs], set(stop)))
+
+
+def scan_of(
+    node: Apply,
+    carries: Mapping[Variable, Variable],
+    sequences: Mapping[Variable, Variable],
+    fixed: Mapping[Variable, Variable],
+    ys: Sequence[Variable],
+) -> tuple[dict[Variable, Any], dict[Variable, Any]]:
+    """Another scan over part of the body of `node`. The mappings give each inner variable's outer input.
+
+    Returns the final value of each carry, and the stack of each of `ys`.
+    """
+    op = node.op
+    assert isinstance(op, Scan)
+    graph, ys = op.graphs[0], list(dict.fromkeys(ys))
+    outputs = [*ys, *(graph.updates[x] for x in carries)]
+    if not outputs:
+        return {}, {}
+    needed = needed_parameters(graph, outputs, [*sequences, *fixed])
+    sequences, fixed = ({x: outer for x, outer in some.items() if x in needed} for some in (sequences, fixed))
+    body = part_of(graph, [*carries, *sequences, *fixed], outputs, len(carries))
+    smaller = op.with_graphs([body], carries=len(carries), sequences=len(sequences))
+    inputs = [node.inputs[0], *carries.values(), *sequences.values(), *fixed.values()]
+    types = [*(x.type for x in carries), *smaller.result_types(inputs)[len(carries) :]]
+    results = Apply.trusted(smaller, inputs, [type.variable() for type in types], node.origin).outputs
+    return dict(zip(carries, results, strict=False)), dict(zip(ys, results[len(carries) :], strict=True))
+
+
+def scan_parts(node: Apply) -> tuple[dict[Any, Any], dict[Any, Any], dict[Any, Any], list[Any]]:
+    """A scan's carries, sequences and fixed parameters, each with its outer input, and its ys."""
+    op = node.op
+    assert isinstance(op, Scan)
+    graph = op.graphs[0]
+    carries, sequences, fixed = map(dict, op.split(list(zip(graph.inputs, node.inputs[1:], strict=True))))
+    return carries, sequences, fixed, graph.outputs[: len(graph.outputs) - op.carries]
+
+
+def scan_results(node: Apply, finals: Mapping[Any, Any], stacks: Mapping[Any, Any]) -> list[Any]:
+    """The replacement of a scan, from its carries' final values and its ys' stacks. Unused ones may lack."""
+    carries, _, _, ys = scan_parts(node)
+    found = [*map(finals.get, carries), *map(stacks.get, ys)]
+    return [old if new is None else new for old, new in zip(node.outputs, found, strict=True)]
+
+
+@built_in("loops", Scan)
+def prune_scan(node: Apply) -> Replacement:
+    """A scan loses the carries, outputs and inputs that nothing needs, and outputs that only repeat an input."""
+    assert isinstance(node.op, Scan)
+    graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
+    wanted = {y: stack for y, stack in zip(ys, node.outputs[len(carries) :], strict=True) if stack.clients}
+    finals: dict[Any, Any] = {}
+    stacks: dict[Any, Any] = {}
+    if not node.op.can_fail:
+        finals = {x: start for x, start in carries.items() if graph.updates[x] is x}
+        fixed = {**fixed, **finals}
+        stacks = {y: broadcast_to(fixed[y], stack.shape) for y, stack in wanted.items() if y in fixed}
+        stacks.update(
+            (y, sequences[y])
+            for y, stack in wanted.items()
+            if y in sequences and sequences[y].type == stack.type
+        )
+    kept_ys = [y for y in wanted if y not in stacks]
+    live = {x for x, final in zip(carries, node.outputs, strict=False) if final.clients and x not in finals}
+    while True:
+        needed = needed_parameters(graph, [*kept_ys, *(graph.updates[x] for x in carries if x in live)])
+        more = {x for x in carries if x in needed and x not in finals} - live
+        if not more:
+            break
+        live |= more
+    if len(live) == len(carries) and len(kept_ys) == len(ys) and needed.issuperset([*sequences, *fixed]):
+        return decline("all of it is needed")
+    new_finals, new_stacks = scan_of(
+        node, {x: start for x, start in carries.items() if x in live}, sequences, fixed, kept_ys
+    )
+    return scan_results(node, {**finals, **new_finals}, {**stacks, **new_stacks})
+
+
+@built_in("loops", Cond)
+def prune_cond(node: Apply) -> Replacement:
+    """A cond loses the results and the inputs that nothing needs."""
+    op = node.op
+    assert isinstance(op, ControlOp)
+    used = [y for y in node.outputs if y.clients]
+    outputs = [[graph.outputs[y.index] for y in used] for graph in op.graphs]
+    needed = set().union(*map(needed_parameters, op.graphs, outputs))
+    kept = [
+        i
+        for i, both in enumerate(zip(*(g.inputs for g in op.graphs), strict=True))
+        if not needed.isdisjoint(both)
+    ]
+    if len(used) == len(node.outputs) and len(kept) == len(node.inputs) - 1:
+        return decline("all of it is needed")
+    graphs = [part_of(g, [g.inputs[i] for i in kept], ys) for g, ys in zip(op.graphs, outputs, strict=True)]
+    inputs = [node.inputs[0], *(node.inputs[1 + i] for i in kept)]
+    smaller = Apply.trusted(op.with_graphs(graphs), inputs, [y.clone() for y in used], node.origin)
+    replaced = dict(zip(used, smaller.outputs, strict=True))
+    return [replaced.get(y, y) for y in node.outputs]

@@ -1,0 +1,101 @@
+"""`while_loop`: a loop that runs until a condition fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symop.control.branch import as_predicate
+from symop.control.capture import Capture, ControlOp, or_undefined, plain, pull_back
+from symop.control.carries import fitted_carries, trace_turn
+from symop.control.sequence import scan
+from symop.graph.errors import DTypeError, InvalidValueError
+from symop.graph.markers import grad_undefined
+from symop.graph.nodes import Apply, Array, Type, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.tensor.checks import check
+from symop.tensor.dtypes import is_integer
+from symop.tensor.elemwise import coerce
+from symop.tensor.inputs import as_tensor
+from symop.tensor.shapes import as_length
+
+_NO_LIMIT = 2**63 - 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class While(ControlOp):
+    """The inputs are the most steps to take, the carries' initial values and what is closed over.
+
+    The first graph says whether to go on, and the second gives the new carries. The node's outputs are the
+    final carries and the number of steps taken.
+    """
+
+    carries: int
+    bounded: bool
+
+    def parameter_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        return [plain(x.type) if i < self.carries else x.type for i, x in enumerate(inputs[1:])]
+
+    def finish(
+        self, k: int, parameters: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[list[Any], Sequence[Any]]:
+        carries = parameters[: self.carries]
+        return (fitted_carries(carries, outputs), carries) if k else (list(outputs), ())
+
+    def result_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        return [*self.parameter_types(inputs)[: self.carries], plain(inputs[0].type)]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        most, carries, fixed = int(inputs[0]), inputs[1 : 1 + self.carries], inputs[1 + self.carries :]
+        steps = 0
+        while steps < most and self.run_graph(0, [*carries, *fixed])[0]:
+            carries, steps = self.run_graph(1, [*carries, *fixed]), steps + 1
+        return [*carries, np.int64(steps)]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        if not self.bounded:
+            reason = "the gradient keeps every step's carry, so the loop needs max_steps"
+            return [grad_undefined(self, i, x, reason) for i, x in enumerate(node.inputs)]
+        steps = as_length(node.outputs[-1], signed=False)
+
+        def replay(arguments: Sequence[Any]) -> Any:
+            def step(carries: Any, _: Any) -> tuple[Any, None]:
+                return self.call_graph(1, [*carries, *arguments[self.carries :]]), None
+
+            return scan(step, list(arguments[: self.carries]), length=steps)[0]
+
+        return or_undefined(node, lambda: [None, *pull_back(replay, node.inputs[1:], grads[:-1])])
+
+    def __str__(self) -> str:
+        return "while_loop"
+
+
+def _limit(max_steps: Any) -> Any:
+    most = as_tensor(_NO_LIMIT if max_steps is None else max_steps)
+    if most.ndim or not is_integer(most.dtype):
+        raise DTypeError(located(f"max_steps must be an integer, but {describe(most)} is {most.type}"))
+    if not isinstance(max_steps, Variable):
+        if most.data < 0:
+            raise InvalidValueError(located(f"max_steps cannot be negative, but is {max_steps}"))
+        return coerce(most, "int64")
+    return check(coerce(most, "int64"), most >= 0, "max_steps cannot be negative")
+
+
+def while_loop(
+    condition: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, *, max_steps: Any = None
+) -> Any:
+    """Runs `carry = body(carry)` from `init` while `condition(carry)` holds, and returns the last carry.
+
+    It stops after `max_steps` in any case, and is differentiable if that is given.
+    """
+    most, capture = _limit(max_steps), Capture()
+    tree, starts, carries, new, test = trace_turn(init, lambda carry: (body(carry), condition(carry)))
+    test = as_predicate(test, "a loop's condition")
+    fixed = capture.closed_over(carries, [test, *new])
+    inputs, parameters = [most, *starts, *fixed], [*carries, *fixed]
+    op = While((), len(starts), max_steps is not None).around(inputs, [parameters] * 2, [[test], new])
+    return tree.unflatten(op.make_node(*inputs).outputs[:-1])

@@ -1,0 +1,173 @@
+"""`scan`: a loop with a known number of steps, which reads sequences and writes others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop.control.capture import Capture, ControlOp, is_zero, or_undefined, parameter_like, plain, pull_back
+from symop.control.carries import fitted_carries, trace_turn
+from symop.graph.errors import ArgumentError, RankError
+from symop.graph.interpreter import current_lengths
+from symop.graph.lengths import at_most, evaluate
+from symop.graph.nodes import Apply, Array, Type, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.graph.trees import flatten
+from symop.tensor.dtypes import is_float
+from symop.tensor.shapes import as_length
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(ControlOp):
+    """The inputs are the number of steps, the carries' initial values, the sequences and what is closed over.
+
+    The graph gives one element of each stacked output and then the new carries. The node's outputs are the
+    final carries and then the stacked outputs. As `scan` makes it, the last of those are every carry before
+    each step and every carry after it: the gradient reads them, and a rule drops them if nothing does.
+    """
+
+    carries: int
+    sequences: int
+    reverse: bool = False
+
+    def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """One item for each parameter, as those of the carries, of the sequences and of the rest."""
+        middle = self.carries + self.sequences
+        return list(items[: self.carries]), list(items[self.carries : middle]), list(items[middle:])
+
+    def parameter_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        carries, sequences, fixed = self.split([x.type for x in inputs[1:]])
+        return [*map(plain, carries), *(replace(t, shape=t.shape[1:]) for t in sequences), *fixed]
+
+    def finish(
+        self, k: int, parameters: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[list[Any], Sequence[Any]]:
+        count, carries = len(outputs) - self.carries, parameters[: self.carries]
+        return [*outputs[:count], *fitted_carries(carries, outputs[count:])], carries
+
+    def lifts(self, requirement: Requirement, inputs: Sequence[Variable]) -> bool:
+        return super().lifts(requirement, inputs) or at_most(1, inputs[0].type.value or 0)
+
+    def result_types(self, inputs: Sequence[Variable]) -> list[Type]:
+        outputs, steps = self.graphs[0].outputs, inputs[0].type.value
+        stacked = [
+            replace(y.type, shape=(steps, *y.type.shape), value=None)
+            for y in outputs[: len(outputs) - self.carries]
+        ]
+        return [*self.parameter_types(inputs)[: self.carries], *stacked]
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        steps = node.inputs[0].type.value
+        yield Requirement("at_most", 0, steps, lambda _, n: f"a scan cannot take {n} steps")
+        for x in self.split(node.inputs[1:])[1]:
+            yield _has_steps(x, node.inputs[0])
+        yield from self.lifted
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        steps, (carries, sequences, fixed) = int(inputs[0]), self.split(inputs[1:])
+        lengths = current_lengths.get()
+        stacked = [
+            np.empty([steps, *(evaluate(n, lengths) for n in y.type.shape[1:])], y.dtype)
+            for y in node.outputs[self.carries :]
+        ]
+        for step in range(steps)[:: -1 if self.reverse else 1]:
+            results = self.run_graph(0, [*carries, *(x[step, ...] for x in sequences), *fixed])
+            for array, result in zip(stacked, results, strict=False):
+                array[step] = result
+            carries = results[len(stacked) :]
+        return [*carries, *stacked]
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        return or_undefined(node, lambda: [None, *self._backwards(node, grads)])
+
+    def _backwards(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        """Another scan, the other way, that carries the gradients of the carries and sums those of the rest."""
+        count, (_, sequences, fixed) = self.carries, self.split(node.inputs[1:])
+        history = node.outputs[len(node.outputs) - 2 * count :]
+        for_stacked = [None if is_zero(g) else g for g in grads[count:]]
+
+        def step(state: Any, elements: Any) -> tuple[Any, Any]:
+            (for_carries, sums), (before, after, current, for_outputs) = state, elements
+            gradients = pull_back(
+                lambda arguments: self.call_graph(0, arguments),
+                [*before, *current, *fixed],
+                [*for_outputs, *for_carries],
+                after,
+            )
+            for_before, for_current, for_fixed = self.split(gradients)
+            sums = [None if total is None else total + g for total, g in zip(sums, for_fixed, strict=True)]
+            return (for_before, sums), for_current
+
+        state = (
+            [g if is_float(g.dtype) else None for g in grads[:count]],
+            [st.zeros_like(x) if is_float(x.dtype) else None for x in fixed],
+        )
+        elements = (history[:count], history[count:], sequences, for_stacked)
+        (for_init, for_fixed), for_sequences = scan(
+            step, state, elements, length=node.inputs[0], reverse=not self.reverse
+        )
+        return [*for_init, *for_sequences, *for_fixed]
+
+    def __str__(self) -> str:
+        return "scan{reverse}" if self.reverse else "scan"
+
+
+def _has_steps(sequence: Any, steps: Any) -> Requirement:
+    def message(found: int, wanted: int) -> str:
+        source = f" (from {describe(steps)})" if steps.owner else ""
+        return f"a scan's sequences must be equally long, but {describe(sequence)} has {found} steps, not {wanted}{source}"
+
+    return Requirement("equal", sequence.type.shape[0], steps.type.value, message)
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    *,
+    length: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = step(carry, x)` for each `x` along the first axis of `xs`, and returns `(carry, ys)`.
+
+    The carry, `xs` and `y` may each be a tensor, None, or tuples, lists and dicts of them. Without `xs`,
+    `length` gives the number of steps. With `reverse` the last step runs first; `ys` still lines up with `xs`.
+    """
+    numbers = isinstance(xs, list | range) and len(xs) > 0 and all(type(x) in (int, float, bool) for x in xs)
+    given, tree = flatten(np.array(xs) if numbers else xs)
+    sequences = [st.as_tensor(x) for x in given]
+    for x in sequences:
+        if x.ndim == 0:
+            raise RankError(located(f"a scan goes along the first axis of {describe(x)}, which is a scalar"))
+    if length is None and not sequences:
+        raise ArgumentError(located("a scan needs xs to go along, or a length"))
+    if length is None:
+        lengths = [x.shape[0] for x in sequences]
+        length = next((n for n in lengths if isinstance(n, int)), lengths[0])
+    steps = as_length(length)
+    elements = [parameter_like(x, replace(x.type, shape=x.type.shape[1:])) for x in sequences]
+
+    def turn(carry: Any) -> tuple[Any, Any]:
+        result = step(carry, tree.unflatten(elements))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ArgumentError(located("a scan's step must return a pair, (carry, y); y may be None"))
+        return result[0], result[1]
+
+    capture = Capture()
+    carry_tree, starts, carries, new, y = trace_turn(init, turn)
+    ys, y_tree = flatten(y)
+    if not ys and not starts:
+        return carry_tree.unflatten([]), y_tree.unflatten([])
+    outputs = [*map(st.as_tensor, ys), *carries, *new, *new]
+    fixed = capture.closed_over([*carries, *elements], outputs)
+    inputs = [steps, *starts, *sequences, *fixed]
+    op = Scan((), len(starts), len(sequences), bool(reverse)).around(
+        inputs, [[*carries, *elements, *fixed]], [outputs]
+    )
+    results = op.make_node(*inputs).outputs
+    return carry_tree.unflatten(results[: len(starts)]), y_tree.unflatten(results[len(starts) :][: len(ys)])

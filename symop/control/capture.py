@@ -124,7 +124,8 @@ class ControlOp(RegionOp):
         outputs: Sequence[Sequence[Variable]],
     ) -> Any:
         """This op for `inputs`, with a graph from each list of `old` variables to its `outputs`."""
-        graphs, lifted = [], []
+        graphs: list[FunctionGraph] = []
+        lifted: list[Requirement] = []
         for k, (sources, results) in enumerate(zip(old, outputs, strict=True)):
             parameters = [
                 parameter_like(x, None if type is x.type else type)

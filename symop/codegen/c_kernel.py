@@ -35,7 +35,7 @@ class PrintedKernel:
 def print_kernel(
     name: str, kernel: Kernel, schedule: Schedule, headers: Headers, inline: bool
 ) -> PrintedKernel:
-    """The C functions of a scheduled kernel. If it is `inline`, its caller's small arrays can be registers."""
+    """The C functions of a scheduled kernel. If `inline`, its caller's small arrays can be registers."""
     return _KernelPrinter(name, kernel, headers).print(schedule, inline)
 
 

@@ -268,9 +268,14 @@ class ValuePrinter:
     def _live_lanes(self, buffer: Buffer, point: Point, copy: Copy) -> str | None:
         """How many lanes an access may touch, if not all. The dead ones may run over into padding."""
         assert self._loop is not None
-        if buffer.padded is not None and point[buffer.layout[-1] if buffer.layout else -1] == self._loop.axis:
-            return copy.live if self._loop.guards or self._loop.axis.extent != buffer.padded else None
-        return copy.live
+        loop = self._loop
+        if (
+            buffer.padded != loop.axis.extent
+            or loop.guards
+            or coefficient(buffer.offset(point), loop.axis) != 1
+        ):
+            return copy.live
+        return None if point[buffer.layout[-1] if buffer.layout else -1] == loop.axis else copy.live
 
     def _read_lanes(self, buffer: Buffer, point: Point, copy: Copy) -> str:
         assert self._loop is not None

@@ -107,6 +107,17 @@ def test_a_scatter_into_a_small_table_rides_in_the_row_loop():
     np.testing.assert_allclose(function(values, indices)[1], expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("classes", [3, 5, 10])
+def test_a_scatter_into_row_scratch_reads_no_index_past_the_last_row(classes):
+    x, labels = st.matrix("x", shape=(None, classes), dtype="float32"), st.vector("labels", dtype="int64")
+    cost = -st.take_along_axis(st.log_softmax(x, 1), labels[:, None], 1).sum()
+    function = so.function([x, labels], so.grad(cost, x))
+    for rows in (1000, 105, 1):
+        v, chosen = RANDOM.normal(size=(rows, classes)).astype("float32"), RANDOM.integers(classes, size=rows)
+        expected = np.exp(v) / np.exp(v).sum(1, keepdims=True) - np.eye(classes)[chosen]
+        np.testing.assert_allclose(function(v, chosen), expected, atol=1e-6)
+
+
 def test_a_sum_that_every_row_needs_ends_the_kernel():
     function = compiled(lambda x: st.tanh(x / (x * x).sum() * 1e4).sum(), (50_000,))
     assert sweeps(function, 50_000) == 3

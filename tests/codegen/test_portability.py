@@ -65,7 +65,8 @@ def test_other_targets(name, function, tmp_path):
     source.write_text(print_program(function.graph, "f", vector_bytes).source + CALLER)
     headers = str(importlib.resources.files("symop.c_code"))
     sizes = [f"-DROWS={ROWS}", f"-DCOLUMNS={COLUMNS}"]
-    command = [compiler, *FLAGS, *flags, *sizes, "-iquote", headers, source, "-o", tmp_path / "program", "-lm"]
+    program = tmp_path / "program"
+    command = [compiler, *FLAGS, *flags, *sizes, "-iquote", headers, source, "-o", program, "-lm"]
     built = subprocess.run(command, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
 
@@ -73,7 +74,7 @@ def test_other_targets(name, function, tmp_path):
     x = random.normal(size=(ROWS, COLUMNS)).astype("float32")
     labels = random.integers(COLUMNS, size=ROWS, dtype="int32")
     ran = subprocess.run(
-        [*runner, tmp_path / "program"], input=x.tobytes() + labels.tobytes(), capture_output=True, check=True
+        [*runner, program], input=x.tobytes() + labels.tobytes(), capture_output=True, check=True
     )
     cost, gradient, best = function(x, labels)
     np.testing.assert_array_equal(np.frombuffer(ran.stdout[: 8 * ROWS], "int64"), best)

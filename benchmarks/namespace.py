@@ -1,11 +1,13 @@
 """The array functions that models are written in, so that every engine computes the same formula."""
 
 import math
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 Array = Any
 Axis = int | tuple[int, ...] | None
+Step = Callable[[Any, Array], tuple[Any, Array | None]]
 
 
 class Namespace:
@@ -39,11 +41,20 @@ class Namespace:
     def transpose(self, x: Array, axes: tuple[int, ...]) -> Array:
         return self.arrays.transpose(x, axes)
 
+    def stack(self, parts: Sequence[Array]) -> Array:
+        return self.arrays.stack(parts)
+
+    def diag(self, x: Array) -> Array:
+        return self.arrays.diag(x)
+
     def rows(self, table: Array, indices: Array) -> Array:
         return table[indices]
 
     def affine(self, x: Array, weight: Array, bias: Array) -> Array:
         return x @ weight + bias
+
+    def sigmoid(self, x: Array) -> Array:
+        return self.special.expit(x)
 
     def softplus(self, x: Array) -> Array:
         return self.special.softplus(x)
@@ -60,6 +71,23 @@ class Namespace:
     def pick(self, x: Array, columns: Array) -> Array:
         """One entry from each row of a matrix."""
         return self.arrays.take_along_axis(x, columns[:, None], axis=1)[:, 0]
+
+    # Loops and linear algebra, which only the engines that run the loops group define
+
+    def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
+        """Run `carry, y = step(carry, x)` along the first axis of `xs`. Return the last carry and every y."""
+        raise NotImplementedError
+
+    def cholesky(self, a: Array) -> Array:
+        """The lower factor."""
+        raise NotImplementedError
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        raise NotImplementedError
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        """Solve a system whose matrix has this lower factor."""
+        raise NotImplementedError
 
     # Layers
 

@@ -5,11 +5,13 @@ direction is distributed as the norm of the whole error, so a few of them test e
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
-from benchmarks.namespace import Array, Namespace
+from benchmarks.namespace import Array, Namespace, Step
 from benchmarks.workloads.workload import Workload
 
 DIRECTIONS = 2
@@ -24,6 +26,22 @@ class NumpyNamespace(Namespace):
 
     def softplus(self, x: Array) -> Array:
         return np.logaddexp(0, x)
+
+    def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
+        carry, ys = init, []
+        for x in xs:
+            carry, y = step(carry, x)
+            ys.append(y)
+        return carry, None if ys[0] is None else np.stack(ys)
+
+    def cholesky(self, a: Array) -> Array:
+        return np.linalg.cholesky(a)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return scipy.linalg.solve_triangular(factor, b, lower=True)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return scipy.linalg.cho_solve((factor, True), b)
 
 
 class Reference:

@@ -36,6 +36,9 @@ def throughput(rows: Sequence[Row]) -> str:
         ]
         body.append(["**geometric mean**", *[""] * (len(engines) + 1), *means])
         parts += [f"### {group.capitalize()} models", _table(header, body, text=(0, len(engines) + 1))]
+        elsewhere = {name for row in rows for name in row.timings if ENGINES[name].module} - set(engines)
+        if elsewhere:
+            parts.append(f"Not run: {', '.join(e.label for e in ENGINES.values() if e.name in elsewhere)}.")
     for row in rows:
         best = row.fastest_peer("pytensor")
         if row.workload == "schools" and best and (share := row.ratio("symop", to=best)):

@@ -16,6 +16,7 @@ KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }
+_WITH_SCAN = ("with_symop", "with_jax")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Engine:
     environment: dict[str, str] = field(default_factory=dict)
 
     def runs(self, workload: Workload | Training) -> bool:
-        return self.name in workload.engines if isinstance(workload, Training) else bool(self.module)
+        if isinstance(workload, Training):
+            return self.name in workload.engines
+        return self.module in _WITH_SCAN if workload.scans else bool(self.module)
 
     def variants(self, workload: Workload | Training) -> Variants:
         if isinstance(workload, Training):

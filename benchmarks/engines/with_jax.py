@@ -1,19 +1,22 @@
 """JAX: `jit` of `value_and_grad`, on device arrays."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.engines.engine import Call, Variants, spellings
-from benchmarks.namespace import Array, Namespace
+from benchmarks.namespace import Array, Namespace, Step
 from benchmarks.workloads.workload import Inputs, Workload, wrt_positions
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_enable_x64", True)
 # Every result is waited for, so handing the call to another thread could only add latency.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+UNROLLS = (1, 2, 4, 8, 16)
 
 
 class JaxLayers(Namespace):
@@ -32,6 +35,27 @@ class JaxLayers(Namespace):
         return jax.lax.conv_general_dilated(
             x, kernel[:, None, :], (1,), "VALID", dimension_numbers=layout, feature_group_count=x.shape[2]
         )
+
+
+class JaxLoops(Namespace):
+    def __init__(self, unroll: int) -> None:
+        super().__init__(jnp, jax.nn)
+        self.unroll = unroll
+
+    def sigmoid(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
+    def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
+        return jax.lax.scan(step, init, xs, unroll=self.unroll)
+
+    def cholesky(self, a: Array) -> Array:
+        return jnp.linalg.cholesky(a, symmetrize_input=False)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return jax.scipy.linalg.solve_triangular(factor, b, lower=True)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return jax.scipy.linalg.cho_solve((factor, True), b)
 
 
 def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
@@ -57,5 +81,7 @@ def _device_array(value: np.ndarray) -> Array:
 
 
 def jit(workload: Workload) -> Variants:
+    if workload.scans:
+        return {f"unroll={unroll}": partial(_build, workload, JaxLoops(unroll)) for unroll in UNROLLS}
     choices = spellings(workload, Namespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
     return {name: partial(_build, workload, xp) for name, xp in choices.items()}

@@ -1,12 +1,30 @@
 """symop, with its defaults and every argument check. Layers are always written out, as a user's would be."""
 
 from functools import partial
+from typing import Any
 
 import symop as so
 import symop.tensor as st
 from benchmarks.engines.engine import Call, Variants
-from benchmarks.namespace import Namespace
+from benchmarks.namespace import Array, Namespace, Step
 from benchmarks.workloads.workload import Input, Inputs, Workload, wrt_positions
+
+
+class SymopNamespace(Namespace):
+    def __init__(self) -> None:
+        super().__init__(st, st)
+
+    def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
+        return so.scan(step, init, xs)
+
+    def cholesky(self, a: Array) -> Array:
+        return so.linalg.cholesky(a)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return so.linalg.solve_triangular(factor, b, lower=True)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return so.linalg.cho_solve(factor, b, lower=True)
 
 
 def build(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> Call:
@@ -15,7 +33,7 @@ def build(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> Cal
         st.tensor(name, shape=_shape(argument, any_batch), dtype=argument.value.dtype.name)
         for name, argument in inputs.items()
     ]
-    value = workload.model(Namespace(st, st), *variables)
+    value = workload.model(SymopNamespace(), *variables)
     gradients = so.grad(value, [variables[position] for position in wrt_positions(inputs)])
     function = so.function(variables, [value, *gradients])
     return Call(function, tuple(argument.value for argument in inputs.values()))

@@ -1,6 +1,11 @@
 """Every workload, by group. To add one, write its model and arguments and list it in a group."""
 
-from benchmarks.workloads import blocks, core, sparse, varied
+from benchmarks.workloads import blocks, core, loops, sparse, varied
 
-GROUPS = {"core": core.WORKLOADS, "varied": varied.WORKLOADS, "sparse": blocks.WORKLOADS + sparse.WORKLOADS}
+GROUPS = {
+    "core": core.WORKLOADS,
+    "varied": varied.WORKLOADS,
+    "loops": loops.WORKLOADS,
+    "sparse": blocks.WORKLOADS + sparse.WORKLOADS,
+}
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}

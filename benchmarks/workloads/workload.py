@@ -66,6 +66,8 @@ class Workload:
     order: int = 1
     #: The model's value in NumPy, for a model whose plain evaluation needs too much memory when scaled up.
     frugal_value: Callable[..., float] | None = None
+    #: Whether the model uses `Namespace.scan`, which only some engines have. Its rows are then its steps.
+    scans: bool = False
 
     def inputs(self, scale: float = 1.0) -> Inputs:
         """The arguments in the model's order, with `scale` times the usual number of rows."""

@@ -98,7 +98,7 @@ class Copier:
         if isinstance(node.op, Unchanged) and node.op.transient:
             self.copies[node.outputs[0]] = inputs[0]
             # The node goes, but what it requires of lengths that depend on data stays.
-            self.made.append(node.clone(inputs))
+            self.made.append(Apply.trusted(node.op, inputs, [inputs[0].clone()], node.origin))
             return
         if isinstance(node.op, RegionOp):
             outputs = remake(node.clone(node.inputs, self._region(node.op, inputs)), inputs)

@@ -156,3 +156,9 @@ def test_a_length_of_one_stretches_to_one_that_depends_on_data_but_not_the_rever
     with pytest.raises(so.ShapeError, match="does not broadcast") as caught:
         f([1, -1], [1, 2, 3])
     assert f"cannot add: {total.owner.inputs[0]} has length 1" in str(caught.value)
+
+
+def test_a_dropped_node_leaves_no_length_that_was_assumed_away():
+    a, b = st.matrix("a"), st.matrix("b")
+    outputs = [so.stop_gradient(a.ravel()), so.stop_gradient(b.ravel()), a + b]
+    assert so.function([a, b], outputs, target="numpy")([[1, 2]], [[3, 4]])[1].tolist() == [3, 4]

@@ -1,10 +1,12 @@
 """Time from the start of a Python process to its first result: imports, arguments, compiling and a call."""
 
+import compileall
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import symop
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.modes.throughput import Row, Timing
 from benchmarks.process import EngineError, EngineProcess
@@ -19,7 +21,10 @@ RUNS = {EMPTY: ENGINES["symop"], WARM: ENGINES["symop"], JAX: replace(ENGINES["j
 
 def measure(workloads: Sequence[Workload], rounds: int, scale: float, verbose: bool) -> Iterator[Row]:
     """Yield timings under the names in `RUNS`. JAX runs as it does by default, with no cache on disk."""
-    # One round is thrown away, so that no run pays for reading libraries from disk or for writing bytecode.
+    # pip byte-compiles what it installs, such as JAX, but not an editable install.
+    for folder in symop.__path__:
+        compileall.compile_dir(folder, quiet=1)
+    # One round is thrown away, so that no run pays for reading libraries from disk.
     _measure(workloads[0], 1, scale, verbose)
     for workload in workloads:
         yield _measure(workload, rounds, scale, verbose)

@@ -63,4 +63,8 @@
 
 #undef SCALAR
 
+#define Words u64
+#define Reals f64
+#include "random.h"
+
 #endif

@@ -33,6 +33,9 @@
 #include "vector_power.h"
 #include "vector_trig.h"
 #include "vector_special.h"
+#define Words Bits
+#define Reals Vec
+#include "random.h"
 #undef Elem
 #undef SO_BITS
 #endif

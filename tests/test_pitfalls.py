@@ -200,3 +200,20 @@ def test_fork_after_threads():
             print(os.waitpid(child, 0)[1], f(value) == expected)
     """
     assert run_python(code, SYMOP_NUM_THREADS="3").split() == ["0", "True"] * 2
+
+
+def test_empty_bags(function):
+    table, indices, lengths = st.matrix("table"), st.vector(dtype="int64"), st.vector(dtype="int64")
+    f = function([table, indices, lengths], so.nn.embedding_bag(table, indices, lengths, "mean"))
+    rows = np.stack([repeated([1]), repeated([3])])
+    assert_array_equal(f(rows, [0, 1], [0, 2, 0]), [repeated([0]), repeated([2]), repeated([0])])
+    assert f(rows, [], []).shape == (0, 37)
+
+
+@pytest.mark.parametrize(("duplicates", "expected"), [("sum", (0.9, 9)), ("sequential", (0.810557, 5))])
+def test_repeated_row_in_adagrad(function, duplicates, expected):
+    w, moment, g = so.shared(np.ones((1, 37))), so.shared(np.zeros((1, 37))), st.matrix("g")
+    new = so.nn.fused_adagrad(w, moment, [0, 0], [1, 1], g, 0.1, eps=0, duplicates=duplicates)
+    function([g], updates={w: new.param, moment: new.moment})([repeated([1]), repeated([2])])
+    for variable, value in zip((w, moment), expected, strict=True):
+        assert_allclose(variable.get_value(), [repeated([value])], rtol=1e-6)

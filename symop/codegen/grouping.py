@@ -16,7 +16,7 @@ from symop.codegen.lowering import Task
 from symop.codegen.rows import TINY, RowChoice, is_tiny, row_choices
 from symop.codegen.stages import typical_size
 from symop.graph.nodes import Apply
-from symop.loops.expressions import Buffer
+from symop.loops.expressions import Buffer, Indirect, Point
 
 # Bounds on one kernel, which keep the C compiler's time linear in the size of the graph.
 _MOST_OPERATIONS = 500
@@ -221,10 +221,22 @@ def _blocks_inplace(candidate: Candidate) -> bool:
     for task, choice in candidate.items():
         start = task.stages[0]
         copies = choice.dimension is None and start not in choice.axes and start.value.kind == "load"
-        if (
-            copies
-            and not task.stages[-1].distinct
-            and any(start.value.subject in c.aligned for t, c in candidate.items() if t is not task)
-        ):
+        if not copies:
+            continue
+        base, last = start.value.subject, task.stages[-1]
+        if last.distinct:
+            # Rows that are written once each may be read through the same index.
+            points = [
+                p for t in candidate if t is not task for s in t.stages for p in s.accesses.get(base, ())
+            ]
+            if any(_index_array(point) is not _index_array(last.point) for point in points):
+                return True
+        elif any(base in c.aligned for t, c in candidate.items() if t is not task):
             return True
     return False
+
+
+def _index_array(point: Point) -> Any:
+    """The buffer that a point's row is loaded from, if any."""
+    row = point[0]
+    return row.expr.subject if isinstance(row, Indirect) and row.expr.kind == "load" else None

@@ -18,6 +18,7 @@ from symop.loops.expressions import Axis, Buffer, Expr, Point, contract, length_
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.scalars import add, multiply, subtract
 from symop.tensor.scatter import Gather, UpdateSlice
+from symop.tensor.segments import SegmentIds
 from symop.tensor.views import DimShuffle, Reshape, Slice
 
 # A value is computed again at each use if that takes no more than this many loads and additions...
@@ -28,6 +29,8 @@ _MOST_SITES, _MOST_REPEATS = 4, 8
 _ROUND_TRIP = 16
 # Expressions are walked by recursion, so their depth is bounded.
 _DEEPEST = 32
+# How many elements a ragged segment is taken to have.
+_TYPICAL_SEGMENT = 16
 
 
 def definition_of(node: Apply) -> Definition | None:
@@ -140,6 +143,8 @@ class Lowering:
                     reads = {_Site(): _times_read(node, definition, position)}
                 else:
                     reads = {site.through(node, position): count for site, count in mine.items()}
+                if position == 0 and _spreads(node):
+                    reads = dict.fromkeys(reads, _TYPICAL_SEGMENT * typical_size(x.type.shape))
                 sites.setdefault(x, {}).update(reads)
                 depths[x] = max(depths.get(x, 0), depth + 1)
 
@@ -202,6 +207,12 @@ def _keeps_order(node: Apply) -> bool:
     return isinstance(node.op, Reshape)
 
 
+def _spreads(node: Apply | None) -> bool:
+    """Whether a node repeats each segment's value for the segment's elements, as a broadcast would."""
+    index = node.inputs[1].owner if node and isinstance(node.op, Gather) else None
+    return index is not None and isinstance(index.op, SegmentIds)
+
+
 class _Site:
     """One way in which one stage reads a value. It may be `shifted` to a neighbour, or `gathered`."""
 
@@ -245,6 +256,8 @@ def _reason_to_store(
         return None
     if not inline:
         return "fusion is off"
+    if _spreads(variable.owner) and len(sites) <= _MOST_SITES:
+        return None
     repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
     if len(sites) > 1 and repeats > 1.25 and any(site.gathered for site in sites):
         return "one array is quicker to gather from than the several that it is computed from"

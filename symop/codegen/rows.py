@@ -49,6 +49,9 @@ def row_choices(stages: Sequence[Stage]) -> list[RowChoice]:
                 last.separates(axis) or last.combine in (ADD, MULTIPLY, MAXIMUM, MINIMUM)
             ):
                 choices.append(_choice(stages, {last: axis}, None))
+    if last.ragged and isinstance(segment := last.point[0], Axis):
+        # Strips of columns would each go over all the indices again, for a part of every row.
+        choices = [choice for choice in choices if choice.axes[last] is segment] or choices
     return sorted(choices, key=lambda choice: choice.cost)
 
 

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+import symop.tensor as st
 from symop.graph.lengths import Length, product
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.traversal import toposort
+from symop.loops.expressions import identity
 from symop.rewrite.patterns import uniform_value
 from symop.rewrite.rules import Declined, Replacement, built_in, decline
-from symop.tensor.elemwise import Broadcasting, Where
+from symop.tensor.elemwise import Broadcasting, Cast, Where
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, copysign, divide, maximum, minimum, multiply, subtract
 from symop.tensor.scatter import Scatter
@@ -82,7 +84,10 @@ class Formula:
         """Why there is nothing to gain, whatever the formula."""
         if not self.sparse:
             if self.has_dense_addend:
-                return decline("the gradient has a dense term, such as weight decay, that touches every row")
+                return decline(
+                    "a dense term, such as weight decay or a running average, is added to the gradient: "
+                    "it changes a row even when its gradient is zero"
+                )
             return decline("it is not computed row by row from the gradient of a lookup")
         counts: list[Any] = [
             product(node.inputs[2].type.shape) for chain in self.sparse.values() for node in chain
@@ -99,31 +104,47 @@ class Formula:
         known: dict[Variable, Any] = {x: np.zeros((), x.dtype)[()] for x in self.sparse}
         for node in self.nodes:
             operands = [known[x] if x in known else _number_or_itself(x) for x in node.inputs]
-            known[node.outputs[0]] = _simplified(node, operands)
+            original = _before_widening(node, operands[0])
+            known[node.outputs[0]] = (
+                _simplified(node, operands) if original is None else known.get(original, original)
+            )
         return known[self.result]
 
     def on_touched_rows(self) -> tuple[TouchedRows, Any]:
         """The rows that are touched, and the result in them."""
         scatters = sorted((node for chain in self.sparse.values() for node in chain), key=lambda n: n.origin)
-        sources = [_flattened(*node.inputs[1:]) for node in scatters]
-        touched = TouchedRows([index for _, index in sources], self.result.shape[0])
-        sums = {node: touched.total(k, sources[k][0]) for k, node in enumerate(scatters)}
-        rows = {
-            x: reduce(add, map(sums.get, self.sparse[x])) if x in self.sparse else touched.of(x)
-            for x in self.leaves
-        }
+        sources = list(dict.fromkeys(node.inputs[2] for node in scatters))
+        touched = TouchedRows([_flat_index(index) for index in sources], self.result.shape[0])
+
+        def total(chain: Sequence[Apply]) -> Any:
+            sums = []
+            for k, index in enumerate(sources):
+                if values := [node.inputs[1] for node in chain if node.inputs[2] is index]:
+                    sums.append(touched.total(k, _flat_values(reduce(add, values), index)))
+            return reduce(add, sums)
+
+        rows = {x: total(self.sparse[x]) if x in self.sparse else touched.of(x) for x in self.leaves}
         for node in self.nodes:
             by_row = set(self._inside[node])
             rows[node.outputs[0]] = node.op(*(rows[x] if x in by_row else x for x in node.inputs))
         return touched, rows[self.result]
 
 
-def _flattened(values: Any, index: Any) -> tuple[Any, Any]:
-    """A scatter's values and index, with the index as a vector."""
-    if index.ndim == 1:
-        return values, index
-    flat = applied(Reshape(), index, as_length(index.size))
-    return reshape(values, [index.size, *values.shape[index.ndim :]]), flat
+def _flat_index(index: Any) -> Any:
+    return index if index.ndim == 1 else applied(Reshape(), index, as_length(index.size))
+
+
+def _flat_values(values: Any, index: Any) -> Any:
+    return values if index.ndim == 1 else reshape(values, [index.size, *values.shape[index.ndim :]])
+
+
+def _before_widening(node: Apply, operand: Any) -> Variable | None:
+    """The x, if `node` casts `operand` back to the type of x, from which it was cast without loss."""
+    widening = operand.owner if isinstance(node.op, Cast) and isinstance(operand, Variable) else None
+    if widening is None or not isinstance(widening.op, Cast):
+        return None
+    x = widening.inputs[0]
+    return x if x.type == node.outputs[0].type and np.can_cast(x.dtype, operand.dtype) else None
 
 
 def _number_or_itself(variable: Variable) -> Any:
@@ -182,16 +203,23 @@ def update_touched_rows(node: Apply) -> Replacement:
 
 
 @built_in("sparse", Reduce)
-def sum_touched_rows(node: Apply) -> Replacement:
-    """A sum over all rows of a formula that is zero with a zero gradient, such as its norm, skips the rest."""
-    op, x = node.op, node.inputs[0]
+def reduce_touched_rows(node: Apply) -> Replacement:
+    """A sum, max or min over a formula of a sparse gradient, such as its norm, reads the touched rows only."""
+    op = node.op
+    x: Any = node.inputs[0]
     assert isinstance(op, Reduce)
-    if op.combine != add or 0 not in op.axes or x.type.shape[0] == 1:
-        return decline("it is not a sum over rows")
+    if op.combine not in (add, maximum, minimum) or 0 not in op.axes or x.type.shape[0] == 1:
+        return decline("it is not a sum, max or min over rows")
     formula = Formula(x)
     if obstacle := formula.obstacle():
         return obstacle
     rest = formula.without_gradient()
-    if isinstance(rest, Variable) or rest != 0:
-        return decline("the rows whose gradient is zero add something too")
-    return [op(formula.on_touched_rows()[1])]
+    if isinstance(rest, Variable) or (op.combine == add and rest != 0):
+        return decline("the rows whose gradient is zero count too")
+    rows = formula.on_touched_rows()[1]
+    if op.combine == add:
+        return [op(rows)]
+    # One more row stands for all that are not touched, if there are any.
+    neutral = np.array(identity(op.combine.native, x.dtype).number, x.dtype)
+    others = st.where(rows.shape[0] < x.shape[0], rest, neutral)
+    return [op(st.concatenate([rows, st.broadcast_to(others, (1, *rows.shape[1:]))]))]

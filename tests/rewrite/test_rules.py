@@ -157,7 +157,7 @@ def test_a_rule(rule, before, after):
 # Formulas of a shared variable and a sparse gradient. What is left of them is too long to spell out.
 ON_TOUCHED_ROWS = {
     "update_touched_rows": lambda w, g: w - g / (1 + g * g),
-    "sum_touched_rows": lambda w, g: w * (g * g).sum(),
+    "reduce_touched_rows": lambda w, g: w * (g * g).sum(),
 }
 
 

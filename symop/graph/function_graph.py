@@ -132,7 +132,9 @@ class FunctionGraph(Displayed):
         """A node's inputs. In a region, a length need not wait for a source that lies outside."""
         if node.op.only_waits and node.inputs:
             outside = {s.source for s in self.given_symbols if isinstance(s, DataSymbol)}
-            node.inputs = [x for x in node.inputs if x not in outside]
+            # A symbol knows only its first source. In a copied region, the effect with its very type is that.
+            twins = {id(x.type): x for x in self.effects}
+            node.inputs = [twins.get(id(x.type), x) for x in node.inputs if x not in outside]
         return node.inputs
 
     def _read_by(self, node: Apply) -> None:

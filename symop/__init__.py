@@ -1,8 +1,10 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
 from symop import nn, optim, rewrite, tensor, testing
-from symop.autodiff import grad, vjp
+from symop.autodiff import grad, jvp, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
+from symop.batching.jacobians import hessian, jacobian
+from symop.batching.mapping import vmap
 from symop.compile.function import Function, function
 from symop.control import cond, scan, while_loop
 from symop.graph.errors import (
@@ -57,12 +59,15 @@ __all__ = [
     "SymopError",
     "Type",
     "Variable",
-    "dprint",
     "cond",
+    "dprint",
     "function",
     "grad",
     "grad_undefined",
     "graph_replace",
+    "hessian",
+    "jacobian",
+    "jvp",
     "nn",
     "optim",
     "rewrite",
@@ -74,5 +79,6 @@ __all__ = [
     "to_dot",
     "to_networkx",
     "vjp",
+    "vmap",
     "while_loop",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.ranges import Iota
+from symop.tensor.variable import TensorType
 from symop.tensor.views import dimshuffle
 
 
@@ -40,3 +41,8 @@ def aligned(inputs: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
 def entry_numbers(length: Any, rank: int) -> Any:
     """The batch whose entry i is i, with `rank` axes of length 1."""
     return padded(Iota()(length), rank)
+
+
+def entry_of(stack: Any, name: str | None = None) -> Any:
+    """A variable that stands for one entry of a batch, while the graph for one entry is built."""
+    return TensorType(stack.dtype, stack.type.shape[1:]).variable(name)

@@ -1,0 +1,127 @@
+"""vmap: makes a function of one example into a function of a batch."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import symop.batching.regions  # noqa: F401 (it registers the ops that hold graphs)
+import symop.tensor as st
+from symop.batching.axes import entry_of, repeated
+from symop.batching.graphs import batch_graph
+from symop.graph.errors import ArgumentError, AxisError
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.tensor.checks import require
+from symop.tensor.primitive import normalize_axis
+
+
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fn`, applied to each entry along an axis of its arguments, with the results stacked.
+
+    Arguments and results may be nested tuples, lists and dicts. `in_axes` is an axis, None for an argument
+    that all entries share, or a tuple with one such item per positional argument; an item may in turn have
+    its argument's form. Keyword arguments are mapped along axis 0. `out_axes` says in the same way where the
+    batch axis goes in the results.
+    """
+    if not callable(fn):
+        raise ArgumentError(located(f"vmap takes a function, not {fn!r:.60}"))
+
+    @functools.wraps(fn, updated=())
+    def batched(*arguments: Any, **keywords: Any) -> Any:
+        batch = _Batch()
+        pairs: list[tuple[Any, int]] = []
+        _mapped(
+            lambda x, axis: pairs.append(_argument(x, axis)), (arguments, keywords), (in_axes, 0), "in_axes"
+        )
+        entries = iter(batch.enter(pairs))
+        arguments, keywords = _mapped(
+            lambda *_: next(entries), (arguments, keywords), (in_axes, 0), "in_axes"
+        )
+        results = fn(*arguments, **keywords)
+        outputs: list[Any] = []
+        _mapped(lambda y, _: outputs.append(st.as_tensor(y)), results, out_axes, "out_axes", every=True)
+        stacks = iter(zip(outputs, *batch_graph(outputs, batch.stacks), strict=True))
+        return _mapped(
+            lambda _, axis: batch.leave(*next(stacks), axis), results, out_axes, "out_axes", every=True
+        )
+
+    return batched
+
+
+def _argument(value: Any, axis: int) -> tuple[Any, int]:
+    x = st.as_tensor(value)
+    if x.ndim == 0:
+        raise AxisError(located(f"vmap cannot map {describe(x)}, a scalar: give None for it in in_axes"))
+    return x, normalize_axis(axis, x)
+
+
+class _Batch:
+    """The mapped arguments of one call."""
+
+    def __init__(self) -> None:
+        #: For each stand-in for an entry, the argument with its batch axis first.
+        self.stacks: dict[Any, Any] = {}
+        self._pairs: list[tuple[Any, int]] = []
+
+    def enter(self, pairs: Sequence[tuple[Any, int]]) -> list[Any]:
+        """A stand-in for one entry of each (argument, axis) pair."""
+        if not pairs:
+            raise ArgumentError(located("vmap needs at least one argument to map"))
+        # The first gives the batch its length, so a static one goes first.
+        self._pairs = sorted(pairs, key=lambda pair: not isinstance(pair[0].type.shape[pair[1]], int))
+        for x, axis in pairs:
+            stack = st.moveaxis(self._required(x, [(x, axis)]), axis, 0)
+            stack = st.specify_shape(stack, (self._length, *stack.shape[1:]))
+            self.stacks[entry_of(stack, f"{describe(x)}[{':, ' * axis}i]")] = stack
+        return list(self.stacks)
+
+    def leave(self, entry: Any, stack: Any, mapped: bool, axis: int | None) -> Any:
+        """The result for the whole batch, given that for one entry and what batching made of it."""
+        if axis is None and mapped:
+            raise ArgumentError(
+                located(f"out_axes is None for {describe(entry)}, which varies over the batch")
+            )
+        if axis is not None:
+            stack = stack if mapped else repeated(stack, self._length)
+            stack = st.moveaxis(stack, 0, normalize_axis(axis, stack))
+        # Also an argument that the result does not use must have the batch's length.
+        return self._required(stack, self._pairs)
+
+    @property
+    def _length(self) -> Any:
+        first, axis = self._pairs[0]
+        return first.shape[axis]
+
+    def _required(self, value: Any, pairs: Sequence[tuple[Any, int]]) -> Any:
+        """`value`, provided that these arguments have the batch's length."""
+        first, first_axis = self._pairs[0]
+        for x, axis in pairs:
+            message = (
+                f"cannot vmap: {describe(first)} has length {{0}} on axis {first_axis}, "
+                f"but {describe(x)} has {{1}} on axis {axis}"
+            )
+            value = require(value, "equal", self._length, x.shape[axis], message)
+        return value
+
+
+def _mapped(change: Callable[[Any, Any], Any], tree: Any, axes: Any, name: str, every: bool = False) -> Any:
+    """`tree` with `change(leaf, axis)` for each leaf that `axes` gives an axis, or for `every` leaf."""
+    if tree is None or (axes is None and not every):
+        return tree
+    if isinstance(tree, Mapping):
+        if isinstance(axes, list | tuple) or (isinstance(axes, Mapping) and set(axes) != set(tree)):
+            raise ArgumentError(located(f"{name} has {axes!r} for a dict with the keys {list(tree)}"))
+        each = axes if isinstance(axes, Mapping) else dict.fromkeys(tree, axes)
+        return {key: _mapped(change, item, each[key], name, every) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        spread = axes if isinstance(axes, list | tuple) else [axes] * len(tree)
+        if isinstance(axes, Mapping) or len(spread) != len(tree):
+            raise ArgumentError(located(f"{name} has {axes!r} for {len(tree)} item(s)"))
+        items = [_mapped(change, item, axis, name, every) for item, axis in zip(tree, spread, strict=True)]
+        return getattr(tree, "_make", type(tree))(items)
+    if axes is not None and (isinstance(axes, bool) or not hasattr(axes, "__index__")):
+        raise ArgumentError(located(f"{name} must give a tensor an int or None, not {axes!r:.60}"))
+    return change(tree, None if axes is None else operator.index(axes))

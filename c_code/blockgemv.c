@@ -1,7 +1,7 @@
 /* out[b, q] = o[b, q] + the sum over p of h[b, p] @ W[in_idx[b, p], out_idx[b, q]]. A COp's template.
  *
  * A chunk owns some rows of `out`, chosen so that those with the same out_idx stay together. It sorts their
- * triples by block and applies each block to all of its triples while it is in cache, fetching the next one
+ * triples by block and applies each block to all of its triples while it is in cache, fetching a later one
  * meanwhile. A row's terms are added in the order of their blocks, however the rows are shared out.
  */
 #include "blocks.h"
@@ -75,7 +75,7 @@ SO_INLINE V SO_OWN(dots)(const T *w, i64 stride, i64 ahead, const T *h, i64 m, i
     return sums[L - 2];
 }
 
-/* `next` is the distance to the next block. */
+/* `next` is the distance to the block to fetch. */
 SO_OUTLINE void SO_OWN(by_columns)(const SO_OWN(panel) *s, i64 count, i64 n, i64 next) {
     const i64 lead = so_least(DEPTH, n);
     for (i64 j = 0; j < n; j += L)
@@ -154,6 +154,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     }
     if (!count || !m) return;
     entries = so_sort_entries(entries, entries + count, count, t->keys);
+    i64 later = so_head_start(entries, 0, count, m * n * sizeof(T));
     for (i64 first = 0, stop; first < count; first = stop) {
         const T *h[GROUP];
         T *out[GROUP];
@@ -162,8 +163,9 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
             h[k - first] = a->h.data + so_input_row(t, entries[k]) * m;
             out[k - first] = a->out.data + so_output_row(t, entries[k]) * n;
         }
+        if (stop < count && entries[stop].row != entries[first].row) later = so_next_block(entries, later, count);
         const i64 here = so_block_offset(t, entries[first], a->W.strides);
-        const i64 next = so_block_offset(t, entries[so_least(stop, count - 1)], a->W.strides);
+        const i64 next = so_block_offset(t, entries[later], a->W.strides);
         SO_OWN(block)(a, a->W.data + here, next - here, h, out, stop - first);
     }
 }
@@ -174,7 +176,8 @@ static int SO_OWN(run)(const so_args *a) {
     SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * Q};
     so_entry *rows = (so_entry *)a->rows.data;
     for (i64 b = 0; b < B; b++)
-        for (i64 q = 0; q < Q; q++) rows[b * Q + q] = (so_entry){a->out_idx.data[b * Q + q], b << job.triples.q_bits | q};
+        for (i64 q = 0; q < Q; q++)
+            rows[b * Q + q] = (so_entry){a->out_idx.data[b * Q + q], b << job.triples.q_bits | q};
     job.rows = so_sort_entries(rows, rows + B * Q, B * Q, a->W.shape[1]);
     SO_PARALLEL(a, SO_OWN(chunk), &job, B * Q, so_block_work(B * Q * P, a->W.shape[2], n));
     return 0;

@@ -21,7 +21,8 @@ typedef struct {
 } SO_OWN(group);
 
 /* Updates `rows` rows of the block, from the k-th. */
-SO_INLINE void SO_OWN(tile)(const SO_OWN(group) *g, i64 ahead, i64 k, const int rows, const int vectors, i64 j, i64 last) {
+SO_INLINE void SO_OWN(tile)(const SO_OWN(group) *g, i64 ahead, i64 k, const int rows, const int vectors,
+                            i64 j, i64 last) {
     V sums[SO_TILE_ROWS][SO_TILE_VECTORS] = {{{0}}}, y[SO_TILE_VECTORS];
     const V alpha = VEC(splat)(g->alpha);
     const i64 n = g->n;
@@ -29,7 +30,8 @@ SO_INLINE void SO_OWN(tile)(const SO_OWN(group) *g, i64 ahead, i64 k, const int 
         SO_UNROLLED (int v = 0; v < vectors; v++)
             y[v] = v + 1 < vectors ? VEC(load)(g->y[t] + j + v * L) : VEC(load_n)(g->y[t] + j + v * L, last);
         SO_UNROLLED (int i = 0; i < rows; i++)
-            SO_UNROLLED (int v = 0; v < vectors; v++) sums[i][v] = VEC(fma)(VEC(splat)(g->h[t][k + i]), y[v], sums[i][v]);
+            SO_UNROLLED (int v = 0; v < vectors; v++)
+                sums[i][v] = VEC(fma)(VEC(splat)(g->h[t][k + i]), y[v], sums[i][v]);
     }
     T *row = g->w + k * n + j;
     SO_UNROLLED (int i = 0; i < rows; i++, row += n)
@@ -41,7 +43,7 @@ SO_INLINE void SO_OWN(tile)(const SO_OWN(group) *g, i64 ahead, i64 k, const int 
         }
 }
 
-/* Updates the rows from `first` to below `stop`. `next` is the distance to the next block. */
+/* Updates the rows from `first` to below `stop`. `next` is the distance to the block to fetch. */
 SO_OUTLINE void SO_OWN(update)(const SO_OWN(group) *g, i64 first, i64 stop, i64 next) {
     const i64 n = g->n, lead = so_least(so_most(16384 / (n * (i64)sizeof(T)), SO_TILE_ROWS), stop - first);
     for (i64 k = first, rows; k < stop; k += rows) {
@@ -72,8 +74,10 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     SO_OWN(group) g;
     (void)worker;
     g.alpha = *a->alpha.data, g.n = n;
-    for (i64 first = so_run_start(entries, begin / strips, 0), stop; first * strips < end; first = stop) {
-        stop = so_run_end(entries, first, job->count);
+    i64 first = so_run_start(entries, begin / strips, 0);
+    i64 later = so_head_start(entries, first, job->count, m * n * sizeof(T));
+    for (i64 stop; first * strips < end; first = stop) {
+        stop = so_run_end(entries, first, job->count), later = so_next_block(entries, later, job->count);
         const i64 count = stop - first, from = begin - first * strips, to = end - first * strips;
         const i64 top = from > 0 ? (from + count - 1) / count * STRIP : 0;
         const i64 bottom = to < count * strips ? so_least((to + count - 1) / count * STRIP, m) : m;
@@ -85,8 +89,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
                 g.h[k] = a->h.data + so_input_row(t, entries[at + k]) * m;
                 g.y[k] = a->y.data + so_output_row(t, entries[at + k]) * n;
             }
-            const i64 next = so_block_offset(t, entries[so_least(at + g.count, job->count - 1)], a->out.strides);
-            SO_OWN(update)(&g, top, bottom, next - here);
+            SO_OWN(update)(&g, top, bottom, so_block_offset(t, entries[later], a->out.strides) - here);
         }
     }
 }
@@ -120,7 +123,8 @@ static int SO_OWN(run)(const so_args *a) {
     SO_PARALLEL(a, SO_OWN(copy), a, blocks, so_block_work(blocks, m, n));
 #endif
     if (!B || !P || !Q) return 0;
-    SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * P * Q, (m + STRIP - 1) / STRIP};
+    const i64 strips = (m + STRIP - 1) / STRIP;
+    SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * P * Q, strips};
     so_entry *entries = (so_entry *)a->triples.data;
     for (i64 b = 0; b < B; b++)
         for (i64 q = 0; q < Q; q++) so_list_triples(&job.triples, b, q, entries + (b * Q + q) * P);

@@ -60,6 +60,17 @@ SO_INLINE i64 so_run_end(const so_entry *entries, i64 at, i64 limit) {
 /* The work of some triples, in the additions that SO_PARALLEL counts. */
 SO_INLINE i64 so_block_work(i64 triples, i64 m, i64 n) { return so_times(triples, so_times(m, n) / 4 + 16); }
 
+/* From an entry, on to one of the next block; or past the last block, to the last entry. */
+SO_INLINE i64 so_next_block(const so_entry *entries, i64 at, i64 count) {
+    return so_least(so_run_end(entries, at, count), count - 1);
+}
+
+/* Gives the prefetching a start of some blocks, since a small one is done long before memory answers. */
+SO_INLINE i64 so_head_start(const so_entry *entries, i64 at, i64 count, i64 block_bytes) {
+    for (i64 blocks = so_least(8192 / block_bytes, 12); blocks > 0; blocks--) at = so_next_block(entries, at, count);
+    return at;
+}
+
 /* While the v-th vector of a tile's row is used, fetches what lies `ahead` elements further on. */
 #define SO_FETCH_AHEAD(address, ahead, v)                                                               \
     if ((v) * SO_VECTOR_BYTES % 64 == 0)                                                                \

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
-from symop.graph.nodes import Array, Variable
+from symop.graph.nodes import Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 
@@ -19,6 +19,8 @@ _EXACT = np.float64(2**53)
 def convert_argument(value: Any, variable: Variable, label: str | None = None) -> Array:
     """`value` as an aligned, C-contiguous, native array for `variable`: itself, if it is one already."""
     label = label or describe(variable)
+    if isinstance(value, Constant):
+        value = value.data
     if isinstance(value, Variable):
         raise ArgumentError(located(f"{label} needs a value, but got the symbolic {describe(value)}"))
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):

@@ -114,7 +114,7 @@ def as_tensor(value: Any, dtype: Any = None) -> Any:
 
 def shared(value: Any, name: str | None = None, shape: ShapeSpec | None = None) -> Any:
     """A variable that holds a copy of `value`. Its shape is static unless `shape` says otherwise."""
-    array = _as_array(value)
+    array = _as_array(value.data if isinstance(value, TensorConstant) else value)
     lengths = _declared(array.shape if shape is None else shape, name)
     if len(lengths) != array.ndim or any(
         isinstance(n, int) and n != found for n, found in zip(lengths, array.shape, strict=True)

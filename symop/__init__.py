@@ -1,6 +1,6 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
-from symop import nn, optim, rewrite, tensor, testing
+from symop import linalg, nn, optim, random, rewrite, tensor, testing
 from symop.autodiff import grad, jvp, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
 from symop.batching.jacobians import hessian, jacobian
@@ -68,8 +68,10 @@ __all__ = [
     "hessian",
     "jacobian",
     "jvp",
+    "linalg",
     "nn",
     "optim",
+    "random",
     "rewrite",
     "scan",
     "shared",

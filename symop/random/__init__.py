@@ -1,0 +1,18 @@
+"""Counter-based random numbers: a sample is a pure function of a key and of each element's position."""
+
+from symop.random.continuous import normal, uniform
+from symop.random.discrete import bernoulli, categorical, integers, permutation
+from symop.random.keys import bits, fold_in, key, split
+
+__all__ = [
+    "bernoulli",
+    "bits",
+    "categorical",
+    "fold_in",
+    "integers",
+    "key",
+    "normal",
+    "permutation",
+    "split",
+    "uniform",
+]

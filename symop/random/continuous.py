@@ -1,0 +1,37 @@
+"""The samplers of floats. Gradients flow to their parameters, with the underlying bits held fixed."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from symop.random.keys import blocks, fraction
+from symop.random.parameters import as_floats, is_just, provided, shaped
+from symop.random.scalars import box_muller, rounded_product
+from symop.tensor.elemwise import cast, where
+
+
+def uniform(key: Any, shape: Any = None, dtype: Any = None, low: Any = 0.0, high: Any = 1.0) -> Any:
+    """Floats spread evenly over [low, high)."""
+    low, high = as_floats("uniform", dtype, low, high)
+    message = "uniform needs low < high, a finite distance apart"
+    key = provided(key, message, lambda a, b: (a < b) & (b - a < math.inf), low=low, high=high)
+    shape, (low, high) = shaped(shape, low, high)
+    unit = fraction(blocks(key, shape)[0], low.dtype)
+    if is_just(low, 0) and is_just(high, 1):
+        return unit
+    sample = low + rounded_product(high - low, unit)
+    # Rounding gives each end half a step's worth of samples, so moving those of high to low evens them out.
+    return where(sample < high, sample, low)
+
+
+def normal(key: Any, shape: Any = None, dtype: Any = None, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+    """Gaussian floats with mean `loc` and standard deviation `scale`, at most 8.58 of those from the mean."""
+    loc, scale = as_floats("normal", dtype, loc, scale)
+    key = provided(key, "normal needs a finite scale >= 0", lambda s: (s >= 0) & (s < math.inf), scale=scale)
+    shape, (loc, scale) = shaped(shape, loc, scale)
+    first, second = blocks(key, shape)
+    sample = cast(box_muller(1 - fraction(first), fraction(second) - 0.5), loc.dtype)
+    if is_just(loc, 0) and is_just(scale, 1):
+        return sample
+    return loc + rounded_product(scale, sample)

@@ -1,0 +1,92 @@
+"""Keys, and the bits that a key gives to each element of a sample."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import DTypeError, IntegerOverflowError, RankError
+from symop.graph.nodes import Constant
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.random.scalars import philox_first, philox_second
+from symop.tensor.dtypes import dtype_name, require_integers
+from symop.tensor.elemwise import cast
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.ranges import Iota
+from symop.tensor.shapes import as_lengths
+from symop.tensor.views import Reshape
+
+# The high half of Philox's counter. It keeps a key's samples apart from the keys that are derived from it.
+_SAMPLE, _SPLIT, _FOLD = 0, 1, 2
+
+
+def as_key(key: Any) -> Any:
+    """An argument that has to be one key, as a variable."""
+    variable = as_tensor(key)
+    if variable.dtype != "uint64":
+        found = f"{describe(variable)} is {variable.dtype}"
+        raise DTypeError(located(f"a key is a uint64, but {found}: make one with so.random.key(seed)"))
+    if variable.ndim:
+        found = f"{describe(variable)} has rank {variable.ndim}"
+        raise RankError(located(f"one key is needed, but {found}: index it, or map over it with vmap"))
+    return variable
+
+
+def _as_words(value: Any, role: str) -> Any:
+    """Integers as uint64. Negative ones wrap."""
+    if type(value) is int:
+        if not -(2**63) <= value < 2**64:
+            raise IntegerOverflowError(located(f"{role} must fit in 64 bits, but is {value}"))
+        value = np.uint64(value % 2**64)
+    value = as_tensor(value)
+    require_integers(value, role)
+    return constant(value.data.astype(np.uint64)) if isinstance(value, Constant) else cast(value, "uint64")
+
+
+def _positions(shape: Any) -> Any:
+    """Each element's position in C order."""
+    lengths = as_lengths(shape)
+    if not lengths:
+        return constant(np.uint64(0))
+    flat = Iota()(math.prod(lengths[1:], start=lengths[0]))
+    return flat if len(lengths) == 1 else Reshape()(flat, *lengths)
+
+
+def blocks(key: Any, shape: Any) -> tuple[Any, Any]:
+    """The first and the second 64 bits of each element of a sample."""
+    operands = as_key(key), cast(_positions(shape), "uint64"), _SAMPLE
+    return philox_first(*operands), philox_second(*operands)
+
+
+def fraction(words: Any, dtype: str = "float64") -> Any:
+    """As many leading bits as `dtype` holds, as a number in [0, 1)."""
+    digits = np.finfo(dtype).nmant + 1
+    # Before AVX-512, only signed integers convert quickly.
+    return cast(cast(words >> (64 - digits), "int32" if digits < 32 else "int64"), dtype) * 2.0**-digits
+
+
+def key(seed: Any) -> Any:
+    """The key of an integer `seed`, which may be symbolic. An array of seeds gives an array of keys."""
+    return _as_words(seed, "a seed")
+
+
+def split(key: Any, n: Any = 2) -> Any:
+    """A vector of `n` new keys, independent of each other and of the samples of `key`. `n` may be a shape."""
+    return philox_first(as_key(key), _positions(n), _SPLIT)
+
+
+def fold_in(key: Any, data: Any) -> Any:
+    """A new key for an integer, such as the number of a step. An array of integers gives an array of keys."""
+    return philox_first(as_key(key), _as_words(data, "the data of fold_in"), _FOLD)
+
+
+def bits(key: Any, shape: Any = (), dtype: Any = "uint64") -> Any:
+    """Unsigned integers, all of whose bits are random."""
+    dtype = dtype_name(dtype)
+    if dtype[0] != "u":
+        raise DTypeError(located(f"bits gives unsigned integers, not {dtype}"))
+    words, _ = blocks(key, shape)
+    return words if dtype == "uint64" else cast(words >> (64 - np.iinfo(dtype).bits), dtype)

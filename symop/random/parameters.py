@@ -1,0 +1,62 @@
+"""The parameters of a distribution: their dtype, their shape, and the check of their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symop.graph.errors import DTypeError, InvalidValueError
+from symop.graph.nodes import Constant, Variable
+from symop.graph.origin import located
+from symop.random.keys import as_key
+from symop.tensor import broadcast_arrays, broadcast_to, check
+from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.inputs import as_tensor, constant
+
+
+def as_floats(sampler: str, dtype: Any, *parameters: Any) -> list[Any]:
+    """Parameters as variables of `dtype`, by default their own if that is a float's, else float64."""
+    if dtype is None:
+        dtype = own if is_float(own := result_type(*parameters)) else "float64"
+    if not is_float(dtype := dtype_name(dtype)):
+        raise DTypeError(located(f"{sampler} gives float32 or float64, not {dtype}"))
+    given = [x if type(x) in (int, float) else as_tensor(x) for x in parameters]
+    with np.errstate(over="ignore"):
+        return [
+            constant(x.data.astype(dtype)) if isinstance(x, Constant) else coerce(x, dtype) for x in given
+        ]
+
+
+def is_just(parameter: Any, number: float) -> bool:
+    """Whether a parameter is known to be this one number."""
+    return isinstance(parameter, Constant) and parameter.ndim == 0 and bool(parameter.data == number)
+
+
+def shaped(shape: Any, *parameters: Any) -> tuple[Any, list[Any]]:
+    """A sample's shape, by default that of its parameters, and the parameters, which must stretch to it."""
+    if shape is None:
+        shape = broadcast_arrays(*parameters)[0].shape
+    return shape, [broadcast_to(x, shape) if x.ndim else x for x in parameters]
+
+
+def provided(key: Any, message: str, holds: Callable[..., Any], **parameters: Any) -> Any:
+    """`key`, usable only if `holds` is true of all the parameters: tested now if they are known.
+
+    The check hangs on the key, a scalar, so that it does not come between a sample and what it fuses with.
+    """
+    key = as_key(key)
+    values = [x.data if isinstance(x, Constant) else x for x in parameters.values()]
+    if any(isinstance(x, Variable) for x in values):
+        return check(key, holds(*parameters.values()), message)
+    # Shapes that do not fit get symop's error, before NumPy can raise its own.
+    broadcast_arrays(*(x for x in parameters.values() if isinstance(x, Variable)))
+    with np.errstate(all="ignore"):
+        good = np.asarray(holds(*values))
+    if not good.all():
+        culprits = (np.broadcast_to(x, good.shape)[~good][0] for x in values)
+        found = " and ".join(f"{name} is {x!s}" for name, x in zip(parameters, culprits, strict=True))
+        raise InvalidValueError(located(f"{message}, but {found}"))
+    return key

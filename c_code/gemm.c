@@ -179,10 +179,10 @@ static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_p
     }
     pieces = divide_up(batch, grid.matrices) * grid.row_pieces * grid.column_pieces;
     if (grid.blas)
-        borrow_blas(grid.blas);
+        so_borrow_blas(grid.blas);
     runtime->parallel(run_block, &grid, pieces);
     if (grid.blas)
-        return_blas();
+        so_return_blas();
 }
 
 void so_gemm_f32(const so_runtime *runtime, const so_product *product)

@@ -68,7 +68,7 @@ static struct {
     int borrowers, threads;
 } loan = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static void borrow_blas(const so_blas *blas)
+void so_borrow_blas(const so_blas *blas)
 {
     pthread_mutex_lock(&loan.mutex);
     if (loan.borrowers++ == 0 && blas->set_threads && !loan.threads && blas->get_threads() > 1) {
@@ -79,7 +79,7 @@ static void borrow_blas(const so_blas *blas)
     pthread_mutex_unlock(&loan.mutex);
 }
 
-static void return_blas(void)
+void so_return_blas(void)
 {
     pthread_mutex_lock(&loan.mutex);
     if (--loan.borrowers == 0 && loan.threads) {

@@ -46,6 +46,7 @@ typedef struct so_runtime {
     void (*gemm_f32)(const struct so_runtime *runtime, const so_product *product);
     void (*gemm_f64)(const struct so_runtime *runtime, const so_product *product);
     const struct so_blas *blas; /* gemm's own: the BLAS for large products, or null */
+    const struct so_lapack *lapack; /* see lapack.h. Null unless the plan asks for it, and maybe even then */
 } so_runtime;
 
 typedef struct so_call {
@@ -57,7 +58,7 @@ typedef struct so_call {
     i64 *shapes;     /* the shapes of the inputs, cells and outputs (not the constants), end to end */
     char *workspace; /* aligned to 64 bytes; its contents on entry do not matter */
     i64 workspace_bytes;
-    i64 work;       /* about how many operations run will do */
+    i64 work;       /* about how many operations run will do; SO_HUGE asks for LAPACK */
     i64 failure[4]; /* which check failed, and three values for its message */
     /* Runs the op numbered `op` in the host language, on contiguous operands (inputs, then outputs)
      * whose shapes lie end to end. */

@@ -12,7 +12,7 @@ import numpy as np
 
 from symop.codegen.c_kernel import print_kernel
 from symop.codegen.c_regions import print_region
-from symop.codegen.c_templates import note_vectors, print_template
+from symop.codegen.c_templates import ask_for_lapack, note_vectors, print_template
 from symop.codegen.c_text import Code, Names, c_length, c_size, c_type, comment, origin_comments
 from symop.codegen.c_values import Headers
 from symop.codegen.kernel import Kernel
@@ -85,6 +85,7 @@ class _ProgramPrinter:
         self.templates: dict[tuple[str, tuple[tuple[str, str], ...]], None] = {}
         self.instances: dict[str, tuple[str, Template]] = {}
         self.work: Length = 0
+        self.lapack_sizes: list[Length] = []
         self.known: dict[Length, int] = {}
         self._pending = [r for r in graph.requirements if r.late]
         self._defined: set[Symbol] = set()
@@ -265,6 +266,7 @@ class _ProgramPrinter:
                 f"i64 at[{len(self._slot_numbers) or 1}];",
                 "call->workspace_bytes = lay_out(call, at);",
                 f"call->work = {self.length(self.work)};",
+                *ask_for_lapack(self.lapack_sizes, self.length),
                 "return call->workspace_bytes < SO_HUGE ? SO_OK : SO_TOO_LARGE;",
             )
         code.line("")
@@ -406,6 +408,7 @@ class _ProgramPrinter:
             self.result.failures.append(routine.error)
         else:
             self.body.line(f"{call};")
+        self.lapack_sizes.append(routine.lapack_size)
         if routine.product_size != 0:
             self.result.products.append(routine.product_size)
         usual = routine.product_size + 4 * sum(product(x.type.shape) for x in (*node.inputs, *node.outputs))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from symop.codegen.c_text import Code, c_type, comment
 from symop.codegen.c_values import Headers
-from symop.loops.definitions import Operand, Parameter, Template
+from symop.graph.lengths import Length, at_most, depends_on_data
+from symop.loops.definitions import LEAST_FOR_LAPACK, Operand, Parameter, Template
 from symop.loops.expressions import itemsize
 
 _MOST_LANES = 16
@@ -40,6 +41,16 @@ def note_vectors(template: Template, headers: Headers, vector_bytes: int) -> Non
     lanes = {_lanes(x, vector_bytes) for x in _vectorised(template)}
     headers.vectors.update(lanes)
     headers.maths.update(lanes if template.vectors == "maths" else ())
+
+
+def ask_for_lapack(sizes: Sequence[Length], c_length: Callable[[Length], str]) -> list[str]:
+    """The line of a plan that gets the call a LAPACK if one of its matrices, of these sizes, may be large."""
+    tests = [
+        "1" if depends_on_data(n) else f"{c_length(n)} >= {LEAST_FOR_LAPACK}"
+        for n in dict.fromkeys(sizes)
+        if not at_most(n, LEAST_FOR_LAPACK - 1)
+    ]
+    return [f"if ({' || '.join(tests)}) call->work = SO_HUGE;"] if tests else []
 
 
 def _print_caller(code: Code, template: Template, name: str) -> None:

@@ -1,5 +1,7 @@
 """The exceptions. Each derives from SymopError and from the built-in that NumPy would raise."""
 
+import numpy as np
+
 from symop.graph.origin import Origin
 
 
@@ -25,6 +27,10 @@ class RankError(ShapeError, TypeError):
 
 class InvalidValueError(SymopError, ValueError):
     """A value that is not allowed, among them one that `check` refused."""
+
+
+class LinAlgError(SymopError, np.linalg.LinAlgError):
+    """A matrix that is singular or not positive definite."""
 
 
 class IntegerOverflowError(SymopError, OverflowError):

@@ -11,6 +11,8 @@ from symop.loops.expressions import Expr, Function, Point
 
 #: Gives an operand's element at a point.
 Reader: TypeAlias = Callable[[Point], Expr]
+#: SO_LEAST_FOR_LAPACK of c_code/lapack.h.
+LEAST_FOR_LAPACK = 32
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Routine:
     worker_scratch: Sequence[tuple[str, Length]] = ()
     #: About how many operations it takes, if that does not follow from its operands' sizes.
     work: Length | None = None
+    #: The size of the matrices for which it asks the runtime for LAPACK, from `LEAST_FOR_LAPACK` on.
+    lapack_size: Length = 0
 
 
 Definition: TypeAlias = Pointwise | Assembled | Routine

@@ -13,6 +13,8 @@ from typing import Any
 import _cffi_backend
 
 OK, MISMATCH, FAILED, NEEDS_WORKSPACE, TOO_LARGE, CALLBACK_FAILED = range(6)
+#: The `work` of a call that asks for LAPACK.
+HUGE = 2**56
 
 _backend: Any = _cffi_backend
 ffi: Any = _backend.FFI()
@@ -26,10 +28,25 @@ def _pointer_to_struct(name: str, **fields: str) -> Any:
 
 
 RUNTIME = _pointer_to_struct(
-    "so_runtime", threads="int", parallel="void *", gemm_f32="void *", gemm_f64="void *", blas="void *"
+    "so_runtime",
+    threads="int",
+    parallel="void *",
+    gemm_f32="void *",
+    gemm_f64="void *",
+    blas="void *",
+    lapack="void *",
 )
 BLAS = _pointer_to_struct(
     "so_blas", sgemm="void *", dgemm="void *", get_threads="void *", set_threads="void *"
+)
+LAPACK = _pointer_to_struct(
+    "so_lapack",
+    for_f32="void *[5]",
+    for_f64="void *[5]",
+    borrow="void *",
+    give_back="void *",
+    blas="void *",
+    has_own_threads="int",
 )
 CALL = _pointer_to_struct(
     "so_call",

@@ -21,8 +21,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from symop.graph.errors import CompileError
-from symop.runtime.abi import RUNTIME, Library, ffi
-from symop.runtime.blas import load_blas
+from symop.runtime.abi import HUGE, RUNTIME, Library, ffi
+from symop.runtime.blas import load_blas, load_lapack
 from symop.runtime.build import Build
 from symop.runtime.threads import thread_count
 from symop.runtime.toolchain import Toolchain
@@ -114,6 +114,7 @@ _gemm = _Part(
 )
 _entry = _Part(_describe_entry, _load_entry)
 _blas: list[Any] = []  # Whatever is put here stays, since a running call may point to it.
+_lapack: list[Any] = []
 
 
 def prefetch(toolchain: Toolchain, *, products: bool = False) -> None:
@@ -135,14 +136,15 @@ class Runtimes:
 
     SciPy is slow to import, so BLAS is loaded only for a call whose `work` exceeds `blas_work`. Other
     calls never see it, even once it is loaded: the kernel that a product gets, and so its rounding,
-    depends on the call's shapes alone.
+    depends on the call's shapes alone. LAPACK comes with BLAS, and a plan asks for it by a `work` of HUGE.
     """
 
     def __init__(self, toolchain: Toolchain, largest_product: int) -> None:
         threads, parallel = _pool.get(toolchain)
         self.plain = ffi.new(RUNTIME, [threads, parallel])
         self.with_blas = ffi.new(RUNTIME)  # Filled in at first need; until then `threads` is 0.
-        self.blas_work = sys.maxsize
+        self.blas_work = HUGE - 1
+        self._toolchain = toolchain
         if largest_product == 0:
             return
         gemm = _gemm.get(toolchain)
@@ -159,7 +161,10 @@ class Runtimes:
             return self.plain
         if not _blas:
             _blas.append(load_blas())
+        if not _lapack:
+            _lapack.append(load_lapack(_blas[0], _gemm.get(self._toolchain)))
         if not self.with_blas.threads:
-            plain = self.plain
-            self.with_blas[0] = [plain.threads, plain.parallel, plain.gemm_f32, plain.gemm_f64, _blas[0]]
+            filled = ffi.new(RUNTIME, self.plain[0])
+            filled.blas, filled.lapack = _blas[0], _lapack[0]
+            self.with_blas[0] = filled[0]
         return self.with_blas

@@ -1,0 +1,30 @@
+/* The routines of a Fortran LAPACK and BLAS with 32-bit lengths that the runtime may hand to a program. */
+#ifndef SYMOP_LAPACK_H
+#define SYMOP_LAPACK_H
+
+/* Smaller matrices are no slower in our own loops. symop/loops/definitions.py has the same number. */
+enum { SO_LEAST_FOR_LAPACK = 32 };
+
+typedef struct {
+    void (*potrf)(const char *uplo, const int *n, void *a, const int *lda, int *info);
+    void (*getrf)(const int *m, const int *n, void *a, const int *lda, int *pivots, int *info);
+    void (*syevd)(const char *job, const char *uplo, const int *n, void *a, const int *lda, void *values, void *work,
+                  const int *work_size, int *integers, const int *integers_size, int *info);
+    void (*trsm)(const char *side, const char *uplo, const char *transpose, const char *unit, const int *m,
+                 const int *n, const void *alpha, const void *a, const int *lda, void *b, const int *ldb);
+    void (*trsv)(const char *uplo, const char *transpose, const char *unit, const int *n, const void *a,
+                 const int *lda, void *x, const int *step);
+} so_lapack_routines;
+
+typedef struct so_lapack {
+    so_lapack_routines for_f32, for_f64;
+    /* Between these two calls the library runs on one thread, unless it `has_own_threads`. */
+    void (*borrow)(const struct so_blas *blas);
+    void (*give_back)(void);
+    const struct so_blas *blas;
+    int has_own_threads;
+} so_lapack;
+
+#define SO_LAPACK(lapack, T) (sizeof(T) == 4 ? &(lapack)->for_f32 : &(lapack)->for_f64)
+
+#endif

@@ -1,0 +1,151 @@
+"""Determinants, their logarithms, and the adjugate, which is a determinant's gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.lengths import Length, Shape, product
+from symop.graph.nodes import Apply, Array
+from symop.linalg.lu import factored
+from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries
+from symop.linalg.systems import Solve, System, identity_like
+
+
+class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
+    sign: Any
+    logabsdet: Any
+
+
+class _FromPivots(MatrixOp):
+    """An op of determinant.c, on the inputs (a, its factors, its pivots)."""
+
+    c_template: ClassVar[str] = "determinant.c"
+    c_inputs: ClassVar[Sequence[str]] = ("a", "lu", "pivots")
+    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
+    can_fail: ClassVar[bool] = False
+    uses_lapack: ClassVar[bool] = False
+    action: ClassVar[str] = "take the determinant"
+
+    def make_node(self, a: Any, lu: Any, pivots: Any) -> Apply:
+        return self.node([a, lu, pivots], *[(a.dtype, a.ndim - 2)] * len(self.c_outputs))
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0][:-2]] * len(self.c_outputs)
+
+    def c_work(self, node: Apply) -> Length:
+        return 8 * product(node.inputs[2].type.shape)
+
+    def c_parameters(self, node: Apply) -> Mapping[str, Any]:
+        return {**super().c_parameters(node), "log": "sign" in self.c_outputs}
+
+    def format(self, *operands: str) -> str:
+        return f"{self}({operands[0]})"
+
+
+def _signed_pivots(lu: Array, pivots: Array) -> Array:
+    """Numbers whose product along the last axis is the determinant."""
+    diagonal = np.diagonal(lu, 0, -2, -1).astype(np.float64)
+    return np.where(pivots == np.arange(pivots.shape[-1]), diagonal, -diagonal)
+
+
+@dataclass(frozen=True)
+class Det(_FromPivots):
+    """The determinant."""
+
+    c_outputs: ClassVar[Sequence[str]] = ("out",)
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        factors = _signed_pivots(*inputs[1:])
+        value, exponent = np.ones(factors.shape[:-1]), 0
+        for fraction, power in zip(*np.frexp(np.moveaxis(factors, -1, 0)), strict=True):
+            value, carried = np.frexp(value * fraction)
+            exponent += power + carried
+        return [np.ldexp(value, exponent) + 0.0]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        adjugate = Adjugate()(*inputs, identity_like(inputs[0]))
+        return [grads[0][..., None, None] * adjugate.mT, None, None]
+
+    def __str__(self) -> str:
+        return "det"
+
+
+@dataclass(frozen=True)
+class Slogdet(_FromPivots):
+    """The determinant's sign, and the logarithm of its size."""
+
+    c_outputs: ClassVar[Sequence[str]] = ("sign", "out")
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        factors = _signed_pivots(*inputs[1:])
+        logarithm = np.log(np.abs(factors)).sum(-1)
+        sign = np.sign(factors).prod(-1) + 0.0
+        return [np.where(np.isnan(logarithm), 1, sign), logarithm]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        transposed_inverse = Solve(transposed=True)(*inputs, identity_like(inputs[0]))
+        return [grads[1][..., None, None] * transposed_inverse, None, None]
+
+    def __str__(self) -> str:
+        return "slogdet"
+
+
+@dataclass(frozen=True)
+class Adjugate(System):
+    """det(a) times the inverse of `a`, or its limit, on the inputs (a, its factors, its pivots, identity)."""
+
+    c_inputs: ClassVar[Sequence[str]] = ("a", "lu", "pivots", "b")
+    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
+    can_fail: ClassVar[bool] = False
+
+    def c_parameters(self, node: Apply) -> Mapping[str, Any]:
+        return {**super().c_parameters(node), "kind": "adjugate", "transposed": False}
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        a = inputs[0].astype(np.float64)
+        out = np.empty(a.shape)
+        for index in entries(a.shape[:-2], a):
+            out[index] = _adjugate(a[index])
+        return [out]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        # This is the Hessian of det, applied to g'. A determinant is linear in each row, so its derivative
+        # along g' is the sum over i of the determinants with row i taken from g'. That never divides.
+        a = inputs[0]
+        replaced = st.eye(a.shape[-2], dtype="bool")[:, :, None]
+        variants = st.where(replaced, grads[0].mT[..., None, :, :], a[..., None, :, :])
+        cofactors = self(*factored(variants), inputs[3]).mT
+        return [st.where(replaced, 0, cofactors).sum(-3), None, None, None]
+
+    def __str__(self) -> str:
+        return "adjugate"
+
+    def format(self, *operands: str) -> str:
+        return f"{self}({operands[0]})"
+
+
+def _adjugate(a: Array) -> Any:
+    if not np.isfinite(a).all():
+        return np.nan
+    if (determinant := np.linalg.det(a)) != 0:
+        return determinant * np.linalg.inv(a)
+    u, values, vt = np.linalg.svd(a)
+    others = np.where(np.eye(len(a), dtype=bool), 1, values).prod(-1)
+    return np.linalg.det(u @ vt) * (vt.T * others) @ u.T
+
+
+def det(a: Any) -> Any:
+    """The determinant. Its gradients, of every order, are right for singular matrices too."""
+    return Det()(*factored(*as_floats(as_matrices(a, "det"))))
+
+
+def slogdet(a: Any) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its size: 0 and -inf for a singular matrix."""
+    return SlogdetResult(*Slogdet()(*factored(*as_floats(as_matrices(a, "slogdet")))))

@@ -1,0 +1,52 @@
+"""The LU factorisation, which `solve`, `inv`, `det`, `slogdet` and their gradients share.
+
+The ops that use the factors take the matrix too, and give their whole gradient to it. So the factorisation
+needs no derivative, and runs once for a matrix however often that is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symop.graph.lengths import Shape
+from symop.graph.nodes import Apply, Array
+from symop.linalg.matrices import MatrixOp, entries, lapack_routine
+
+
+@dataclass(frozen=True)
+class LU(MatrixOp):
+    """The two factors in one matrix, transposed, and for each step the row that it swapped in."""
+
+    c_template: ClassVar[str] = "lu.c"
+    c_inputs: ClassVar[Sequence[str]] = ("a",)
+    c_outputs: ClassVar[Sequence[str]] = ("lu", "pivots")
+    can_fail: ClassVar[bool] = False
+    action: ClassVar[str] = "factorise"
+
+    def make_node(self, a: Any) -> Apply:
+        return self.node([a], (a.dtype, a.ndim), ("int32", a.ndim - 1))
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0], input_shapes[0][:-1]]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        (a,) = inputs
+        lu, pivots = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
+        for index in entries(a.shape[:-2], a):
+            lu[index].T[...], pivots[index], _ = lapack_routine("getrf", a.dtype)(a[index])
+        return [lu, np.clip(pivots, 0, a.shape[-1] - 1)]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [None]
+
+    def __str__(self) -> str:
+        return "lu"
+
+
+def factored(a: Any) -> list[Any]:
+    """The matrix, its factors and its pivots: the first three inputs of an op that uses them."""
+    return [a, *LU()(a)]

@@ -1,0 +1,125 @@
+"""What the ops on batches of square matrices share: their checks, their errors and their ways to run."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+import symop.tensor as st
+from symop.graph.errors import LinAlgError, RankError
+from symop.graph.lengths import Length, Shape, product
+from symop.graph.nodes import Apply, Array, Variable
+from symop.graph.origin import located
+from symop.graph.requirements import Requirement, describe
+from symop.loops.definitions import Definition, Routine
+from symop.tensor.c_op import COp
+from symop.tensor.variable import TensorType
+
+_LARGEST_UNROLLED = 8
+_MOST_WORK_ALONE = 4096
+
+
+def as_matrices(value: Any, caller: str) -> Any:
+    """`value` as a tensor with at least two axes."""
+    x = st.as_tensor(value)
+    if x.ndim < 2:
+        raise RankError(located(f"{caller} needs a matrix, but {describe(x)} has rank {x.ndim}"))
+    return x
+
+
+def as_floats(*operands: Any) -> list[Any]:
+    """The operands in the dtype that numpy.linalg would give: float32 only if they all are."""
+    dtype = "float32" if all(x.dtype == "float32" for x in operands) else "float64"
+    return [st.cast(x, dtype) for x in operands]
+
+
+def fold_into_triangle(gradient: Any, lower: bool = True) -> Any:
+    """The gradient for the one triangle from which a symmetric matrix is read, given that for the matrix."""
+    both = gradient + gradient.mT
+    identity = st.eye(gradient.shape[-1], dtype="bool")
+    return st.where(identity, gradient, st.tril(both) if lower else st.triu(both))
+
+
+def lapack_routine(name: str, dtype: Any) -> Any:
+    """SciPy's wrapper of a LAPACK routine, for the NumPy target. Importing SciPy is slow."""
+    return getattr(
+        importlib.import_module("scipy.linalg.lapack"), ("s" if dtype == "float32" else "d") + name
+    )
+
+
+def entries(batch: Sequence[int], matrices: Array) -> Iterator[tuple[int, ...]]:
+    """The indices of a batch, or none if its matrices are empty."""
+    return np.ndindex(*batch) if matrices.size else iter(())
+
+
+class MatrixOp(COp):
+    """An op whose first input, `a`, is a batch of square matrices. Its template includes matrices.h."""
+
+    #: The function that the user called, for messages.
+    action: ClassVar[str]
+    #: Whether a large matrix goes to LAPACK.
+    uses_lapack: ClassVar[bool] = True
+
+    def node(self, inputs: Sequence[Any], *outputs: tuple[str, int]) -> Apply:
+        """The node with outputs of these dtypes and ranks."""
+        return Apply(self, inputs, [TensorType(dtype, (1,) * ndim).variable() for dtype, ndim in outputs])
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        a = node.inputs[0]
+        *_, rows, columns = a.type.shape
+        message = f"cannot {self.action}: {{}} must be square, but has {{}} rows and {{}} columns"
+        yield Requirement("equal", rows, columns, lambda m, n: message.format(describe(a), m, n))
+
+    def batch(self, node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
+        """The op on a batch, which is one more leading axis."""
+        return list(self.make_node(*inputs).outputs)
+
+    def problem(self, row: int) -> str:
+        """What is wrong with a matrix that failed at `row`."""
+        raise NotImplementedError
+
+    def failure(self, node: Apply, row: int, entry: int, last_length: int) -> LinAlgError:
+        """The error for the matrix at `entry` of the flattened batch, whose last axis has `last_length`."""
+        a: Variable = node.inputs[0]
+        place = {0: "", 1: f"{entry}", 2: f"{divmod(entry, last_length)}"}.get(a.ndim - 2)
+        subject = describe(a)
+        if place != "":
+            subject += f", at batch entry {place or f'{entry} (counted in C order)'},"
+        return LinAlgError(located(f"cannot {self.action}: {subject} {self.problem(row)}", node.origin))
+
+    def failure_at(self, node: Apply, batch: Sequence[int], index: Sequence[int], row: int) -> LinAlgError:
+        """`failure`, for the matrix at `index` of a batch of that shape."""
+        entry = sum(int(i) * math.prod(batch[axis + 1 :]) for axis, i in enumerate(index))
+        return self.failure(node, int(row), entry, batch[-1] if batch else 1)
+
+    def c_work(self, node: Apply) -> Length:
+        return product(node.outputs[0].type.shape) * (node.inputs[0].type.shape[-1] + 4)
+
+    def c_parameters(self, node: Apply) -> Mapping[str, Any]:
+        n, work = static_or_unknown(node.inputs[0].type.shape), self.c_work(node)
+        unrolled = 0 <= n <= _LARGEST_UNROLLED
+        alone = unrolled and isinstance(work, int) and work <= _MOST_WORK_ALONE
+        return {**super().c_parameters(node), "n": n, "unrolled": unrolled, "alone": alone}
+
+    def lower(self, node: Apply) -> Definition:
+        routine = super().lower(node)
+        assert isinstance(routine, Routine)
+        return dataclasses.replace(
+            routine,
+            error=partial(self._failure_in_c, node) if self.can_fail else None,
+            lapack_size=node.inputs[0].type.shape[-1] if self.uses_lapack else 0,
+        )
+
+    def _failure_in_c(self, node: Apply, row_from_one: int, entry: int, last_length: int) -> Exception:
+        return self.failure(node, row_from_one - 1, entry, last_length)
+
+
+def static_or_unknown(shape: Shape) -> int:
+    """The last length of `shape` as a template takes it: -1 unless it is static."""
+    return shape[-1] if isinstance(shape[-1], int) else -1

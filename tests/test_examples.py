@@ -6,8 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.optimize
 
-from examples import digits, language_model
+from examples import digits, language_model, nile, ode_fit
 
 
 def test_the_demo_reports_its_accuracy_rewrites_and_times(tmp_path):
@@ -51,3 +52,43 @@ def test_no_bag_holds_the_word_that_it_predicts_or_another_paragraphs():
     assert sorted(words) == list(np.concatenate(paragraphs))
     for bag, word in zip(np.split(context, np.cumsum(lengths)[:-1]), words, strict=True):
         assert list(bag) == list(range(word - 1, word // 10 * 10 - 1, -1))[: language_model.CONTEXT]
+
+
+def run_and_plot(example, folder):
+    """What an example prints, once it has drawn its plot."""
+    path = folder / "plot.png"
+    run = subprocess.run([sys.executable, example.__file__, path], cwd=folder, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert path.read_bytes().startswith(b"\x89PNG")
+    return run.stdout
+
+
+def test_the_nile_example_prints_the_estimates_of_statsmodels(tmp_path):
+    rows = re.findall(r"^\w+ \w+ +(-?[\d.]+) +(-?[\d.]+)$", run_and_plot(nile, tmp_path), re.MULTILINE)
+    ours, theirs = np.array(rows, float).T
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    np.testing.assert_allclose(ours, [15098.5, 1469.18, -633.465], rtol=1e-4)
+
+
+@pytest.mark.parametrize("years", [100, 60])
+def test_the_filtered_level_is_that_of_statsmodels(years):
+    flow = nile.load()[1][:years]
+    for ours, theirs in zip(nile.fit(flow), nile.fit_with_statsmodels(flow), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_the_ode_example_finds_the_least_squares_fit_of_solve_ivp(tmp_path):
+    printed = run_and_plot(ode_fit, tmp_path)
+    theta = [float(re.search(rf"^{name} +(\S+)$", printed, re.MULTILINE)[1]) for name in ode_fit.PARAMETERS]
+    assert float(re.search(r"variance explained: (\S+)%", printed)[1]) > 80
+    assert float(re.search(r"from solve_ivp: (\S+)", printed)[1]) < 1e-4
+
+    # With its own integrator and finite differences, SciPy finds nowhere better to go.
+    data = ode_fit.load()
+    polished = scipy.optimize.least_squares(
+        lambda theta: ode_fit.solve_with_scipy(theta, data.excess_growth) - data.unemployment,
+        theta,
+        diff_step=1e-5,
+        ftol=1e-6,
+    )
+    np.testing.assert_allclose(theta, polished.x, rtol=2e-3)

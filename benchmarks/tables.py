@@ -16,6 +16,8 @@ MIB = 2**20
 
 def throughput(rows: Sequence[Row]) -> str:
     parts = ["Median microseconds per call. The speed-up is the fastest peer's time over symop's."]
+    took_part = {name for row in rows for name in row.timings}
+    general = [e for e in ENGINES.values() if e.name in took_part and e.module and e.plain]
     for group, members in by_group(rows).items():
         engines = [name for name in ENGINES if any(name in row.timings for row in members)]
         header = ["workload", *(ENGINES[name].label for name in engines)]
@@ -36,9 +38,8 @@ def throughput(rows: Sequence[Row]) -> str:
         ]
         body.append(["**geometric mean**", *[""] * (len(engines) + 1), *means])
         parts += [f"### {group.capitalize()} models", _table(header, body, text=(0, len(engines) + 1))]
-        elsewhere = {name for row in rows for name in row.timings if ENGINES[name].module} - set(engines)
-        if elsewhere:
-            parts.append(f"Not run: {', '.join(e.label for e in ENGINES.values() if e.name in elsewhere)}.")
+        if left_out := [engine.label for engine in general if engine.name not in engines]:
+            parts.append(f"Not run: {', '.join(left_out)}.")
     for row in rows:
         best = row.fastest_peer("pytensor")
         if row.workload == "schools" and best and (share := row.ratio("symop", to=best)):

@@ -16,7 +16,6 @@ KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }
-_WITH_SCAN = ("with_symop", "with_jax")
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,14 @@ class Engine:
     packages: tuple[str, ...]
     peer: bool = True
     environment: dict[str, str] = field(default_factory=dict)
+    #: Whether it runs the models that have a scan, and those that have none.
+    scans: bool = False
+    plain: bool = True
 
     def runs(self, workload: Workload | Training) -> bool:
         if isinstance(workload, Training):
             return self.name in workload.engines
-        return self.module in _WITH_SCAN if workload.scans else bool(self.module)
+        return self.scans if workload.scans else self.plain and bool(self.module)
 
     def variants(self, workload: Workload | Training) -> Variants:
         if isinstance(workload, Training):
@@ -49,13 +51,30 @@ class Engine:
 _INDUCTOR = KEEP_MEMORY | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 # Without allow_gc, PyTensor keeps its intermediate buffers between calls.
 _PYTENSOR = KEEP_MEMORY | {"PYTENSOR_FLAGS": "allow_gc=False"}
+# XLA makes one kernel of a loop only if a step touches few bytes, and otherwise dispatches each op of each
+# step. Lifting that limit makes some loops ten times as fast and others slower. It holds for a whole process.
+_WHOLE_LOOPS = KEEP_MEMORY | {
+    "XLA_FLAGS": f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold={2**30}"
+}
 
 ENGINES = {
     engine.name: engine
     for engine in [
-        Engine("symop", "symop", "with_symop", "static", ("symop",), peer=False),
-        Engine("symop-any", "symop, any batch", "with_symop", "any_batch", ("symop",), peer=False),
-        Engine("jax", "JAX", "with_jax", "jit", ("jax", "jaxlib"), environment=KEEP_MEMORY),
+        Engine("symop", "symop", "with_symop", "static", ("symop",), peer=False, scans=True),
+        Engine(
+            "symop-any", "symop, any batch", "with_symop", "any_batch", ("symop",), peer=False, scans=True
+        ),
+        Engine("jax", "JAX", "with_jax", "jit", ("jax", "jaxlib"), environment=KEEP_MEMORY, scans=True),
+        Engine(
+            "jax-whole",
+            "JAX, whole loops",
+            "with_jax",
+            "whole_loops",
+            ("jax", "jaxlib"),
+            environment=_WHOLE_LOOPS,
+            scans=True,
+            plain=False,
+        ),
         Engine("torch", "PyTorch eager", "with_torch", "eager", ("torch",), environment=KEEP_MEMORY),
         Engine("torch-compile", "torch.compile", "with_torch", "compiled", ("torch",), environment=_INDUCTOR),
         Engine(

@@ -16,8 +16,6 @@ jax.config.update("jax_enable_x64", True)
 # Every result is waited for, so handing the call to another thread could only add latency.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-UNROLLS = (1, 2, 4, 8, 16)
-
 
 class JaxLayers(Namespace):
     def mixture(self, gate: Array, experts: Array) -> Array:
@@ -80,8 +78,17 @@ def _device_array(value: np.ndarray) -> Array:
     return jax.device_put(value.astype(np.int32) if value.dtype.kind == "i" else value)
 
 
+def _unrolled(workload: Workload, *unrolls: int) -> Variants:
+    return {f"unroll={unroll}": partial(_build, workload, JaxLoops(unroll)) for unroll in unrolls}
+
+
+def whole_loops(workload: Workload) -> Variants:
+    """Where a loop is one kernel, there is little overhead left for unrolling to save."""
+    return _unrolled(workload, 1, 2, 4)
+
+
 def jit(workload: Workload) -> Variants:
     if workload.scans:
-        return {f"unroll={unroll}": partial(_build, workload, JaxLoops(unroll)) for unroll in UNROLLS}
+        return _unrolled(workload, 1, 2, 4, 8, 16)
     choices = spellings(workload, Namespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
     return {name: partial(_build, workload, xp) for name, xp in choices.items()}

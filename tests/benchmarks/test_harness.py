@@ -74,3 +74,13 @@ def test_command_line(capsys: pytest.CaptureFixture[str]) -> None:
     with pytest.raises(SystemExit):
         main(["--only", "school"])
     assert "unknown name 'school'" in capsys.readouterr().err
+
+
+def test_table_names_the_peers_that_do_not_run_the_loops() -> None:
+    def row(name: str) -> Row:
+        engines = [engine.name for engine in ENGINES.values() if engine.runs(WORKLOADS[name])]
+        return Row(name, {engine: Timing(rounds=[1e-4]) for engine in engines})
+
+    plain, loops = tables.throughput([row("glm"), row("garch")]).split("### Loops")
+    assert "Not run" not in plain and "whole loops" not in plain
+    assert "JAX, whole loops" in loops and "Not run: PyTorch eager, torch.compile" in loops

@@ -65,7 +65,8 @@ class LoopPrinter(ValuePrinter):
                     with self._block(f"for (i64 {index} = 0; {index} < {stop}; {index}++)"):
                         self.statements(body)
                 case Prefetch(buffer, offset, elements):
-                    where, size = (self.length(n * buffer.itemsize) for n in (offset, elements))
+                    lane = self._copies[0].start if self._copies else None
+                    where, size = (self.length(n * buffer.itemsize, lane) for n in (offset, elements))
                     self.code.line(f"so_prefetch({self.pointer(buffer)}, {where}, {size});")
                 case Steps():
                     self._steps(statement)

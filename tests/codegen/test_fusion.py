@@ -9,6 +9,7 @@ from symop.codegen.c_program import print_program
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule import THREADS
 from symop.graph.lengths import substitute, typical
+from tests.helpers import POISONS, poison_workspaces
 
 RANDOM = np.random.default_rng(0)
 
@@ -116,6 +117,9 @@ def test_a_scatter_into_row_scratch_reads_no_index_past_the_last_row(classes):
         v, chosen = RANDOM.normal(size=(rows, classes)).astype("float32"), RANDOM.integers(classes, size=rows)
         expected = np.exp(v) / np.exp(v).sum(1, keepdims=True) - np.eye(classes)[chosen]
         np.testing.assert_allclose(function(v, chosen), expected, atol=1e-6)
+        for byte in POISONS:
+            poison_workspaces(function, byte)
+            np.testing.assert_allclose(function(v, chosen), expected, atol=1e-6)
 
 
 def test_a_sum_that_every_row_needs_ends_the_kernel():
@@ -162,3 +166,10 @@ def test_float32_sums_do_not_drift_along_any_axis():
     results = so.function([x], sums)(np.full(2_000_000, 0.1, "float32"))
     for found, shape in zip(results, shapes, strict=True):
         np.testing.assert_allclose(found, max(shape) * float(np.float32(0.1)), rtol=1e-6)
+
+
+def test_a_prefetch_inside_a_loop_that_is_vectorised_across_rows():
+    x, w = st.vector("x"), st.vector("w")
+    starts, width = st.vector("starts", dtype="int64"), st.scalar("width", dtype="int64")
+    f = so.function([x, w, starts, width], x[starts[:, None] + st.arange(width)] @ w)
+    assert f(np.arange(40.0), [1, 10], np.arange(37), 2).tolist() == [11 * i + 10 for i in range(37)]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import symop.tensor as st
 from symop.batching.nodes import mapped_lengths
+from symop.batching.table import batches
 from symop.graph.errors import ShapeError
 from symop.graph.lengths import Length
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import require
-from symop.tensor.inputs import LARGEST_SIZE
+from symop.tensor.reduce import ReduceFromIdentity
 from symop.tensor.shapes import as_length
 from symop.tensor.views import Slice
 
@@ -48,10 +50,20 @@ class Widths:
         return inputs, mapped
 
 
+@dataclass(frozen=True)
+class _OverAllEntries(ReduceFromIdentity):
+    """A reduction to a scalar that takes in the entries of every batch around it too."""
+
+
+@batches(_OverAllEntries, is_mapped=lambda mapped: False)
+def _over_all_entries(op: _OverAllEntries, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
+    return replace(op, axes=tuple(range(inputs[0].ndim)))(*inputs)
+
+
 def _common(widths: Any, x: Any) -> Any:
-    most = as_length(st.max(widths, initial=0), signed=False)
+    most = as_length(st.maximum(_OverAllEntries(st.maximum, (0,))(widths), 0), signed=False)
     # Computing one from the other has them compared before either is used.
-    least = as_length(st.minimum(st.min(widths, initial=LARGEST_SIZE), most), signed=False)
+    least = as_length(st.minimum(_OverAllEntries(st.minimum, (0,))(widths), most), signed=False)
     problem = "has length {0} in one entry of the batch and {1} in another"
     message = f"cannot vmap: a slice of {describe(x)} {problem}"
     # A requirement rides on a tensor, and the length is read back from that.

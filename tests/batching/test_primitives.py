@@ -25,7 +25,7 @@ CASES = [
     for table in TABLES
     for pattern in PATTERNS
     for target in TARGETS
-    if target == "numpy" or EXHAUSTIVE or (table.name, pattern) in [("gathers", "all"), ("products", "even")]
+    if target == "numpy" or EXHAUSTIVE or (table.name, pattern) in [("sorts", "all"), ("products", "even")]
 ]
 
 
@@ -110,6 +110,16 @@ def test_slices_of_different_widths_are_refused(target):
     ):
         f(np.arange(5.0), [0, 3])
     assert f(np.arange(5.0), [2, 0]).tolist() == [[4, 6, 8], [0, 2, 4]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_mapped_starts_in_nested_batches_and_jacobians(target):
+    x, w, starts = st.vector("x"), st.vector("w"), st.matrix("starts", dtype="int64")
+    y = so.vmap(so.vmap(lambda i: x[i : i + 2] @ w))(starts)
+    f = so.function([x, w, starts], [y, so.jacobian(y, x)], target=target)
+    values, jacobian = f(np.arange(4.0), [1, 10], [[0], [2]])
+    assert values.tolist() == [[10], [32]]
+    assert jacobian.tolist() == [[[1, 10, 0, 0]], [[0, 0, 1, 10]]]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -118,7 +118,7 @@ typedef struct {
     const so_args *args;
     so_triples triples;
     /* The rows of out, sorted by their out_idx, each as b << q_bits | q. */
-    const so_entry *rows;
+    const so_keyed *rows;
     i64 count;
 } SO_OWN(job);
 
@@ -138,7 +138,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     (void)worker;
     begin = SO_OWN(border)(job, begin), end = SO_OWN(border)(job, end);
     const i64 count = (end - begin) * t->P;
-    so_entry *entries = (so_entry *)a->triples.data + 2 * begin * t->P;
+    so_keyed *entries = (so_keyed *)a->triples.data + 2 * begin * t->P;
     for (i64 at = begin; at < end; at++) {
         const i64 b = job->rows[at].position >> t->q_bits, q = so_low_bits(job->rows[at].position, t->q_bits);
         so_list_triples(t, b, q, entries + (at - begin) * t->P);
@@ -153,7 +153,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
 #endif
     }
     if (!count || !m) return;
-    entries = so_sort_entries(entries, entries + count, count, t->keys);
+    entries = so_sort_by_key(entries, count, t->keys);
     i64 later = so_head_start(entries, 0, count, m * n * sizeof(T));
     for (i64 first = 0, stop; first < count; first = stop) {
         const T *h[GROUP];
@@ -163,7 +163,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
             h[k - first] = a->h.data + so_input_row(t, entries[k]) * m;
             out[k - first] = a->out.data + so_output_row(t, entries[k]) * n;
         }
-        if (stop < count && entries[stop].row != entries[first].row) later = so_next_block(entries, later, count);
+        if (stop < count && entries[stop].key != entries[first].key) later = so_next_block(entries, later, count);
         const i64 here = so_block_offset(t, entries[first], a->W.strides);
         const i64 next = so_block_offset(t, entries[later], a->W.strides);
         SO_OWN(block)(a, a->W.data + here, next - here, h, out, stop - first);
@@ -174,11 +174,11 @@ static int SO_OWN(run)(const so_args *a) {
     const i64 B = a->out.shape[0], Q = a->out.shape[1], n = a->out.shape[2], P = a->h.shape[1];
     if (!B || !Q || !n) return 0;
     SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * Q};
-    so_entry *rows = (so_entry *)a->rows.data;
+    so_keyed *rows = (so_keyed *)a->rows.data;
     for (i64 b = 0; b < B; b++)
         for (i64 q = 0; q < Q; q++)
-            rows[b * Q + q] = (so_entry){a->out_idx.data[b * Q + q], b << job.triples.q_bits | q};
-    job.rows = so_sort_entries(rows, rows + B * Q, B * Q, a->W.shape[1]);
+            rows[b * Q + q] = (so_keyed){a->out_idx.data[b * Q + q], b << job.triples.q_bits | q};
+    job.rows = so_sort_by_key(rows, B * Q, a->W.shape[1]);
     SO_PARALLEL(a, SO_OWN(chunk), &job, B * Q, so_block_work(B * Q * P, a->W.shape[2], n));
     return 0;
 }

@@ -59,7 +59,7 @@ SO_OUTLINE void SO_OWN(update)(const SO_OWN(group) *g, i64 first, i64 stop, i64 
 typedef struct {
     const so_args *args;
     so_triples triples;
-    const so_entry *entries;
+    const so_keyed *entries;
     i64 count, strips;
 } SO_OWN(job);
 
@@ -69,7 +69,7 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     const SO_OWN(job) *job = context;
     const so_args *a = job->args;
     const so_triples *t = &job->triples;
-    const so_entry *entries = job->entries;
+    const so_keyed *entries = job->entries;
     const i64 m = a->out.shape[2], n = a->out.shape[3], strips = job->strips;
     SO_OWN(group) g;
     (void)worker;
@@ -125,10 +125,10 @@ static int SO_OWN(run)(const so_args *a) {
     if (!B || !P || !Q) return 0;
     const i64 strips = (m + STRIP - 1) / STRIP;
     SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * P * Q, strips};
-    so_entry *entries = (so_entry *)a->triples.data;
+    so_keyed *entries = (so_keyed *)a->triples.data;
     for (i64 b = 0; b < B; b++)
         for (i64 q = 0; q < Q; q++) so_list_triples(&job.triples, b, q, entries + (b * Q + q) * P);
-    job.entries = so_sort_entries(entries, entries + job.count, job.count, job.triples.keys);
+    job.entries = so_sort_by_key(entries, job.count, job.triples.keys);
     SO_PARALLEL(a, SO_OWN(chunk), &job, job.count * job.strips, so_block_work(job.count, m, n));
     return 0;
 }

@@ -37,7 +37,7 @@ _AXES = {
     "alpha": "",
 }
 _INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
-# An so_entry of c_code/segments.h is two int64, and sorting needs room for each twice.
+# An so_keyed of c_code/blocks.h is two int64, and sorting needs room for each twice.
 _SORTING_ROOM = 4
 
 

@@ -128,6 +128,14 @@ def test_inplace_ops_that_the_user_placed_leave_arguments_alone():
     np.testing.assert_equal(x, fresh)
 
 
+def test_products_share_a_program_with_the_other_routines_that_sort():
+    W, h, y, in_idx, out_idx = inputs = variables()
+    table, x = so.shared(np.ones((50, 2))), arrays()
+    updates = so.optim.adagrad(table[in_idx].sum(), [table], 1.0)
+    f = so.function(list(inputs), both_products(W, st.sort(h), y, in_idx, out_idx), updates=updates)
+    assert_array_equal(f(*x)[1], outer(*x._replace(h=np.sort(x.h)), -2))
+
+
 def test_gradients():
     x = arrays(m=2, n=3, B=3)
 

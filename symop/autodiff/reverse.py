@@ -11,6 +11,7 @@ from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, 
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import gradient_origin, inheriting, located
+from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
@@ -67,18 +68,27 @@ def vjp(
             raise DisconnectedError(located(message))
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
-    outputs, stand_ins = _fenced(outputs, targets)
+    flows = partial_vjp(outputs, targets, seeds, stabilize)
+    results = [_result(x, flow) for x, flow in zip(targets, flows, strict=True)]
+    if isinstance(wrt, Mapping):
+        return dict(zip(wrt, results, strict=True))
+    return results if isinstance(wrt, list) else tuple(results) if isinstance(wrt, tuple) else results[0]
+
+
+def partial_vjp(
+    outputs: Sequence[Variable], targets: Sequence[Variable], seeds: Sequence[Any], stabilize: bool = True
+) -> list[Any]:
+    """For each target its gradient, None if none reaches it, or a marker. A seed may be any of the three."""
+    seeded = [y for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
+    outputs, stand_ins = _fenced(seeded, targets)
     if stabilize:
         outputs, stand_ins = _stabilized(outputs, stand_ins)
     nodes, reached = _downstream(outputs, stand_ins)
     if stabilize:
         constant = harmless_maxima(nodes, outputs)
         nodes = [node for node in nodes if node not in constant]
-    totals = _backward(nodes, reached, list(zip(outputs, seeds, strict=True)))
-    results = [_result(x, totals.get(stand_in)) for x, stand_in in zip(targets, stand_ins, strict=True)]
-    if isinstance(wrt, Mapping):
-        return dict(zip(wrt, results, strict=True))
-    return results if isinstance(wrt, list) else tuple(results) if isinstance(wrt, tuple) else results[0]
+    totals = _backward(nodes, reached, list(zip(outputs, (s for s in seeds if s is not None), strict=True)))
+    return [totals[x][0] if x in totals else None for x in stand_ins]
 
 
 def _seed(output: Any, cotangent: Any) -> Any:
@@ -157,7 +167,8 @@ def _backward(
 def _pull_back(node: Apply, totals: Mapping[Variable, Cotangent]) -> Sequence[Cotangent]:
     grads = [totals[y][0] if y in totals else st.zeros_like(y) for y in node.outputs]
     undefined = next((g for g in grads if isinstance(g, UndefinedGradient)), None)
-    if undefined is not None:
+    # A region follows each marker through its own graphs.
+    if undefined is not None and not isinstance(node.op, RegionOp):
         # It spoils every input that a gradient would have flowed to.
         flows = node.op.vjp(node, [st.zeros_like(y) for y in node.outputs])
         return [(None if flow is None else undefined, None) for flow in flows]
@@ -209,9 +220,7 @@ def _integer_error(x: Variable, nodes: Sequence[Apply]) -> GradientError:
     )
 
 
-def _result(x: Any, total: Cotangent | None) -> Any:
-    if total is None:
-        return st.zeros_like(x)
-    if isinstance(total[0], UndefinedGradient):
-        raise _undefined_error(x, total[0])
-    return total[0]
+def _result(x: Any, flow: Any) -> Any:
+    if isinstance(flow, UndefinedGradient):
+        raise _undefined_error(x, flow)
+    return st.zeros_like(x) if flow is None else flow

@@ -3,12 +3,13 @@ and with many small products as one large one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from symop.batching.axes import repeated
 from symop.batching.nodes import batch_node, has_rule
-from symop.control.pruning import part_of, scan_of, scan_parts, scan_results
+from symop.control.pieces import part_of
+from symop.control.pruning import scan_of, scan_parts, scan_results
 from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
@@ -24,12 +25,15 @@ from symop.tensor.elemwise import Broadcasting
 from symop.tensor.ranges import Iota
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, subtract
+from symop.tensor.scatter import Gather
 from symop.tensor.shapes import length_variable
 from symop.tensor.views import View
 
 # What is moved out is kept for every step. It may take this many times the memory of the loop's sequences,
 # or in any case this many elements.
 _MOST_GROWTH, _SPARE_ELEMENTS = 16, 2**21
+# Work moves behind a loop only if no more than this many elements are kept for each that it goes through.
+_MOST_COPIED = 4
 # Less scalar arithmetic than this, in additions, hides behind the loop's own dependencies.
 _LEAST_WORTH_MOVING = 6
 
@@ -89,6 +93,11 @@ def _size(variables: Iterable[Variable]) -> float:
     return sum(typical(product(x.type.shape)) for x in variables)
 
 
+def _work(node: Apply) -> float:
+    """About how many elements a node goes through. A lookup does not go through its table."""
+    return _size(node.outputs if isinstance(node.op, Gather) else (*node.inputs, *node.outputs))
+
+
 def _affordable(node: Apply, new: Iterable[Variable], present: Iterable[Variable]) -> bool:
     """Whether a scan can keep `new` for every step, given that it keeps `present`."""
     steps, size = node.inputs[0].type.value, _size(new)
@@ -97,11 +106,13 @@ def _affordable(node: Apply, new: Iterable[Variable], present: Iterable[Variable
     )
 
 
-def _frontier(roots: Sequence[Variable], is_beyond: Callable[[Apply], bool]) -> list[Variable]:
-    """The nearest variables that `roots` read from nodes on the other side, free nodes apart."""
+def _frontier(
+    roots: Sequence[Variable], beyond: Container[Apply], movable: Container[Apply]
+) -> list[Variable]:
+    """The nearest variables that `roots` read from nodes `beyond`. A free node can be on both sides."""
 
     def stops(node: Apply | None) -> bool:
-        return node is not None and is_beyond(node) and not _is_free(node)
+        return node is not None and node in beyond and not (_is_free(node) and node in movable)
 
     nodes = toposort(roots, inputs_of=lambda node: () if stops(node) else node.inputs)
     read = [*roots, *(x for node in nodes if not stops(node) for x in node.inputs)]
@@ -120,12 +131,12 @@ def _hoistable(
             movable.add(node)
             known.update(node.outputs)
             varying.update(node.outputs if any(varies) else ())
-    return _frontier(graph.sink.inputs, movable.__contains__), varying
+    return _frontier(graph.sink.inputs, movable, movable), varying
 
 
 @built_in("loops", Scan)
 def hoist_from_scan(node: Apply) -> Replacement:
-    """Work that does not depend on the carry moves in front of the scan, and is done for all steps at once."""
+    """Work that does not depend on the carry moves in front of the scan, for all steps at once."""
     assert isinstance(node.op, Scan)
     graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
     moved, varying = _hoistable(graph, fixed, sequences)
@@ -179,21 +190,23 @@ def _running_sums(graph: FunctionGraph) -> dict[Variable, Variable]:
 
 @built_in("loops", Scan)
 def sink_from_scan(node: Apply) -> Replacement:
-    """Work that only the outputs or a running sum need moves behind the scan, and is done for all steps at once."""
+    """Work that only the outputs or a running sum need moves behind the scan, for all steps at once."""
     assert isinstance(node.op, Scan)
     graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
     nodes, sums = graph.toposort(), _running_sums(graph)
-    varying = {*carries, *sequences}
+    varying, movable = {*carries, *sequences}, set()
     pinned = [*graph.effects, *(new for carry, new in graph.updates.items() if carry not in sums)]
     for inner in nodes:
         varies = [x in varying for x in inner.inputs]
         varying.update(inner.outputs if any(varies) else ())
         if inner.op.can_fail or not _can_move(inner, graph, varies):
             pinned += inner.outputs
+        else:
+            movable.add(inner)
     staying = set(toposort(pinned))
     sums = {carry: term for carry, term in sums.items() if graph.updates[carry].owner not in staying}
     results = [*ys, *sums.values()]
-    read = _frontier(results, staying.__contains__)
+    read = _frontier(results, staying, movable)
     moving = [inner for inner in toposort(results, set(read)) if not _is_free(inner)]
     scalar = all(isinstance(inner.op, Broadcasting) and not inner.outputs[0].ndim for inner in moving)
     if not moving or (scalar and sum(getattr(inner.op, "cost", 1) for inner in moving) < _LEAST_WORTH_MOVING):
@@ -202,10 +215,10 @@ def sink_from_scan(node: Apply) -> Replacement:
     stacked = [*read, *(x for x in carries if x in inputs)]
     if not _affordable(node, stacked, [*sequences, *ys]):
         return decline("what it reads would take too much memory if it were kept for all steps")
+    if _size(stacked) > _MOST_COPIED * sum(map(_work, moving)):
+        return decline("keeping what it reads for all steps would cost more than the work itself")
     kept = {x: start for x, start in carries.items() if x not in sums}
     finals, stacks = scan_of(node, kept, sequences, fixed, stacked)
-    if not finals and not stacks and node.op.can_fail:
-        return decline("its checks have to run")
     outside, steps = _Outside(fixed, sequences | stacks), node.inputs[0]
     for carry, term in sums.items():
         finals[carry] = graph.updates[carry].owner.op(

@@ -48,6 +48,8 @@ class ProgramStep:
     call: range = range(0)
     #: For a loop or a cond, the steps inside it.
     inner: list[ProgramStep] = field(default_factory=list)
+    #: For a step inside one, the plan of the graph that it belongs to.
+    memory: MemoryPlan | None = None
 
 
 @dataclass
@@ -143,7 +145,7 @@ class _ProgramPrinter:
 
     def _steps(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
         for node in nodes:
-            self._step = step = ProgramStep(node)
+            self._step = step = ProgramStep(node, memory=self.memory if self.memory.around else None)
             if not runs_nothing(node):
                 if steps is self.result.steps:
                     self._read_clock(len(steps))

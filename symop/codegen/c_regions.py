@@ -40,10 +40,13 @@ def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
     outputs = [printer.pointer(y) for y in node.outputs]
     control = node.inputs[0].type.value
     if isinstance(op, Cond):
+        for start, final in zip(node.inputs[1:], node.outputs[: op.carries], strict=False):
+            _initialise(printer, printer.pointer(final), start)
+        parameters, results = [*outputs[: op.carries], *inputs[1 + op.carries :]], outputs[op.carries :]
         with code.block(f"if (*({inputs[0]}))"):
-            work = printer.inner_graph(op.graphs[0], inputs[1:], outputs)
+            work = printer.inner_graph(op.graphs[0], parameters, results)
         with code.block("else"):
-            return work + printer.inner_graph(op.graphs[1], inputs[1:], outputs)
+            return work + printer.inner_graph(op.graphs[1], parameters, results)
     assert isinstance(op, Scan | While)
     with code.block():
         limit = f"*({inputs[0]})" if control is None else printer.length(control)
@@ -85,13 +88,17 @@ def _element(printer: GraphPrinter, sequence: Variable, step: str) -> str:
 
 
 def _start_carry(printer: GraphPrinter, start: Variable, final: Variable) -> str:
-    """Gives a carry its first value. A small one is a local array, and any other lives in the node's output."""
+    """Gives a carry its first value. A small one is a local array, and any other is the node's output."""
     address = printer.pointer(final)
     if count := in_registers(final.type.shape, itemsize(final.dtype)):
         address = printer.names.fresh("carry")
         printer.body.line(f"{c_type(final.dtype)} {address}[{count}] __attribute__((aligned(64)));")
-    if start.type.value is None:
-        printer.body.line(f"__builtin_memcpy({address}, {printer.pointer(start)}, {_bytes(printer, final)});")
-    else:
-        printer.body.line(f"*{address} = {printer.length(start.type.value)};")
+    _initialise(printer, address, start)
     return address
+
+
+def _initialise(printer: GraphPrinter, address: str, start: Variable) -> None:
+    if start.type.value is not None:
+        printer.body.line(f"*{address} = {printer.length(start.type.value)};")
+    elif address != printer.pointer(start):
+        printer.body.line(f"__builtin_memcpy({address}, {printer.pointer(start)}, {_bytes(printer, start)});")

@@ -12,12 +12,16 @@ from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NumpyProgram, Program
 from symop.compile.signature import Signature
-from symop.control.pruning import part_of
+from symop.control.overwriting import carry_through_cond
+from symop.control.pieces import part_of
+from symop.control.pruning import drop_unread_stacks
+from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
 from symop.rewrite.assumptions import Assumptions
-from symop.rewrite.engine import Engine
+from symop.rewrite.engine import Engine, try_rule
 from symop.rewrite.inplace import RULE as SWAP
 from symop.rewrite.inplace import swap_inplace
+from symop.rewrite.rules import Rule
 from symop.rewrite.specialize import specialize
 from symop.rewrite.trace import Trace
 from symop.runtime.support import prefetch
@@ -77,7 +81,14 @@ class _Passes:
         # Stabilisation comes first, while the formulas are still as the user spelled them.
         self._settle(trace, "user", "stabilize", "constants")
         self._settle(trace, *_SIMPLIFYING)
-        if _in_regions(trace, self.simplify):
+        if not _regions(trace):
+            return
+        # This is no optimisation: without it, any scan would take memory for each of its steps.
+        _apply_once(trace, drop_unread_stacks, "regions")
+        steps = -1
+        while steps != len(trace):
+            _in_regions(trace, self.simplify)
+            steps = len(trace)
             self._settle(trace, "loops", *_SIMPLIFYING)
 
     def fold_products(self, trace: Trace) -> None:
@@ -86,24 +97,35 @@ class _Passes:
         _in_regions(trace, self.fold_products)
 
     def lower(self, trace: Trace) -> None:
+        if self.options.runs("inplace", SWAP):
+            _apply_once(trace, carry_through_cond, "lowering")
         _in_regions(trace, self.lower, keep_unfused=True)
         make_kernels(trace, fuse=self.options.runs("fusion", FUSE))
         if self.options.runs("inplace", SWAP):
             swap_inplace(trace)
 
 
-def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: bool = False) -> bool:
-    """Runs `passes` on a copy of each inner graph. Returns whether there are any."""
-    regions = [(node, node.op) for node in trace.graph.toposort() if isinstance(node.op, RegionOp)]
-    for node, op in regions:
-        inner = [
-            Trace(part_of(graph, graph.inputs, graph.outputs, len(graph.updated))) for graph in op.graphs
-        ]
+def _regions(trace: Trace) -> list[tuple[Apply, RegionOp]]:
+    return [(node, node.op) for node in trace.graph.toposort() if isinstance(node.op, RegionOp)]
+
+
+def _apply_once(trace: Trace, rule: Rule, stage: str) -> None:
+    """Tries a rule that is part of the pipeline on each region, the later ones first."""
+    for node, op in reversed(_regions(trace)):
+        if node in trace.graph.nodes and rule.tracks_op(op) and isinstance(new := try_rule(rule, node), list):
+            trace.apply(list(zip(node.outputs, new, strict=True)), rule.name, stage, rule.doc, node.origin)
+
+
+def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: bool = False) -> None:
+    """Runs `passes` on a copy of each inner graph."""
+    for node, op in _regions(trace):
+        inner = [Trace(part_of(g, g.inputs, g.outputs, len(g.updated)), trace) for g in op.graphs]
         for each in inner:
             passes(each)
-            trace.include(each)
+        trace.include(node, inner)
         if any(inner):
             new = op.with_graphs([each.graph for each in inner], unfused=op.graphs if keep_unfused else ())
             pairs = list(zip(node.outputs, node.clone(node.inputs, new).outputs, strict=True))
+            for old, twin in pairs:
+                twin.stands_for = old.unfused
             trace.apply(pairs, "update_region", "regions", _REGION_DOC, node.origin)
-    return bool(regions)

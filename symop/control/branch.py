@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from symop.control.capture import Capture, ControlOp, or_undefined, plain, pull_back
+import symop.tensor as st
+from symop.control.capture import Capture, ControlOp, plain
+from symop.control.pieces import part_of
+from symop.control.transposing import Transpose, flows_of, is_gradient, stronger
 from symop.graph.errors import ArgumentError, DTypeError, RankError
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
@@ -20,7 +23,12 @@ from symop.tensor.variable import is_weak
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cond(ControlOp):
-    """The inputs are a bool and what is closed over. The first graph runs if it is true, else the second."""
+    """The inputs are a bool and what is closed over. The first graph runs if it is true, else the second.
+
+    It has carries only once it is lowered.
+    """
+
+    roles = ("if_true", "if_false")
 
     def parameter_types(self, inputs: Sequence[Variable]) -> list[Type]:
         return [x.type for x in inputs[1:]]
@@ -38,11 +46,31 @@ class Cond(ControlOp):
         yield from self.lifted
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
-        return self.run_graph(0 if inputs[0] else 1, inputs[1:])
+        results = self.run_graph(0 if inputs[0] else 1, inputs[1:])
+        count = len(results) - self.carries
+        return [*results[count:], *results[:count]]
+
+    @cached_property
+    def _with_witness(self) -> Any:
+        return self.with_graphs([part_of(g, g.inputs, [*g.outputs, st.constant(True)]) for g in self.graphs])
+
+    def witnessed(self, inputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
+        *outputs, witness = self._with_witness.make_node(*inputs).outputs
+        return outputs, witness
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        branches = (partial(pull_back, partial(self.call_graph, k), node.inputs[1:], grads) for k in (0, 1))
-        return or_undefined(node, lambda: [None, *cond(node.inputs[0], *branches)])
+        fixed, seeds = node.inputs[1:], flows_of(grads)
+        first, second = (Transpose(partial(self.call_graph, k), fixed, seeds) for k in (0, 1))
+        flows = list(map(stronger, first.flows, second.flows))
+
+        def branch(transpose: Transpose) -> list[Any]:
+            return [
+                None if not is_gradient(flow) else st.zeros_like(x) if g is None else g
+                for x, flow, g in zip(fixed, flows, transpose(fixed, seeds), strict=True)
+            ]
+
+        found = cond(node.inputs[0], partial(branch, first), partial(branch, second))
+        return [None, *(flow if g is None else g for g, flow in zip(found, flows, strict=True))]
 
     def __str__(self) -> str:
         return "cond"

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from symop.autodiff import vjp
-from symop.graph.errors import DTypeError, GradientError, RankError, ShapeError
+from symop.graph.errors import DTypeError, RankError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Shape, symbols_of
-from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Constant, Type, Variable, next_serial
 from symop.graph.origin import current_origin, inheriting, located
 from symop.graph.region import RegionOp
 from symop.graph.requirements import Requirement, describe
-from symop.graph.traversal import inlined, rebuild, remake, toposort
+from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.patterns import uniform_value
 from symop.rewrite.specialize import open_requirements
 from symop.tensor.dtypes import is_float
@@ -63,7 +61,8 @@ def copied(old: Sequence[Variable], outputs: Sequence[Variable], new: Sequence[V
     """`outputs` as computed from `new` in place of `old`, sharing no node with them."""
     copies = dict(zip(old, new, strict=True))
     for node in toposort(outputs, copies):
-        copies.update(zip(node.outputs, remake(node, [copies.get(x, x) for x in node.inputs]), strict=True))
+        for y, copy in zip(node.outputs, remake(node, [copies.get(x, x) for x in node.inputs]), strict=True):
+            copies.setdefault(y, copy)
     return [copies.get(x, x) for x in outputs]
 
 
@@ -175,33 +174,3 @@ def plain(type: Type) -> Type:
 def is_zero(cotangent: Any) -> bool:
     """Whether a cotangent is absent, or plainly zero."""
     return cotangent is None or not is_float(cotangent.dtype) or bool(uniform_value(cotangent) == 0)
-
-
-def pull_back(
-    function: Callable[[Sequence[Any]], Sequence[Any]],
-    arguments: Sequence[Any],
-    cotangents: Sequence[Any],
-    known: Sequence[Any] = (),
-) -> list[Any]:
-    """The gradient for each of `arguments` (None if it is no float) of the outputs of `function`.
-
-    `known` has the values of the last outputs, which are then not computed again.
-    """
-    # Arguments may be computed from one another, which the gradient for each must not see.
-    leaves = [parameter_like(x) for x in arguments]
-    outputs = function(leaves)
-    used = [(y, g) for y, g in zip(outputs, cotangents, strict=True) if not is_zero(g)]
-    floats = [x for x in leaves if is_float(x.dtype)]
-    gradients = vjp([y for y, _ in used], floats, [g for _, g in used], disconnected="zero")
-    values = {y: value for y, value in zip(outputs[::-1], known[::-1], strict=False) if y.owner is not None}
-    found = iter(rebuild(gradients, {**values, **dict(zip(leaves, arguments, strict=True))}))
-    return [next(found) if is_float(x.dtype) else None for x in leaves]
-
-
-def or_undefined(node: Apply, gradients: Callable[[], list[Any]]) -> list[Any]:
-    """What `gradients` gives, or if an op inside has no gradient, markers that raise only if they are needed."""
-    try:
-        return gradients()
-    except GradientError as error:
-        reason = str(error).partition("\n")[0]
-        return [grad_undefined(node.op, i, x, reason) for i, x in enumerate(node.inputs)]

@@ -13,8 +13,6 @@ from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor
 from symop.tensor.variable import is_weak
 
-_MOST_RETRACES = 3
-
 
 def fitted_carries(parameters: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     """The new carries, each with the type of its parameter."""
@@ -22,6 +20,10 @@ def fitted_carries(parameters: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     return [
         like(y, x, f"the carry {role}".rstrip()) for x, y, role in zip(parameters, new, roles, strict=False)
     ]
+
+
+def _is_number(value: Any) -> bool:
+    return is_weak(value) and not isinstance(value, bool)
 
 
 def trace_turn(
@@ -33,22 +35,22 @@ def trace_turn(
     A Python number in `init` takes the dtype that the turn gives it, for which `turn` is called again.
     """
     given, tree = flatten(init)
-    starts = [as_tensor(x) for x in given]
-    for _ in range(_MOST_RETRACES):
-        traced, parameters = starts, [parameter_like(x, plain(x.type)) for x in starts]
-        for parameter, x in zip(parameters, given, strict=True):
-            parameter.weak = is_weak(x)
+    starts, weak = [as_tensor(x) for x in given], [_is_number(x) for x in given]
+    while True:
+        parameters = [parameter_like(x, plain(x.type)) for x in starts]
+        for parameter, is_number in zip(parameters, weak, strict=True):
+            parameter.weak = is_number
         carry, other = turn(tree.unflatten(parameters))
         new, new_tree = flatten(carry)
         if not tree.matches(new_tree):
             raise ArgumentError(
                 located(f"the carry must keep its structure, but is {tree} and then {new_tree}")
             )
-        starts = [
-            coerce(x, result_type(x, y)) if is_weak(x) else old
-            for x, y, old in zip(given, new, traced, strict=True)
-        ]
-        given = starts
-        if all(a.dtype == b.dtype for a, b in zip(starts, traced, strict=True)):
-            break
-    return tree, traced, parameters, fitted_carries(parameters, new), other
+        # A number's dtype can only widen, and it can only stop being weak, so this ends.
+        for i, (x, y) in enumerate(zip(parameters, new, strict=True)):
+            if x.weak:
+                starts[i], weak[i] = coerce(given[i], result_type(x, y)), _is_number(y)
+        if [(x.dtype, x.weak) for x in parameters] == [
+            (x.dtype, w) for x, w in zip(starts, weak, strict=True)
+        ]:
+            return tree, starts, parameters, fitted_carries(parameters, new), other

@@ -7,29 +7,14 @@ from typing import Any
 
 from symop.control.branch import Cond
 from symop.control.capture import ControlOp
+from symop.control.pieces import part_of
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Variable
-from symop.graph.traversal import leaves, toposort
-from symop.rewrite.rules import Replacement, built_in, decline
+from symop.graph.traversal import leaves
+from symop.rewrite.rules import Replacement, built_in, decline, rule
 from symop.tensor.broadcast import broadcast_to
-
-
-def part_of(
-    graph: FunctionGraph, inputs: Sequence[Variable], outputs: Sequence[Variable], carries: int = 0
-) -> FunctionGraph:
-    """A copy of what `graph` computes from `inputs`, which may be any of its variables. Its checks stay."""
-    copies: dict[Variable, Variable] = {x: x.clone() for x in inputs}
-    parameters = list(copies.values())
-    for node in toposort([*graph.effects, *outputs], set(inputs)):
-        twin = node.clone([copies.get(x, x) for x in node.inputs])
-        for old, new in zip(node.outputs, twin.outputs, strict=True):
-            copies.setdefault(old, new)
-    effects, results = ([copies.get(x, x) for x in roots] for roots in (graph.effects, outputs))
-    made = FunctionGraph(parameters, results, effects, graph.requirements, parameters[:carries])
-    made.given_symbols = graph.given_symbols
-    return made
 
 
 def needed_parameters(
@@ -83,23 +68,29 @@ def scan_results(node: Apply, finals: Mapping[Any, Any], stacks: Mapping[Any, An
     return [old if new is None else new for old, new in zip(node.outputs, found, strict=True)]
 
 
+@rule(Scan, stage="loops")
+def drop_unread_stacks(node: Apply) -> Replacement:
+    """A scan keeps nothing for each step unless it is read, as the carries are by a gradient."""
+    carries, sequences, fixed, ys = scan_parts(node)
+    read = [y for y, stack in zip(ys, node.outputs[len(carries) :], strict=True) if stack.clients]
+    if len(read) == len(ys):
+        return None
+    return scan_results(node, *scan_of(node, carries, sequences, fixed, read))
+
+
 @built_in("loops", Scan)
 def prune_scan(node: Apply) -> Replacement:
-    """A scan loses the carries, outputs and inputs that nothing needs, and outputs that only repeat an input."""
+    """A scan loses the carries, outputs and inputs that nothing needs, and outputs that repeat an input."""
     assert isinstance(node.op, Scan)
     graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
     wanted = {y: stack for y, stack in zip(ys, node.outputs[len(carries) :], strict=True) if stack.clients}
-    finals: dict[Any, Any] = {}
-    stacks: dict[Any, Any] = {}
-    if not node.op.can_fail:
-        finals = {x: start for x, start in carries.items() if graph.updates[x] is x}
-        fixed = {**fixed, **finals}
-        stacks = {y: broadcast_to(fixed[y], stack.shape) for y, stack in wanted.items() if y in fixed}
-        stacks.update(
-            (y, sequences[y])
-            for y, stack in wanted.items()
-            if y in sequences and sequences[y].type == stack.type
-        )
+    # A carry that never changes is its initial value, unless it is what makes the scan's checks run.
+    finals = {x: start for x, start in carries.items() if graph.updates[x] is x and not node.op.has_checks}
+    fixed = {**fixed, **finals}
+    stacks = {y: broadcast_to(fixed[y], stack.shape) for y, stack in wanted.items() if y in fixed}
+    stacks.update(
+        (y, sequences[y]) for y, stack in wanted.items() if y in sequences and sequences[y].type == stack.type
+    )
     kept_ys = [y for y in wanted if y not in stacks]
     live = {x for x, final in zip(carries, node.outputs, strict=False) if final.clients and x not in finals}
     while True:
@@ -108,7 +99,7 @@ def prune_scan(node: Apply) -> Replacement:
         if not more:
             break
         live |= more
-    if len(live) == len(carries) and len(kept_ys) == len(ys) and needed.issuperset([*sequences, *fixed]):
+    if len(live) == len(carries) and len(set(kept_ys)) == len(ys) and needed.issuperset([*sequences, *fixed]):
         return decline("all of it is needed")
     new_finals, new_stacks = scan_of(
         node, {x: start for x, start in carries.items() if x in live}, sequences, fixed, kept_ys

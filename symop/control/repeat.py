@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from symop.control.branch import as_predicate
-from symop.control.capture import Capture, ControlOp, or_undefined, plain, pull_back
+from symop.control.capture import Capture, ControlOp, plain
 from symop.control.carries import fitted_carries, trace_turn
 from symop.control.sequence import scan
+from symop.control.transposing import Transpose, flows_of
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
@@ -34,8 +35,17 @@ class While(ControlOp):
     final carries and the number of steps taken.
     """
 
-    carries: int
-    bounded: bool
+    bounded: bool = False
+    roles = ("condition", "body")
+
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        # A loop that may never end must not run where the user's would not have.
+        return not self.bounded or super().can_fail
+
+    def witnessed(self, inputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
+        outputs = self.make_node(*inputs).outputs
+        return outputs, outputs[-1]
 
     def parameter_types(self, inputs: Sequence[Variable]) -> list[Type]:
         return [plain(x.type) if i < self.carries else x.type for i, x in enumerate(inputs[1:])]
@@ -57,18 +67,23 @@ class While(ControlOp):
         return [*carries, np.int64(steps)]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        seeds = flows_of(grads[:-1])
+        if all(seed is None for seed in seeds):
+            return [None] * len(node.inputs)
         if not self.bounded:
             reason = "the gradient keeps every step's carry, so the loop needs max_steps"
             return [grad_undefined(self, i, x, reason) for i, x in enumerate(node.inputs)]
-        steps = as_length(node.outputs[-1], signed=False)
 
         def replay(arguments: Sequence[Any]) -> Any:
-            def step(carries: Any, _: Any) -> tuple[Any, None]:
-                return self.call_graph(1, [*carries, *arguments[self.carries :]]), None
+            steps, starts, fixed = (
+                arguments[0],
+                arguments[1 : 1 + self.carries],
+                arguments[1 + self.carries :],
+            )
+            return scan(lambda c, _: (self.call_graph(1, [*c, *fixed]), None), list(starts), length=steps)[0]
 
-            return scan(step, list(arguments[: self.carries]), length=steps)[0]
-
-        return or_undefined(node, lambda: [None, *pull_back(replay, node.inputs[1:], grads[:-1])])
+        arguments = [as_length(node.outputs[-1], signed=False), *node.inputs[1:]]
+        return Transpose(replay, arguments, seeds)(arguments, seeds)
 
     def __str__(self) -> str:
         return "while_loop"

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 import symop.tensor as st
-from symop.control.capture import Capture, ControlOp, is_zero, or_undefined, parameter_like, plain, pull_back
+from symop.control.capture import Capture, ControlOp, parameter_like, plain
 from symop.control.carries import fitted_carries, trace_turn
+from symop.control.pieces import part_of
+from symop.control.transposing import Transpose, flows_of, is_gradient, stronger
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.interpreter import current_lengths
 from symop.graph.lengths import at_most, evaluate
@@ -18,7 +21,6 @@ from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.graph.trees import flatten
-from symop.tensor.dtypes import is_float
 from symop.tensor.shapes import as_length
 
 
@@ -31,9 +33,9 @@ class Scan(ControlOp):
     each step and every carry after it: the gradient reads them, and a rule drops them if nothing does.
     """
 
-    carries: int
-    sequences: int
+    sequences: int = 0
     reverse: bool = False
+    roles = ("step",)
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """One item for each parameter, as those of the carries, of the sequences and of the rest."""
@@ -82,45 +84,76 @@ class Scan(ControlOp):
             carries = results[len(stacked) :]
         return [*carries, *stacked]
 
-    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        return or_undefined(node, lambda: [None, *self._backwards(node, grads)])
+    @cached_property
+    def _with_witness(self) -> Any:
+        """This op with one more carry, the last, which never changes."""
+        graph, witness = self.graphs[0], st.scalar("checked", dtype="bool")
+        inputs = [*graph.inputs[: self.carries], witness, *graph.inputs[self.carries :]]
+        body = part_of(graph, inputs, [*graph.outputs, witness], self.carries + 1)
+        return self.with_graphs([body], carries=self.carries + 1)
 
-    def _backwards(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        """Another scan, the other way, that carries the gradients of the carries and sums those of the rest."""
-        count, (_, sequences, fixed) = self.carries, self.split(node.inputs[1:])
-        history = node.outputs[len(node.outputs) - 2 * count :]
-        for_stacked = [None if is_zero(g) else g for g in grads[count:]]
+    def witnessed(self, inputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
+        end = 1 + self.carries
+        outputs = list(self._with_witness.make_node(*inputs[:end], st.constant(True), *inputs[end:]).outputs)
+        return outputs, outputs.pop(self.carries)
+
+    def _transposed_step(
+        self, for_stacked: Sequence[Any], for_finals: Sequence[Any]
+    ) -> tuple[Transpose, Any]:
+        """The gradient of one step, and what reaches each carry at some step."""
+        flows = list(for_finals)
+        while True:
+            step = Transpose(partial(self.call_graph, 0), self.graphs[0].inputs, [*for_stacked, *flows])
+            before, flows = flows, list(map(stronger, flows, step.flows))
+            if all(a is b for a, b in zip(before, flows, strict=True)):
+                return step, flows
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        """Another scan, the other way, that carries the carries' gradients and sums those of the rest."""
+        count, (starts, sequences, fixed) = self.carries, self.split(node.inputs[1:])
+        for_finals, for_stacked = flows_of(grads[:count]), flows_of(grads[count:])
+        transpose, for_carries = self._transposed_step(for_stacked, for_finals)
+        flows = [*for_carries, *transpose.flows[count:]]
 
         def step(state: Any, elements: Any) -> tuple[Any, Any]:
-            (for_carries, sums), (before, after, current, for_outputs) = state, elements
-            gradients = pull_back(
-                lambda arguments: self.call_graph(0, arguments),
-                [*before, *current, *fixed],
-                [*for_outputs, *for_carries],
-                after,
+            (carried, sums), (before, after, current, for_outputs) = state, elements
+            for_before, for_current, for_fixed = self.split(
+                transpose([*before, *current, *fixed], [*for_outputs, *carried], after)
             )
-            for_before, for_current, for_fixed = self.split(gradients)
+            carried = list(map(_or_zeros, for_before, before, for_carries))
             sums = [None if total is None else total + g for total, g in zip(sums, for_fixed, strict=True)]
-            return (for_before, sums), for_current
+            return (carried, sums), _gradients(for_current)
 
         state = (
-            [g if is_float(g.dtype) else None for g in grads[:count]],
-            [st.zeros_like(x) if is_float(x.dtype) else None for x in fixed],
+            list(map(_or_zeros, for_finals, starts, for_carries)),
+            [_or_zeros(None, x, flow) for x, flow in zip(fixed, self.split(flows)[2], strict=True)],
         )
-        elements = (history[:count], history[count:], sequences, for_stacked)
-        (for_init, for_fixed), for_sequences = scan(
+        history = node.outputs[len(node.outputs) - 2 * count :]
+        elements = (history[:count], history[count:], sequences, _gradients(for_stacked))
+        (for_starts, for_fixed), for_sequences = scan(
             step, state, elements, length=node.inputs[0], reverse=not self.reverse
         )
-        return [*for_init, *for_sequences, *for_fixed]
+        found = [*for_starts, *for_sequences, *for_fixed]
+        return [None, *(flow if g is None else g for g, flow in zip(found, flows, strict=True))]
 
     def __str__(self) -> str:
         return "scan{reverse}" if self.reverse else "scan"
 
 
+def _gradients(flows: Sequence[Any]) -> list[Any]:
+    return [flow if is_gradient(flow) else None for flow in flows]
+
+
+def _or_zeros(gradient: Any, x: Any, flow: Any) -> Any:
+    """The gradient for `x` at one step, given the `flow` that it has over all of them."""
+    return None if not is_gradient(flow) else st.zeros_like(x) if gradient is None else gradient
+
+
 def _has_steps(sequence: Any, steps: Any) -> Requirement:
     def message(found: int, wanted: int) -> str:
         source = f" (from {describe(steps)})" if steps.owner else ""
-        return f"a scan's sequences must be equally long, but {describe(sequence)} has {found} steps, not {wanted}{source}"
+        steps_text = f"{describe(sequence)} has {found} steps, not {wanted}{source}"
+        return f"a scan's sequences must be equally long, but {steps_text}"
 
     return Requirement("equal", sequence.type.shape[0], steps.type.value, message)
 
@@ -136,7 +169,7 @@ def scan(
     """Runs `carry, y = step(carry, x)` for each `x` along the first axis of `xs`, and returns `(carry, ys)`.
 
     The carry, `xs` and `y` may each be a tensor, None, or tuples, lists and dicts of them. Without `xs`,
-    `length` gives the number of steps. With `reverse` the last step runs first; `ys` still lines up with `xs`.
+    `length` gives the number of steps. With `reverse` the last step runs first; `ys` lines up with `xs`.
     """
     numbers = isinstance(xs, list | range) and len(xs) > 0 and all(type(x) in (int, float, bool) for x in xs)
     given, tree = flatten(np.array(xs) if numbers else xs)

@@ -24,12 +24,13 @@ current_lengths: ContextVar[Mapping[Symbol, int]] = ContextVar("lengths", defaul
 
 
 @contextmanager
-def _knowing(lengths: Mapping[Symbol, int]) -> Iterator[None]:
-    token = current_lengths.set(lengths)
+def _knowing(lengths: Mapping[Symbol, int], run: Performer) -> Iterator[None]:
+    tokens = current_lengths.set(lengths), current_performer.set(run)
     try:
         yield
     finally:
-        current_lengths.reset(token)
+        current_lengths.reset(tokens[0])
+        current_performer.reset(tokens[1])
 
 
 def defined_symbol(variable: Variable) -> DataSymbol | None:
@@ -76,6 +77,10 @@ def perform(node: Apply, inputs: Sequence[Array]) -> list[Array]:
         message = f"{op}.perform must return a list of {len(node.outputs)} array(s)"
         raise OpError(located(message, node.origin))
     return [_as_output(node, result, output) for result, output in zip(results, node.outputs, strict=True)]
+
+
+#: What computes nodes for the interpreter now running, and so for the inner graphs too.
+current_performer: ContextVar[Performer] = ContextVar("performer", default=perform)
 
 
 def _as_output(node: Apply, result: object, output: Variable) -> Array:
@@ -150,7 +155,7 @@ class Interpreter:
         values = {**self.constants, **dict(zip(self.inputs, arrays, strict=True))}
         lengths = dict(lengths)
         pending = [r for r in self.requirements if r.late]
-        with np.errstate(all="ignore"), _knowing(lengths):
+        with np.errstate(all="ignore"), _knowing(lengths, run):
             for node, symbol, finished in self.steps:
                 length = node.outputs[0].type.value
                 if length is not None and symbol is None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from symop.graph.nodes import Apply, Constant, Shared, Variable
+from symop.graph.op import Op
+from symop.graph.region import RegionOp
 
 _LARGEST_CONSTANT_SHOWN = 6
 
@@ -54,6 +56,28 @@ def node_line(node: Apply, labels: Labels, inputs: Sequence[Variable] | None = N
     return f"{line}  [{', '.join(notes)}]" if notes else line
 
 
+def region_lines(
+    op: Op, labels: Labels, lines_of: Callable[[Apply], list[str]] | None = None
+) -> Iterator[str]:
+    """The graphs that `op` owns, if any, indented to stand under its node. `lines_of` lists one node."""
+    for role, graph in zip(op.roles, op.graphs, strict=True) if isinstance(op, RegionOp) else ():
+        yield f"    {role}({', '.join(f'{labels(x)}: {x.type}' for x in graph.inputs)}):"
+        lines = [
+            line
+            for node in graph.toposort()
+            for line in (lines_of(node) if lines_of else node_lines(node, labels))
+        ]
+        lines += [f"update {labels(x)} = {labels(new)}" for x, new in graph.updates.items()]
+        if results := graph.outputs[: len(graph.outputs) - len(graph.updated)]:
+            lines.append(f"return {', '.join(map(labels, results))}")
+        yield from (f"        {line}" for line in lines)
+
+
+def node_lines(node: Apply, labels: Labels) -> list[str]:
+    """A node, and the graphs that it owns."""
+    return [node_line(node, labels), *region_lines(node.op, labels)]
+
+
 def listing(inputs: Sequence[Variable], nodes: Sequence[Apply], outputs: Sequence[Variable]) -> str:
     """The text of a whole graph."""
     labels = Labels()
@@ -62,5 +86,5 @@ def listing(inputs: Sequence[Variable], nodes: Sequence[Apply], outputs: Sequenc
         for x in inputs
         if not isinstance(x, Constant)
     ]
-    lines += [node_line(node, labels) for node in nodes]
+    lines += [line for node in nodes for line in node_lines(node, labels)]
     return "\n".join([*lines, f"return {', '.join(map(labels, outputs))}".rstrip()])

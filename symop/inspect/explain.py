@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from symop.codegen.c_program import CProgram, ProgramStep
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
-from symop.codegen.memory_plan import Slot
+from symop.codegen.memory_plan import MemoryPlan, Slot
 from symop.codegen.schedule import Schedule
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
@@ -16,6 +16,7 @@ from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, t
 from symop.graph.listing import Labels
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import Origin
+from symop.graph.region import RegionOp
 from symop.inspect.why_not import counted
 from symop.loops.definitions import Routine
 from symop.loops.expressions import Helper, itemsize
@@ -35,6 +36,8 @@ def step_title(step: ProgramStep) -> str:
     op = step.node.op
     if isinstance(op, Kernel):
         return f"{step.name}: {op}"
+    if isinstance(op, RegionOp):
+        return f"{op}: {counted(len(step.inner), 'step')} inside"
     if isinstance(routine := definition_of(step.node), Routine):
         return f"{'GEMM' if routine.product_size != 0 else 'C routine'}: {op}"
     return f"{'length' if op.defines_length else 'Python'}: {op}"
@@ -107,35 +110,32 @@ class _Explainer:
         self.program, self.memory, self.labels = program, program.memory, labels
         self.numbers = {slot: i for i, slot in enumerate(self.memory.slots)}
         self.tenants: dict[Slot, list[str]] = {slot: [] for slot in self.memory.slots}
-        self.updated = {new: x for x, new in self.memory.commits.items()}
 
-    def written(self, x: Variable) -> str:
-        place, owner = self.memory.place(x), self.memory.owner(x)
+    def written(self, x: Variable, memory: MemoryPlan) -> str:
+        place, owner = memory.place(x), memory.owner(x)
         if isinstance(place, Slot):
             self.tenants[place].append(self.labels(x))
             where = f"in slot {self.numbers[place]}"
         else:
-            where = (
-                f"in result {place[1]}" if place[0] == "result" else f"in the memory of {self.labels(owner)}"
-            )
-        copied = x in self.updated and owner is not self.updated[x]
-        return f"{self.labels(x)}: {x.type} {where}" + (
-            f", then copied to {self.labels(self.updated[x])}" if copied else ""
-        )
+            places = {"result": f"in result {place[1]}", "local": "in a local variable"}
+            where = places.get(place[0], f"in the memory of {self.labels(owner)}")
+        targets = [old for old, new in memory.commits.items() if new is x and old is not owner]
+        copies = "".join(f", then copied to {self.labels(old)}" for old in targets)
+        return f"{self.labels(x)}: {x.type} {where}{copies}"
 
     def step(self, step: ProgramStep) -> list[str]:
-        node = step.node
+        node, memory = step.node, step.memory or self.memory
         lines = [step_title(step), *_source_lines(node)]
         if isinstance(node.op, Kernel):
             counts = Counter(str(inner.op).partition("{")[0] for inner in node.op.nodes)
             lines += _field("fuses", [", ".join(op + f" x{n}" * (n > 1) for op, n in counts.items())])
         lines += _field("loops", _loop_lines(step.schedule) if step.schedule else ())
-        read = dict.fromkeys(self.labels(self.memory.layout(x).base) for x in node.inputs)
+        read = dict.fromkeys(self.labels(memory.layout(x).base) for x in node.inputs)
         lines += _field("reads", [", ".join(read)] if read else ())
-        lines += _field("writes", map(self.written, node.outputs))
+        lines += _field("writes", (self.written(x, memory) for x in node.outputs))
         for slot in step.scratch:
             self.tenants[slot].append(f"scratch of {step.name or node.op}")
-        return lines
+        return lines + [f"    {line}" for inner in step.inner for line in self.step(inner)]
 
     def workspace(self) -> list[str]:
         sizes = {slot: _plain(slot.bytes) for slot in self.memory.slots}

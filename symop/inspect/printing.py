@@ -1,11 +1,12 @@
-"""`dprint`: a graph as a flat listing, with the nodes inside each kernel."""
+"""`dprint`: a graph as a flat listing, with the nodes inside each kernel, loop and branch."""
 
 from __future__ import annotations
 
+from itertools import count
 from typing import Any, TextIO
 
 from symop.codegen.kernel import Kernel
-from symop.graph.listing import Labels, node_line
+from symop.graph.listing import Labels, node_line, region_lines
 from symop.graph.nodes import Apply, Shared
 from symop.inspect.subjects import subject_of
 from symop.tensor.shapes import LengthValue
@@ -23,15 +24,15 @@ def to_text(obj: Any) -> str:
     lines = [
         f"{'shared' if isinstance(x, Shared) else 'input'} {labels(x)}: {x.type}" for x in subject.inputs
     ]
-    kernels = 0
-    for node in subject.nodes:
-        line = _line(node, labels)
+    numbers = count(1)
+
+    def lines_of(node: Apply) -> list[str]:
         if isinstance(node.op, Kernel):
-            kernels += 1
-            lines.append(f"{line}  # kernel{kernels}")
-            lines += [f"    {_line(inner, labels)}" for inner in _inside(node, node.op)]
-        else:
-            lines.append(line)
+            inside = (f"    {_line(inner, labels)}" for inner in _inside(node, node.op))
+            return [f"{_line(node, labels)}  # kernel{next(numbers)}", *inside]
+        return [_line(node, labels), *region_lines(node.op, labels, lines_of)]
+
+    lines += [line for node in subject.nodes for line in lines_of(node)]
     lines += [f"update {labels(x)} = {labels(new)}" for x, new in subject.updates.items()]
     return "\n".join([*lines, f"return {', '.join(map(labels, subject.results))}".rstrip()])
 

@@ -9,6 +9,7 @@ from symop.codegen import fusion
 from symop.codegen.kernel import Kernel
 from symop.graph.nodes import Apply
 from symop.graph.origin import Origin
+from symop.graph.region import nested_nodes
 from symop.graph.requirements import describe
 from symop.rewrite import inplace
 from symop.rewrite.rules import Rule
@@ -72,7 +73,7 @@ def about_rule(trace: Trace, rule: Rule) -> str:
     """Where a rule that was in force fired, and where it declined and why."""
     steps = [step for step in trace if step.rule == rule.name]
     # A node that it declined at first may have come to suit it.
-    rewritten = {x.owner for step in steps for x in step.old}
+    rewritten = {x.owner for step in steps for x in step.innermost.old}
     tried = trace.declined.get(rule.name, {})
     findings = [_finding(node, reason) for node, reason in tried.items() if node not in rewritten]
     findings += _untried(trace, rule, tried)
@@ -95,7 +96,7 @@ def about_merge(trace: Trace) -> str:
 
 def about_fusion(trace: Trace) -> str:
     """What forced each value into memory between two kernels or routines."""
-    kernels = counted(sum(isinstance(node.op, Kernel) for node in trace.graph.nodes), "kernel")
+    kernels = counted(sum(isinstance(node.op, Kernel) for node in nested_nodes(trace.graph)), "kernel")
     findings = []
     for node, reasons in trace.declined.get(fusion.RULE, {}).items():
         x = node.outputs[0]

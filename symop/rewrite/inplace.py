@@ -1,7 +1,8 @@
 """Fixes the order of a graph's nodes, and swaps in the variants that overwrite an input.
 
 A node may overwrite a buffer that it is the last to read. It may overwrite a shared variable only with that
-variable's own update, and only once nothing that could fail is left to run.
+variable's own update, and only once nothing that could fail is left to run. A region's carry is treated
+likewise, but need not outlast a failure.
 """
 
 from __future__ import annotations
@@ -35,6 +36,11 @@ def can_stop_call(node: Apply) -> bool:
     return node.op.can_fail or node.op.defines_length or node.op.runs_in_python
 
 
+def _stoppers(trace: Trace, nodes: Sequence[Apply]) -> list[Apply]:
+    """The nodes that have to be over before an updated input may change."""
+    return [] if trace.around is not None else list(filter(can_stop_call, nodes))
+
+
 def _readers_first(trace: Trace) -> list[Apply]:
     """An order in which a node that could overwrite a shared variable waits for its other readers."""
     graph = trace.graph
@@ -43,11 +49,12 @@ def _readers_first(trace: Trace) -> list[Apply]:
     rank = {node: i for i, node in enumerate(nodes)}
     reads = {node: {r for x in node.inputs if (r := owners.get(x, x)) in updates} for node in nodes}
     readers_left = Counter(x for node in nodes for x in reads[node])
-    stoppers_left = sum(map(can_stop_call, nodes))
+    stoppers = dict.fromkeys(_stoppers(trace, nodes))
+    stoppers_left = len(stoppers)
     inputs_left = {node: sum(x.owner is not None for x in node.inputs) for node in nodes}
     candidates = _update_chains(updates)
     # What may stop the call, or leads up to that, can overwrite nothing shared, and the others wait for it.
-    urgent = set(toposort(node.outputs[0] for node in nodes if can_stop_call(node)))
+    urgent = set(toposort(node.outputs[0] for node in stoppers))
 
     def should_wait(node: Apply) -> bool:
         targets = [x for x in reads[node] if node in candidates[x] and node not in urgent]
@@ -66,7 +73,7 @@ def _readers_first(trace: Trace) -> list[Apply]:
             node = nodes[heapq.heappop(waiting)]
         order.append(node)
         readers_left.subtract(reads[node])
-        stopper = can_stop_call(node)
+        stopper = node in stoppers
         stoppers_left -= stopper
         if not stoppers_left and (stopper or any(readers_left[x] == 1 for x in reads[node])):
             while waiting:
@@ -107,9 +114,7 @@ class _Swapper:
         self.trace, self.updates = trace, trace.graph.updates
         self.owners = memory_owners(order)
         self.position = {node: i for i, node in enumerate(order)}
-        self.last_stopper = max(
-            (node for node in order if can_stop_call(node)), key=self.position.__getitem__, default=None
-        )
+        self.last_stopper = max(_stoppers(trace, order), key=self.position.__getitem__, default=None)
         self.last_reader = {
             self.owners.get(x, x): node for node in (*order, trace.graph.sink) for x in node.inputs
         }

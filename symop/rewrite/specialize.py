@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from symop.graph.errors import TooLargeError
+from symop.graph.errors import IndexingError, ShapeError, SymopError, TooLargeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Length, terms_of
+from symop.graph.lengths import Length, substitute, terms_of
 from symop.graph.nodes import Apply, Constant, Type, Variable
 from symop.graph.origin import inheriting
 from symop.graph.region import RegionOp
@@ -20,6 +20,7 @@ from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.tensor.checks import Assert, CheckIndex
+from symop.tensor.creation import zeros
 from symop.tensor.inputs import LARGEST_SIZE
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import length_variable
@@ -101,7 +102,7 @@ class Copier:
             self.made.append(Apply.trusted(node.op, inputs, [inputs[0].clone()], node.origin))
             return
         if isinstance(node.op, RegionOp):
-            outputs = remake(node.clone(node.inputs, self._region(node.op, inputs)), inputs)
+            outputs = self._apply_region(node, self._region(node.op, inputs), inputs)
         else:
             outputs = remake(node, inputs)
         for original, output in zip(node.outputs, outputs, strict=True):
@@ -129,6 +130,17 @@ class Copier:
             outputs = first.owner.outputs
         self.copies.update(zip(node.outputs, map(self._normalized, outputs), strict=True))
 
+    def _apply_region(self, node: Apply, op: RegionOp, inputs: Sequence[Variable]) -> list[Variable]:
+        outputs: list[Variable]
+        if op.has_checks:
+            outputs, witness = op.witnessed(inputs)
+            self.effects.append(witness)
+        else:
+            outputs = op.make_node(*inputs).outputs
+        for old, new in zip(node.outputs, outputs, strict=True):
+            new.name = old.name
+        return outputs
+
     def _region(self, op: RegionOp, inputs: Sequence[Variable]) -> RegionOp:
         """`op` with its graphs copied for these inputs. Equal uses get one copy, so that they can merge."""
         types = op.parameter_types(inputs)
@@ -143,8 +155,11 @@ class Copier:
         inner.copies.update(zip(graph.inputs, map(inner._normalized, parameters), strict=True))
         roots = inlined(graph.outputs)
         for node in toposort(roots):
-            with inheriting(node.origin):
-                inner.copy(node)
+            try:
+                with inheriting(node.origin):
+                    inner.copy(node)
+            except (ShapeError, IndexingError) as error:
+                return self._failing_graph(graph, types, error, node)
         checked = {(r.kind, self.assume(r.left), self.assume(r.right)) for r in self.assume.checks}
         return FunctionGraph(
             parameters,
@@ -153,6 +168,27 @@ class Copier:
             [r for r in inner.requirements() if (r.kind, r.left, r.right) not in checked],
             parameters[: len(graph.updated)],
         )
+
+    def _failing_graph(
+        self, graph: FunctionGraph, types: Sequence[Type], error: SymopError, node: Apply
+    ) -> FunctionGraph:
+        """What stands for a graph that these lengths rule out. It raises `error`, but only if it runs."""
+        parameters = [x.clone(type) for x, type in zip(graph.inputs, types, strict=True)]
+        lengths = {
+            old: new
+            for x, type in zip(graph.inputs, types, strict=True)
+            for old, new in zip(
+                (*x.type.shape, x.type.value or 0), (*type.shape, type.value or 0), strict=True
+            )
+            if not isinstance(old, int)
+        }
+        results = [
+            zeros([length_variable(self.assume(substitute(n, lengths))) for n in y.type.shape], y.dtype)
+            for y in graph.outputs[: len(graph.outputs) - len(graph.updated)]
+        ]
+        message, carries = str(error).partition("\n")[0], parameters[: len(graph.updated)]
+        never = Requirement("at_most", 1, 0, lambda *_: message, error.__class__, node.origin)
+        return FunctionGraph(parameters, [*results, *carries], (), [never], carries)
 
     def requirements(self) -> list[Requirement]:
         """What the copies require. Where broadcasting is still open, the program handles equal lengths."""

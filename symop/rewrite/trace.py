@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import difflib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
 from symop.graph.display import Displayed
 from symop.graph.errors import IndexingError
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.listing import Labels, node_line
+from symop.graph.listing import Labels, node_line, region_lines
 from symop.graph.nodes import Apply, Variable
+from symop.graph.op import Op
 from symop.graph.origin import Origin, located
+from symop.graph.region import RegionOp
 from symop.graph.traversal import toposort
 from symop.tensor.inputs import constant
 
@@ -36,8 +38,13 @@ class Step(Displayed):
     covered: Sequence[Apply] = field(default=(), repr=False)
     #: Whether only one of the function's results was replaced, and the old variable stays.
     partial: bool = field(default=False, repr=False)
-    #: For a step inside a loop's body or a branch, that step. The graph around it does not change.
+    #: For a step inside a loop's body or a branch, that step. Of the nodes around it, only its owner changes.
     inner: Step | None = field(default=None, repr=False)
+
+    @property
+    def innermost(self) -> Step:
+        """This step in the trace of the graph that it changed."""
+        return self.inner.innermost if self.inner else self
 
     @property
     def before(self) -> str:
@@ -71,11 +78,23 @@ class Step(Displayed):
         return "\n".join(lines + [f"  + {line}" for line in self.after.splitlines()])
 
 
+def _made_by(nodes: Sequence[Apply]) -> Iterator[Variable]:
+    """The outputs of `nodes`, and the variables of the graphs that they own."""
+    for node in nodes:
+        yield from node.outputs
+        for graph in node.op.graphs if isinstance(node.op, RegionOp) else ():
+            yield from (*graph.inputs, *_made_by(graph.toposort()))
+
+
 class Trace(Sequence[Step], Displayed):
     """The steps that made a function's graph, in order."""
 
-    def __init__(self, graph: FunctionGraph) -> None:
+    def __init__(self, graph: FunctionGraph, around: Trace | None = None) -> None:
         self.graph = graph
+        #: For the graph of a region, the trace of the graph that it is in.
+        self.around = around
+        # For each inner trace: the node that owns its graph, and the traces of all that node's graphs.
+        self._regions: dict[int, tuple[Apply, Sequence[Trace]]] = {}
         self._steps: list[Step] = []
         self._history: dict[Apply, list[tuple[int, int, Variable]]] = {}
         self._labels: Labels | None = None
@@ -108,13 +127,30 @@ class Trace(Sequence[Step], Displayed):
         self._labels = None
         return added
 
-    def include(self, inner: Trace) -> None:
-        """Records the steps of a region's own trace."""
-        for step in inner:
-            plain = Step(step.rule, step.stage, step.origin, step.doc, len(self), (), (), (), (), self)
-            self._steps.append(replace(plain, inner=step))
-        for rule, reasons in inner.declined.items():
-            self.declined[rule].update(reasons)
+    def include(self, node: Apply, traces: Sequence[Trace]) -> None:
+        """Records the steps that were taken in each of the graphs of `node`."""
+        for inner in traces:
+            self._regions[id(inner)] = node, traces
+            for step in inner:
+                plain = Step(step.rule, step.stage, step.origin, step.doc, len(self), (), (), (), (), self)
+                self._steps.append(replace(plain, inner=step))
+            for rule, reasons in inner.declined.items():
+                self.declined[rule].update(reasons)
+
+    def _op_at(self, k: int, node: Apply) -> Op:
+        """The op of `node` after `k` steps, the last of which may have been inside it."""
+        last = self._steps[k - 1].inner if k else None
+        if last is None or self._regions[id(last.trace)][0] is not node:
+            return node.op
+        assert isinstance(node.op, RegionOp)
+        graphs, reached = [], False
+        for inner in self._regions[id(last.trace)][1]:
+            graphs.append(
+                inner.graph_at(last.index + 1 if inner is last.trace else 0 if reached else len(inner))
+            )
+            reached |= inner is last.trace
+        op: Op = node.op.with_graphs(graphs)
+        return op
 
     def _add_effect(self, effect: Variable) -> list[Apply]:
         """Adds an effect in the step under way. In earlier graphs a constant holds its place."""
@@ -165,16 +201,18 @@ class Trace(Sequence[Step], Displayed):
     @property
     def labels(self) -> Labels:
         """A label for every variable that the graph ever had, the same at every step."""
+        if self.around is not None:
+            return self.around.labels
         if self._labels is None:
             self._labels = labels = Labels()
-            for variable in (*self.graph.inputs, *(x for node in self.nodes_at(0) for x in node.outputs)):
+            for variable in (*self.graph.inputs, *_made_by(self.nodes_at(0))):
                 labels(variable)
-            for step in self._steps:
+            for step in (step.innermost for step in self._steps):
                 for old, new in zip(step.old, step.new, strict=True):
                     renewed = old.owner in step.removed and new.owner in step.added
                     if renewed and old.name and old.name == new.name:
                         labels.hand_over(old, new)
-                for variable in (x for node in step.added for x in node.outputs):
+                for variable in _made_by(step.added):
                     labels(variable)
         return self._labels
 
@@ -186,7 +224,11 @@ class Trace(Sequence[Step], Displayed):
             return [x for x in self.inputs_at(k, node) if x.owner in among]
 
         ordered = toposort([node.outputs[0] for node in nodes], inputs_of=inputs_of)
-        return [node_line(node, self.labels, self.inputs_at(k, node)) for node in ordered]
+        lines = []
+        for node in ordered:
+            lines.append(node_line(node, self.labels, self.inputs_at(k, node)))
+            lines += region_lines(self._op_at(k, node), self.labels)
+        return lines
 
     def graph_at(self, k: int) -> FunctionGraph:
         """A copy of the graph as it was after `k` steps, from 0 to `len(trace)`."""
@@ -198,7 +240,7 @@ class Trace(Sequence[Step], Displayed):
 
         twins = []
         for node in self.nodes_at(k):
-            twins.append(node.clone(copied(node)))
+            twins.append(node.clone(copied(node), self._op_at(k, node)))
             copies.update(zip(node.outputs, twins[-1].outputs, strict=True))
         for variable, copy in copies.items():
             copy.stands_for = variable.unfused
@@ -211,6 +253,7 @@ class Trace(Sequence[Step], Displayed):
             self.graph.requirements,
             [copies[x] for x in self.graph.updated],
         )
+        graph.given_symbols = self.graph.given_symbols
         graph.order = twins if self._is_ordered_at(k) else None
         return graph
 

@@ -21,6 +21,7 @@ from symop.graph.lengths import Symbol
 from symop.graph.listing import node_line
 from symop.graph.nodes import Apply, Array, Shared, Variable
 from symop.graph.origin import located
+from symop.graph.region import nested_nodes
 from symop.graph.traversal import toposort
 from symop.rewrite.trace import Trace
 from symop.runtime.toolchain import Toolchain
@@ -75,7 +76,7 @@ def _part(
 def _name(trace: Trace, node: Apply) -> str:
     if not isinstance(node.op, Kernel):
         return str(node.op)
-    kernels = [n.op.nests for n in trace.graph.toposort() if isinstance(n.op, Kernel)]
+    kernels = [n.op.nests for n in nested_nodes(trace.graph) if isinstance(n.op, Kernel)]
     return next(f"kernel{i}" for i, nests in enumerate(kernels, 1) if nests is node.op.nests)
 
 
@@ -87,7 +88,7 @@ def kernel_error(
         # Without fusion and inplace, a function's trace stops short of its kernels.
         trace = Trace(trace.graph_at(len(trace)))
         make_kernels(trace, fuse=False)
-    last = steps_before(trace, "inplace")
+    last = next((step.index for step in trace if step.stage == "inplace" and not step.inner), len(trace))
     try:
         native = _native_values(trace, last, arrays, toolchain)
     except Exception:  # The program fails, and so shows none of its values.

@@ -19,6 +19,7 @@ from symop.graph.errors import CheckError
 from symop.graph.interpreter import Performer, perform
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import GradientOrigin, located
+from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
 from symop.tensor.checks import Assert
 from symop.tensor.elemwise import Broadcasting
@@ -47,6 +48,9 @@ def _mended(array: Array, where: Array) -> Array:
 def _new_nans(node: Apply, inputs: Sequence[Array], results: Sequence[Array], run: Performer) -> list[Array]:
     """For each result, the NaNs that were not passed on from an input."""
     masks = [np.asarray(y != y) for y in results]
+    if isinstance(node.op, RegionOp):
+        # Its own nodes are watched.
+        return [np.zeros_like(mask) for mask in masks]
     if not any(mask.any() for mask in masks) or not any(map(has_nan, inputs)):
         return masks
     if isinstance(node.op, Broadcasting):
@@ -151,9 +155,9 @@ def _error(source: _Source, label: str) -> CheckError:
 
 def nan_error(evaluation: Evaluation, found: Sequence[Array], labels: Sequence[str]) -> CheckError | None:
     """The error for the NaNs in `found`, unless they all came with the arguments or constants."""
+    plain = evaluation()
     if error := _hunt(evaluation, perform, found, labels):
         return error
-    plain = evaluation()
     if isinstance(plain, Exception):
         return None
     # A NaN that NumPy just escapes, like the root of a difference that it rounds to 0, needs other rounding.

@@ -16,6 +16,7 @@ import numpy as np
 
 from symop.graph.interpreter import perform
 from symop.graph.nodes import Apply, Array, Constant, Variable
+from symop.graph.region import RegionOp
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.primitive import Primitive
 
@@ -101,6 +102,10 @@ class NoisyRun:
 
     def __call__(self, node: Apply, inputs: Sequence[Array]) -> list[Array]:
         known = self._roundings
+        if isinstance(node.op, RegionOp):
+            # Its own nodes come through here, and are disturbed at every step.
+            known.inexact.update(node.outputs, *(graph.inputs for graph in node.op.graphs))
+            return perform(node, inputs)
         known.learn(node, inputs)
         if self._grid is not None and node.outputs[0] in known.inexact:
             return _with_ties(node, inputs, self._grid, known.rounds[node])

@@ -66,7 +66,7 @@ def _history(tables: Tables, trace: Trace) -> dict[str, Any]:
 
 def _units(tables: Tables, trace: Trace, program: CProgram) -> list[dict[str, Any]]:
     """For each kernel or call in the C: its lines, its boxes (the last first), and those that it computes."""
-    pure = {step.added[0]: step.removed[0] for step in trace if step.stage == "inplace"}
+    pure = {step.added[0]: step.removed[0] for step in trace if step.stage == "inplace" and step.added}
 
     def boxes(nodes: Iterable[Apply | None]) -> list[int]:
         return [tables.box_of[node] for node in nodes if node in tables.box_of]

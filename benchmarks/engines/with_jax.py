@@ -56,6 +56,32 @@ class JaxLoops(Namespace):
         return jax.scipy.linalg.cho_solve((factor, True), b)
 
 
+class JaxSmallSystems(JaxLoops):
+    """Linear algebra written out row by row, since a call to LAPACK stops a loop from becoming one kernel."""
+
+    def diag(self, x: Array) -> Array:
+        # So does a scatter, which the gradient of `jnp.diag` of a matrix has.
+        return jnp.diag(x) if x.ndim == 1 else jnp.stack([x[i, i] for i in range(len(x))])
+
+    def cholesky(self, a: Array) -> Array:
+        columns = []
+        for j in range(len(a)):
+            column = jnp.where(jnp.arange(len(a)) >= j, a[:, j], 0) / jnp.sqrt(a[j, j])
+            a = a - column[:, None] * column
+            columns.append(column)
+        return jnp.stack(columns, 1)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        rows: list[Array] = []
+        for i in range(len(factor)):
+            rows.append((b[i] - sum(factor[i, j] * row for j, row in enumerate(rows))) / factor[i, i])
+        return jnp.stack(rows)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        # Reversing both axes makes the transposed factor lower triangular again.
+        return self.solve_lower(factor.T[::-1, ::-1], self.solve_lower(factor, b)[::-1])[::-1]
+
+
 def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
     differentiate = jax.value_and_grad(partial(workload.model, xp), wrt_positions(inputs))
 
@@ -79,7 +105,12 @@ def _device_array(value: np.ndarray) -> Array:
 
 
 def _unrolled(workload: Workload, *unrolls: int) -> Variants:
-    return {f"unroll={unroll}": partial(_build, workload, JaxLoops(unroll)) for unroll in unrolls}
+    variants: Variants = {f"unroll={n}": partial(_build, workload, JaxLoops(n)) for n in unrolls}
+    if workload.layer == "cholesky":
+        variants |= {
+            f"written out, unroll={n}": partial(_build, workload, JaxSmallSystems(n)) for n in (1, 2)
+        }
+    return variants
 
 
 def whole_loops(workload: Workload) -> Variants:

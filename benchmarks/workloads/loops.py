@@ -161,6 +161,7 @@ WORKLOADS = [
     Workload("garch", "float64", garch, garch_arguments, scans=True),
     Workload("rnn", "float32", rnn, rnn_arguments, scans=True),
     Workload("gru", "float32", gru, gru_arguments, scans=True),
+    Workload("kalman", "float64", kalman, kalman_arguments, layer="cholesky", scans=True),
     Workload("hmm", "float64", hmm, hmm_arguments, scans=True),
     Workload("ode", "float64", ode, ode_arguments, scans=True),
 ]

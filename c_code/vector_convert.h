@@ -47,14 +47,14 @@ SO_INLINE SO_VECTOR(f64, 4) so_i64x4_to_f64x4(SO_VECTOR(i64, 4) v) {
 }
 
 #define SO_IS_I64X4(v) __builtin_types_compatible_p(__typeof__(v), SO_VECTOR(i64, 4))
-#define SO_STEP(v, type)                                                                        \
+#define SO_CONVERT_STEP(v, type)                                                                        \
     SO_IF(SO_IS_I64X4(v) && __builtin_types_compatible_p(type, f64),                            \
           so_i64x4_to_f64x4(SO_IF(SO_IS_I64X4(v), v, (SO_VECTOR(i64, 4)){0})),                  \
           SO_IF(sizeof(v[0]) > sizeof(type) && !SO_IS_FLOAT(v[0]) && !SO_IS_FLOAT((type)0),     \
                 SO_NARROW(v, type), SO_CAST(v, type)))
 
 #else
-#define SO_STEP SO_CAST
+#define SO_CONVERT_STEP SO_CAST
 #endif
 
 /* Keeps two steps apart, which gcc would merge into one conversion of each lane. */
@@ -75,7 +75,7 @@ SO_INLINE SO_VECTOR(f64, 4) so_i64x4_to_f64x4(SO_VECTOR(i64, 4) v) {
         };                                                                                          \
         __auto_type between_ = SO_IF(two_steps_, SO_CAST(from_, i32), from_);                       \
         if (two_steps_) SO_SETTLE(between_);                                                        \
-        (TO) SO_STEP(between_, To_);                                                                \
+        (TO) SO_CONVERT_STEP(between_, To_);                                                                \
     })
 
 #endif

@@ -1,0 +1,79 @@
+"""Norms of vectors and matrices, made of other ops."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import symop.tensor as st
+from symop.graph.errors import InvalidValueError, RankError
+from symop.graph.lengths import typical
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.linalg.eigen import eigh
+from symop.linalg.matrices import as_floats
+from symop.tensor.primitive import normalize_axes
+from symop.tensor.shapes import greater_length
+
+
+def norm(x: Any, ord: float | str | None = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """A vector norm along one axis, or a matrix norm along two. With neither `ord` nor `axis`, of it all."""
+    (x,) = as_floats(st.as_tensor(x))
+    axes = normalize_axes(axis, x)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise RankError(located(f"a norm is along one axis or two, not {len(axes)} of {describe(x)}"))
+    if ord is None or (ord == 2 if len(axes) == 1 else ord in ("fro", "f")):
+        result = _root(st.sum(x * x, axes), 2)
+    elif len(axes) == 1:
+        result = _vector_norm(st.moveaxis(x, axes[0], -1), ord)
+    else:
+        result = _matrix_norm(st.moveaxis(x, axes, (-2, -1)), ord)
+    return st.expand_dims(result, axes) if keepdims else result
+
+
+def _root(total: Any, degree: float) -> Any:
+    """The root, with a gradient of zero at zero."""
+    return st.where(total == 0, 0, st.sqrt(total) if degree == 2 else total ** (1 / degree))
+
+
+def _largest(sizes: Any) -> Any:
+    """The maximum along the last axis, which is 0 if that is empty."""
+    if isinstance(sizes.shape[-1], int) and sizes.shape[-1] > 0:
+        return st.max(sizes, -1)
+    # A -1 never ties with a size, so it takes no share of the gradient.
+    largest = st.max(st.concatenate([sizes, st.full((*sizes.shape[:-1], 1), -1, sizes.dtype)], -1), -1)
+    return st.where(largest < 0, 0, largest)
+
+
+def _vector_norm(x: Any, ord: Any) -> Any:
+    if not isinstance(ord, numbers.Real):
+        raise InvalidValueError(located(f"the order of a vector norm must be a number, not {ord!r}"))
+    sizes, degree = st.abs(x), float(ord)
+    if math.isinf(degree):
+        return _largest(sizes) if degree > 0 else st.min(sizes, -1)
+    if degree in (0, 1):
+        return st.sum(sizes if degree else st.cast(x != 0, x.dtype), -1)
+    total = st.sum(sizes**degree, -1)
+    return _root(total, degree) if degree > 0 else total ** (1 / degree)
+
+
+def _matrix_norm(x: Any, ord: Any) -> Any:
+    if ord in (1, -1, math.inf, -math.inf):
+        sums = st.sum(st.abs(x), -2 if abs(ord) == 1 else -1)
+        return _largest(sums) if ord > 0 else st.min(sums, -1)
+    if ord == 2:
+        rows, columns = map(typical, x.type.shape[-2:])
+        return _root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues), 2)
+    if ord in (-2, "nuc"):
+        values = _singular_values(x)
+        return st.min(values, -1) if ord == -2 else st.sum(values, -1)
+    orders = "'fro', 'nuc', 1, -1, 2, -2, inf or -inf"
+    raise InvalidValueError(located(f"the order of a matrix norm must be {orders}, not {ord!r}"))
+
+
+def _singular_values(x: Any) -> Any:
+    """They are the largest eigenvalues of [[0, x'], [x, 0]]. Those of x'x would lose the small ones."""
+    *batch, rows, columns = x.shape
+    both = st.zeros((*batch, rows + columns, rows + columns), x.dtype).at[..., columns:, :columns].set(x)
+    return st.abs(eigh(both).eigenvalues[..., greater_length(rows, columns) :])

@@ -1,6 +1,6 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
-from symop import linalg, nn, optim, random, rewrite, tensor, testing
+from symop import lazy, linalg, nn, optim, random, rewrite, tensor, testing
 from symop.autodiff import grad, jvp, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
 from symop.batching.jacobians import hessian, jacobian
@@ -68,6 +68,7 @@ __all__ = [
     "hessian",
     "jacobian",
     "jvp",
+    "lazy",
     "linalg",
     "nn",
     "optim",

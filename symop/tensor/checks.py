@@ -74,7 +74,7 @@ class Require(Unchanged):
     In `message`, {0} and {1} stand for their values.
     """
 
-    kind: Literal["equal", "at_most"]
+    kind: Literal["equal", "at_most", "stretch"]
     message: str
     error: type[SymopError]
 
@@ -94,7 +94,7 @@ class Require(Unchanged):
 
 def require(
     value: Any,
-    kind: Literal["equal", "at_most"],
+    kind: Literal["equal", "at_most", "stretch"],
     left: Any,
     right: Any,
     message: str,

@@ -53,17 +53,18 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Variable) and item.dtype == "bool"
 
 
-def _axes_taken(item: Any) -> int:
+def axes_taken(item: Any) -> int:
+    """How many axes of the tensor one entry of a parsed index stands for."""
     return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
-def _parse(x: Any, index: Any) -> list[Any]:
+def parse_index(x: Any, index: Any) -> list[Any]:
     """The entries of an index, exactly one of which is `...`."""
     items = [_item(item) for item in (index if isinstance(index, tuple) else [index])]
     ellipses = sum(item is Ellipsis for item in items)
     if ellipses > 1:
         raise IndexingError(located(f"an index of {describe(x)} can have only one ellipsis"))
-    if (taken := sum(map(_axes_taken, items))) > x.ndim:
+    if (taken := sum(map(axes_taken, items))) > x.ndim:
         raise IndexingError(located(f"{describe(x)} has rank {x.ndim}, but {taken} axes were indexed"))
     return items if ellipses else [*items, Ellipsis]
 
@@ -146,7 +147,7 @@ class _Selection:
             if item is None:
                 yield None
             elif item is Ellipsis:
-                spanned = x.shape[axis : axis + x.ndim - sum(map(_axes_taken, items))]
+                spanned = x.shape[axis : axis + x.ndim - sum(map(axes_taken, items))]
                 self.entries += [Run(0, 1, length) for length in spanned]
                 axis += len(spanned)
             elif isinstance(item, slice):
@@ -162,7 +163,7 @@ class _Selection:
                 self.x = expand_dims(self.x, before)
                 lifted = constant(item.data[None]) if isinstance(item, Constant) else item[None]
                 self.entries += st.nonzero(lifted)
-            axis += _axes_taken(item)
+            axis += axes_taken(item)
             yield from range(before, len(self.entries))
 
     def _read_slice(self, run: Run, length: Any) -> None:
@@ -209,7 +210,7 @@ def _stretch(values: Any, shape: Sequence[Any]) -> Any:
 
 def select(x: Any, index: Any) -> Any:
     """`x[index]`."""
-    return _Selection(x, _parse(x, index)).get()
+    return _Selection(x, parse_index(x, index)).get()
 
 
 class At:
@@ -219,7 +220,7 @@ class At:
         self._x = x
 
     def __getitem__(self, index: Any) -> Elements:
-        return Elements(self._x, _parse(self._x, index))
+        return Elements(self._x, parse_index(self._x, index))
 
 
 class Elements:

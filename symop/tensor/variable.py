@@ -28,9 +28,15 @@ def is_weak(value: Any) -> bool:
     return type(value) in (int, float, bool) or (isinstance(value, TensorVariable) and value.weak)
 
 
+def _answers_itself(operand: Any) -> bool:
+    """Whether an operand is no tensor. As in NumPy, `__array_ufunc__ = None` asks for its own operator."""
+    opts_out = getattr(operand, "__array_ufunc__", ...) is None and not isinstance(operand, Variable)
+    return opts_out or operand is None or isinstance(operand, str)
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: TensorVariable, *other: Any) -> Any:
-        if other and (other[0] is None or isinstance(other[0], str)):
+        if other and _answers_itself(other[0]):
             return NotImplemented
         operands = (*other, self) if reflected else (self, *other)
         result = getattr(st, name)(*operands)

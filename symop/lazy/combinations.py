@@ -1,0 +1,139 @@
+"""Sums, products and multiples of operators."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import symop.tensor as st
+from symop.graph.errors import ArgumentError, ShapeError
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.lazy.elementary import Diag, as_operator
+from symop.lazy.products import times
+from symop.lazy.protocol import Operator, PartMap, Structured
+from symop.lazy.shapes import common_batch, common_dtype, entries_of, matched
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.ranges import Iota
+
+
+class Sum(Structured):
+    """The sum of operators whose matrices have one shape."""
+
+    def __init__(self, *terms: Any) -> None:
+        if not terms:
+            raise ArgumentError(located("a Sum needs at least one term"))
+        self.terms = tuple(map(as_operator, terms))
+        batch = common_batch("add operators", *((term, 2) for term in self.terms))
+        self.shape, self.dtype = (*batch, *self.terms[0].shape[-2:]), common_dtype(*self.terms)
+        self.checked(st.constant(0))
+
+    def checked(self, value: Any) -> Any:
+        """`value`, provided that the terms fit together."""
+        for term in self.terms[1:]:
+            for axis in (-2, -1):
+                value = matched(value, "add operators", self.terms[0], axis, term, axis)
+        return value
+
+    def matmul(self, x: Any) -> Any:
+        x = self.checked(x)
+        return functools.reduce(st.add, (times(term, x) for term in self.terms))
+
+    def transpose(self) -> Operator:
+        return Sum(*(term.mT for term in self.terms))
+
+    def entries(self, *indices: Any) -> Any:
+        *positions, row, column = indices
+        row = self.checked(row)
+        found = (entries_of(term, self.batch_shape, positions, row, column) for term in self.terms)
+        return functools.reduce(st.add, found)
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Sum(*(change(term, 2) for term in self.terms))
+
+
+class Product(Structured):
+    """The matrix product of two operators."""
+
+    def __init__(self, left: Any, right: Any) -> None:
+        self.left, self.right = as_operator(left), as_operator(right)
+        batch = common_batch("multiply operators", (self.left, 2), (self.right, 2))
+        self.shape = (*batch, self.left.shape[-2], self.right.shape[-1])
+        self.dtype = common_dtype(self.left, self.right)
+        self._checked(st.constant(0))
+
+    def _checked(self, value: Any) -> Any:
+        return matched(value, "multiply operators", self.left, -1, self.right, -2)
+
+    def matmul(self, x: Any) -> Any:
+        return times(self.left, times(self.right, self._checked(x)))
+
+    def transpose(self) -> Operator:
+        return Product(self.right.mT, self.left.mT)
+
+    def entries(self, *indices: Any) -> Any:
+        *positions, row, column = (index[..., None] for index in indices)
+        # Beside a diagonal factor, the inner sum has one term.
+        is_diagonal = [isinstance(factor, Diag) for factor in (self.left, self.right)]
+        inner = row if is_diagonal[0] else column if is_diagonal[1] else Iota()(self.left.shape[-1])
+        left = entries_of(self.left, self.batch_shape, positions, self._checked(row), inner)
+        return st.sum(left * entries_of(self.right, self.batch_shape, positions, inner, column), -1)
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Product(change(self.left, 2), change(self.right, 2))
+
+
+class Root(Product):
+    """`r @ r.mT`, for a tensor or an operator `r`, which is kept as the operator `left`."""
+
+    def __init__(self, r: Any) -> None:
+        root = as_operator(r)
+        super().__init__(root, root.mT)
+
+    def transpose(self) -> Operator:
+        return self
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Root(change(self.left, 2))
+
+
+def as_factor(value: Any, a: Operator) -> Any:
+    """What `a` is to be multiplied by, as a float tensor of shape (..., 1, 1)."""
+    if isinstance(value, Operator):
+        raise ArgumentError(located("operators have no elementwise product: multiply them with @"))
+    factor = coerce(value, result_type(st.zeros((), a.dtype), value))
+    if any(length != 1 for length in factor.type.shape[-2:]):
+        found = f"{describe(factor)} is {factor.type}: scale rows or columns with Diag"
+        raise ShapeError(located(f"an operator's factor is a scalar or has shape (..., 1, 1), but {found}"))
+    return factor if factor.ndim >= 2 else factor.reshape(1, 1)
+
+
+class Scaled(Structured):
+    """An operator times a scalar, or times a tensor of shape (..., 1, 1), which is how `factor` is kept."""
+
+    def __init__(self, base: Any, factor: Any) -> None:
+        self.base = as_operator(base)
+        self.factor = as_factor(factor, self.base)
+        batch = common_batch("scale an operator", (self.base, 2), (self.factor, 2))
+        self.shape, self.dtype = (*batch, *self.base.shape[-2:]), self.factor.dtype
+        #: Whether the factor is a negative number, as in a difference.
+        self.is_negated = isinstance(factor, int | float) and factor < 0
+
+    def matmul(self, x: Any) -> Any:
+        return self.factor * times(self.base, x)
+
+    def transpose(self) -> Operator:
+        return self._with(self.base.mT, self.factor)
+
+    def entries(self, *indices: Any) -> Any:
+        *positions, row, column = indices
+        factor = entries_of(self.factor[..., 0, 0], self.batch_shape, positions)
+        return factor * entries_of(self.base, self.batch_shape, positions, row, column)
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return self._with(change(self.base, 2), change(self.factor, 2))
+
+    def _with(self, base: Operator, factor: Any) -> Operator:
+        result = Scaled(base, factor)
+        result.is_negated = self.is_negated
+        return result

@@ -1,0 +1,87 @@
+"""The operators that one tensor defines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import symop.tensor as st
+from symop.graph.lengths import at_most
+from symop.lazy.protocol import Operator, PartMap, Structured
+from symop.lazy.shapes import as_float_tensor
+from symop.linalg.convolution import Convolve
+from symop.tensor.shapes import greater_length
+
+
+class Dense(Structured):
+    """The matrices of a tensor."""
+
+    def __init__(self, a: Any) -> None:
+        self.tensor = as_float_tensor(a, 2, "an operator's tensor")
+        self.shape, self.dtype = self.tensor.shape, self.tensor.dtype
+
+    def matmul(self, x: Any) -> Any:
+        return self.tensor @ x
+
+    def transpose(self) -> Operator:
+        return Dense(self.tensor.mT)
+
+    def entries(self, *indices: Any) -> Any:
+        return self.tensor[indices]
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Dense(change(self.tensor, 2))
+
+
+def as_operator(value: Any) -> Operator:
+    """An operator as it is, and a tensor as a Dense."""
+    return value if isinstance(value, Operator) else Dense(value)
+
+
+class Diag(Structured):
+    """Diagonal matrices, from the last axis of `d`."""
+
+    def __init__(self, d: Any) -> None:
+        self.values = as_float_tensor(d, 1, "a diagonal")
+        self.shape, self.dtype = (*self.values.shape, self.values.shape[-1]), self.values.dtype
+
+    def matmul(self, x: Any) -> Any:
+        return self.values[..., None] * x
+
+    def transpose(self) -> Operator:
+        return self
+
+    def entries(self, *indices: Any) -> Any:
+        return st.where(indices[-2] == indices[-1], self.values[indices[:-1]], 0)
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Diag(change(self.values, 1))
+
+
+def _not_empty(x: Any) -> Any:
+    """`x`, with one zero along its last axis if it has nothing there."""
+    return st.concatenate([x, st.zeros((*x.shape[:-1], greater_length(1 - x.shape[-1], 0)), x.dtype)], -1)
+
+
+class Toeplitz(Structured):
+    """The symmetric matrices with `column[..., abs(i - j)]` at (i, j). A product is a convolution."""
+
+    def __init__(self, column: Any) -> None:
+        self.column = as_float_tensor(column, 1, "a Toeplitz column")
+        self.shape, self.dtype = (*self.column.shape, self.column.shape[-1]), self.column.dtype
+
+    def matmul(self, x: Any) -> Any:
+        size, column, signal = self.shape[-1], self.column.astype(x.dtype), x.mT
+        if not at_most(1, column.type.shape[-1]):
+            # A convolution's operands cannot be empty.
+            column, signal = (_not_empty(operand) for operand in (column, signal))
+        by_offset = st.concatenate([column[..., :0:-1], column], -1)
+        return Convolve()(by_offset[..., None, :], signal, column.shape[-1] - 1, size).mT
+
+    def transpose(self) -> Operator:
+        return self
+
+    def entries(self, *indices: Any) -> Any:
+        return self.column[(*indices[:-2], abs(indices[-2] - indices[-1]))]
+
+    def rebuilt(self, change: PartMap) -> Operator:
+        return Toeplitz(change(self.column, 1))

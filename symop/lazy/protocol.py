@@ -1,0 +1,138 @@
+"""What an operator must provide, and the spellings of everything that is built on that."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import symop.lazy as lazy
+import symop.tensor as st
+from symop.graph.errors import ArgumentError
+from symop.graph.origin import located
+
+
+class Operator(ABC):
+    """A batch of matrices that is never formed.
+
+    A subclass sets `shape` and `dtype`, and defines `matmul`, `transpose` and `entries`. Those three trust
+    their arguments: users write `A @ x`, `A.mT` and `A[i, j]`, which check them first.
+    """
+
+    #: The batch's lengths, then the rows and the columns. Each is an int or an entry of a variable's shape.
+    shape: tuple[Any, ...]
+    dtype: str
+    # Makes an ndarray or a variable on the left hand over to the reflected operators.
+    __array_ufunc__ = None
+
+    @abstractmethod
+    def matmul(self, x: Any) -> Any:
+        """The product with a tensor of shape (..., columns, k), whose batch broadcasts with this one."""
+
+    @abstractmethod
+    def transpose(self) -> Operator:
+        """The operator with rows and columns exchanged."""
+
+    @abstractmethod
+    def entries(self, *indices: Any) -> Any:
+        """The entries at int64 tensors, one for each axis, which are in range and broadcast together."""
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes, the two of the matrices included."""
+        return len(self.shape)
+
+    @property
+    def batch_shape(self) -> tuple[Any, ...]:
+        """All lengths but the last two."""
+        return self.shape[:-2]
+
+    @property
+    def mT(self) -> Operator:
+        """Each matrix transposed."""
+        return self.transpose()
+
+    def to_dense(self) -> Any:
+        """The matrices as a tensor. No other call forms them."""
+        return lazy.conversion.to_dense(self)
+
+    def astype(self, dtype: Any) -> Operator:
+        """The operator in another float dtype."""
+        return lazy.conversion.astype(self, dtype)
+
+    def expand(self, batch_shape: Any) -> Operator:
+        """The operator with its batch broadcast to `batch_shape`."""
+        return lazy.batches.expand(self, batch_shape)
+
+    def diagonal(self) -> Any:
+        """The entries `A[..., i, i]`."""
+        return lazy.entries.diagonal(self)
+
+    def approx_diagonal(self) -> Any:
+        """A cheap estimate of the diagonal where there is one, else the diagonal."""
+        return lazy.entries.approx_diagonal(self)
+
+    def sum(self, axis: Any = None) -> Any:
+        """The sum over axes: an operator if they all belong to the batch, else a tensor."""
+        return lazy.sums.sum_over(self, axis)
+
+    def sample(self, key: Any, n: Any, *, degree: int = 512) -> Any:
+        """`n` zero-mean Gaussian vectors with this covariance, in shape (n, ..., rows).
+
+        A square root that has no closed form is a polynomial in the operator, of this `degree`.
+        """
+        return lazy.sampling.sample(self, key, n, degree)
+
+    def __getitem__(self, index: Any) -> Any:
+        return lazy.entries.select(self, index)
+
+    def __matmul__(self, other: Any) -> Any:
+        return lazy.algebra.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return lazy.algebra.matmul(other, self)
+
+    def __add__(self, other: Any) -> Operator:
+        return lazy.algebra.add(self, other)
+
+    def __radd__(self, other: Any) -> Operator:
+        return lazy.algebra.add(other, self)
+
+    def __sub__(self, other: Any) -> Operator:
+        return lazy.algebra.add(self, -lazy.algebra.as_term(other))
+
+    def __rsub__(self, other: Any) -> Operator:
+        return lazy.algebra.add(other, -self)
+
+    def __mul__(self, factor: Any) -> Operator:
+        return lazy.algebra.scale(self, factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Operator:
+        return self * st.reciprocal(lazy.combinations.as_factor(divisor, self))
+
+    def __neg__(self) -> Operator:
+        return self * -1
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(located(f"{self!r} cannot be iterated over: index it, or use to_dense()"))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(located(f"{self!r} is lazy: multiply by it with @, or form it with to_dense()"))
+
+    def __repr__(self) -> str:
+        lengths = ", ".join(str(getattr(getattr(n, "type", None), "value", n)) for n in self.shape)
+        return f"<{type(self).__name__}: {self.dtype}[{lengths}]>"
+
+
+#: Maps a part, which is a tensor or an operator, given how many of its axes are not the whole's batch.
+PartMap = Callable[[Any, int], Any]
+
+
+class Structured(Operator):
+    """An operator that can be made again from changed parts, so casts and batch indices keep its kind."""
+
+    @abstractmethod
+    def rebuilt(self, change: PartMap) -> Operator:
+        """The same structure over changed parts."""

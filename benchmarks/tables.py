@@ -96,16 +96,24 @@ def memory(rows: Sequence[Scaling]) -> str:
 
 
 def table_sizes(rows: Sequence[Growth]) -> str:
-    header = ["workload", "state, MiB", "time", f"state x{TIMES}, MiB", "time", "time grows"]
+    header = [
+        "workload",
+        "state, MiB",
+        "time",
+        f"on {TIMES}x the rows",
+        "ratio",
+        "and spread over them",
+        "ratio",
+    ]
     body = []
     for row in rows:
-        before, after = row.small.seconds, row.large.seconds
-        cells = [f"{row.size / MIB:.0f}", _time(row.small, 1e6), f"{TIMES * row.size / MIB:.0f}"]
-        body.append(
-            [row.workload, *cells, _time(row.large, 1e6), _ratio(before and after and after / before)]
-        )
+        cells, before = [row.workload, f"{row.size / MIB:.0f}", _time(row.small, 1e6)], row.small.seconds
+        for timing in (row.large, row.spread):
+            cells += [_time(timing, 1e6), _ratio(before and timing.seconds and timing.seconds / before)]
+        body.append(cells)
     parts = [
-        f"symop's median microseconds per step, and with its batches spread over {TIMES} times the rows.",
+        "symop's median microseconds per step, with the same batches on a larger table. "
+        "Spread over all of it, their rows no longer share caches and pages.",
         _table(header, body),
     ]
     problems = ((row.workload, timing) for row in rows for timing in (row.small, row.large))

@@ -14,27 +14,41 @@ SO_OUTLINE void so_segment_ids(so_call *call, const i64 *starts, i64 segments, i
     }
 }
 
-typedef struct { i64 row, position; } so_entry;
-
 #define SO_DIGIT_BITS 11
 
-/* Sorts entries by row, keeping the order of equal ones, a digit at a time. Returns the array that holds them. */
-static so_entry *so_sort_entries(so_entry *entries, so_entry *spare, i64 count, i64 size) {
-    const int bits = size > 1 ? 64 - __builtin_clzll((u64)size - 1) : 0;
+/* An entry is a position in `indices`. Above its `shift` bits it holds the row too, if that fits. */
+SO_INLINE i64 so_entry_row(u64 entry, const i64 *indices, int shift, int packed) {
+    return packed ? (i64)(entry >> shift) : indices[entry];
+}
+
+SO_INLINE int so_bits_below(i64 count) { return count > 1 ? 64 - __builtin_clzll((u64)count - 1) : 0; }
+
+/* Sorts the entries by row, keeping the order of equal ones, a digit at a time. Returns the array that holds them. */
+SO_INLINE u64 *so_sorted_entries(const i64 *indices, i64 count, int bits, int shift, int packed, u64 *entries) {
     /* Few entries would be outnumbered by the counters of a wide digit. */
     const int widest = count < 512 ? SO_DIGIT_BITS - 4 : SO_DIGIT_BITS;
     const int passes = (bits + widest - 1) / widest, width = passes ? (bits + passes - 1) / passes : 0;
     const i64 mask = ((i64)1 << width) - 1;
-    for (int shift = 0; shift < bits; shift += width) {
-        i64 next[1 << SO_DIGIT_BITS];
-        __builtin_memset(next, 0, (__SIZE_TYPE__)(mask + 1) * sizeof(i64));
-        for (i64 k = 0; k < count; k++) next[entries[k].row >> shift & mask]++;
-        for (i64 digit = 0, start = 0; digit <= mask; digit++) {
-            const i64 here = next[digit];
-            next[digit] = start, start += here;
+    i64 next[1 << SO_DIGIT_BITS], counts[1 << SO_DIGIT_BITS];
+    u64 *spare = entries + count;
+    __builtin_memset(counts, 0, (__SIZE_TYPE__)(mask + 1) * sizeof(i64));
+    for (i64 k = 0; k < count; k++) {
+        entries[k] = packed ? (u64)indices[k] << shift | (u64)k : (u64)k;
+        counts[indices[k] & mask]++;
+    }
+    for (int done = 0; done < bits; done += width) {
+        for (i64 digit = 0, start = 0; digit <= mask; digit++) next[digit] = start, start += counts[digit], counts[digit] = 0;
+        if (done + width < bits) {
+            /* This pass counts the digits of the next. */
+            for (i64 k = 0; k < count; k++) {
+                const i64 digits = so_entry_row(entries[k], indices, shift, packed) >> done;
+                spare[next[digits & mask]++] = entries[k];
+                counts[digits >> width & mask]++;
+            }
+        } else {
+            for (i64 k = 0; k < count; k++) spare[next[so_entry_row(entries[k], indices, shift, packed) >> done]++] = entries[k];
         }
-        for (i64 k = 0; k < count; k++) spare[next[entries[k].row >> shift & mask]++] = entries[k];
-        so_entry *sorted = spare;
+        u64 *sorted = spare;
         spare = entries, entries = sorted;
     }
     return entries;
@@ -42,19 +56,22 @@ static so_entry *so_sort_entries(so_entry *entries, so_entry *spare, i64 count, 
 
 SO_OUTLINE void so_group_by_row(so_call *call, const i64 *indices, i64 count, i64 size, i64 sources,
                                 const i64 *lengths, void *scratch, i64 *distinct, i64 *rows, i64 *starts, i64 *order) {
-    so_entry *entries = scratch;
-    (void)call;
-    for (i64 k = 0; k < count; k++) entries[k] = (so_entry){indices[k], k};
-    entries = so_sort_entries(entries, entries + count, count, size);
+    const int bits = so_bits_below(size), shift = so_bits_below(count), packed = bits + shift <= 64;
+    const u64 *entries = packed ? so_sorted_entries(indices, count, bits, shift, 1, scratch)
+                                : so_sorted_entries(indices, count, bits, shift, 0, scratch);
+    const u64 position_mask = ((u64)1 << shift) - 1;
     i64 found = 0;
+    (void)call;
     for (i64 source = 0, first = 0; source < sources; first += lengths[source++], starts += count + 1) {
+        const i64 length = lengths[source];
         i64 taken = 0, last_row = -1;
         found = starts[0] = 0;
         for (i64 k = 0; k < count; k++) {
-            const so_entry entry = entries[k];
-            found += entry.row != last_row;
-            rows[found - 1] = last_row = entry.row;
-            if (so_inside(entry.position - first, lengths[source])) order[first + taken++] = entry.position - first;
+            const i64 row = so_entry_row(entries[k], indices, shift, packed);
+            const i64 position = (i64)(entries[k] & position_mask) - first;
+            found += row != last_row;
+            rows[found - 1] = last_row = row;
+            if (so_inside(position, length)) order[first + taken++] = position;
             starts[found] = taken;
         }
         __builtin_memset(starts + found + 1, 0, (__SIZE_TYPE__)(count - found) * sizeof(i64));

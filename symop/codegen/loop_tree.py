@@ -205,7 +205,9 @@ class LoopTree:
             extents = self._extents(plan, run)
             if plan.stage.ragged and run == plan.stage.ragged[:1]:
                 extents = (Symbol(),)
-            key = (extents, run == plan.vector, self._is_row(plan, run[0]))
+            # By itself, a ragged sum holds several vectors side by side, and reads each index once.
+            apart = plan if plan.stage.ragged and run == plan.vector else None
+            key = (extents, run == plan.vector, self._is_row(plan, run[0]), apart)
             for branch in branches[max(last, 0) :]:
                 if branch.key == key and all(self._in_step(other, plan, depth) for other in branch.plans):
                     branch.plans.append(plan)

@@ -204,7 +204,7 @@ def update_touched_rows(node: Apply) -> Replacement:
 
 @built_in("sparse", Reduce)
 def reduce_touched_rows(node: Apply) -> Replacement:
-    """A sum, max or min over a formula of a sparse gradient, such as its norm, reads the touched rows only."""
+    """A sum, max or min of a formula of a sparse gradient, such as its norm, reads the touched rows only."""
     op = node.op
     x: Any = node.inputs[0]
     assert isinstance(op, Reduce)

@@ -33,7 +33,7 @@ _PUT = Scatter("set", distinct=True)
 
 @dataclass(frozen=True)
 class SegmentStarts(Primitive):
-    """The `starts` of segments with given lengths, which must be non-negative and add up to the second input."""
+    """The `starts` of segments, whose lengths must be non-negative and add up to the second input."""
 
     name: str = field(compare=False)
     can_fail: ClassVar[bool] = True
@@ -180,7 +180,7 @@ class GroupByRow(Op):
             "segments.h",
             "so_group_by_row",
             [*arguments, Pointer("scratch"), *outputs],
-            scratch=[("int64", 4 * count)],
+            scratch=[("int64", 2 * count)],
         )
 
     def __str__(self) -> str:

@@ -84,3 +84,8 @@ def test_table_names_the_peers_that_do_not_run_the_loops() -> None:
     plain, loops = tables.throughput([row("glm"), row("garch")]).split("### Loops")
     assert "Not run" not in plain and "whole loops" not in plain
     assert "JAX, whole loops" in loops and "Not run: PyTorch eager, torch.compile" in loops
+
+
+def test_the_tables_mode(capsys: pytest.CaptureFixture[str]) -> None:
+    assert main(["tables", "--only", "bag_zipf", "--rounds", "1", "--scale", "0.005"]) == 0
+    assert "| bag_zipf" in capsys.readouterr().out

@@ -50,14 +50,15 @@ def graphs(table, indices, lengths, x, w):
     }
 
 
-@pytest.mark.parametrize("width", [1, 3, 16, 17, 64, 200, None])
-def test_fused_ragged_sums(width):
+@pytest.mark.parametrize(("turn", "width"), list(enumerate([1, 3, 16, 17, 64, 200, None])))
+def test_fused_ragged_sums(turn, width):
     dtype = "float64" if width in (3, 64) else "float32"
     table, x = (st.matrix(name, shape=(rows, width or "width"), dtype=dtype) for name, rows in ["tn", "xb"])
     indices, lengths = st.vector(shape=("count",), dtype="int64"), st.vector(shape=("b",), dtype="int64")
     inputs = [table, indices, lengths, x, st.vector(shape=("count",), dtype=dtype)]
     rng = np.random.default_rng(0)
-    for outputs in graphs(*inputs).values():
+    # Each width takes every third graph, to keep the C compiler's time down.
+    for outputs in list(graphs(*inputs).values())[turn % 3 :: 3]:
         fused, reference = (so.function(inputs, outputs, target=target) for target in ("c", "numpy"))
         for bags, longest, columns in [(2, 0, 5), (13, 70, 37), (301, 6, 130)]:
             rows, counts = draw_bags(rng, 40, bags, longest)

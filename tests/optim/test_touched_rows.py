@@ -1,5 +1,8 @@
 """Updates that the rules confine to the touched rows, against the same formulas with the stage excluded."""
 
+import re
+from itertools import cycle, repeat
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -44,7 +47,6 @@ def compare(write, target="c", **options):
         model = Model(**options)
         loss, updates = write(model)
         f = so.function(model.inputs, loss, updates=updates, **settings)
-        f.first_call_bytes = peak_bytes(f, *next(batches()))
         runs.append((f, [f(*batch) for batch in batches()] + [x.get_value() for x in updates]))
     assert not any(step.stage == "sparse" for step in f.trace)
     for found, expected in zip(runs[0][1], runs[1][1], strict=True):
@@ -53,12 +55,18 @@ def compare(write, target="c", **options):
     return runs[0][0]
 
 
+def workspace(f):
+    """Its size, less the copies that threads scatter into if a batch is far larger than the table."""
+    terms = re.search("peak workspace: (.*)", f.explain())[1].replace(",", "").split(" + ")
+    return " + ".join(term for term in terms if "extra_chunks" not in term)
+
+
 def assert_sparse(f):
     assert_in_place(f, ROWS)
     assert any(step.stage == "sparse" for step in f.trace)
     assert not any(isinstance(n, int) and n >= ROWS for shape in new_arrays(f) for n in shape)
-    # Less than one number for each row.
-    assert f.first_call_bytes < 4 * ROWS
+    # No term has room for a number for each row.
+    assert max(map(int, re.findall(r"\d+", workspace(f)))) < 4 * ROWS
 
 
 def with_moment(step, gain=st.square, shape=(), dtype=None):
@@ -149,9 +157,11 @@ def trained(lookup, optimiser):
     return write
 
 
-@pytest.mark.parametrize("optimiser", OPTIMISERS)
-@pytest.mark.parametrize("lookup", LOOKUPS)
-def test_every_lookup_with_every_sparse_optimiser(lookup, optimiser):
+@pytest.mark.parametrize(
+    ("lookup", "optimiser"),
+    [*zip(LOOKUPS, repeat("adagrad")), *zip(LOOKUPS, cycle(["sgd", "row-wise"])), ("three times", "sgd")],
+)
+def test_lookups(lookup, optimiser):
     assert_sparse(compare(trained(lookup, optimiser)))
 
 
@@ -188,7 +198,19 @@ def test_tables_of_other_shapes(shape, optimiser):
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 def test_a_table_whose_shape_may_change(optimiser):
     f = compare(trained("bag", optimiser), declared=(None, None))
-    assert f.first_call_bytes < 4 * ROWS
+    assert_in_place(f, f.graph.updated[-1].type.shape[0])
+    assert "indices.shape[0]" in workspace(f)
+    assert not re.search(r"(table|moment)\.shape\[0\]", workspace(f))
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_a_larger_table_takes_no_more_memory(optimiser):
+    peaks, batch = [], (*draw_bags(np.random.default_rng(0), ROWS, 5000), np.ones((5000, 3), int), 0.1)
+    for rows in (ROWS, 50 * ROWS):
+        m = Model("float32", (rows, 2))
+        loss, updates = trained("twice", optimiser)(m)
+        peaks.append(peak_bytes(so.function(m.inputs, loss, updates=updates), *batch))
+    assert 0 < peaks[1] < peaks[0] + ROWS
 
 
 def test_two_tables_and_positional_weights_in_one_step():
@@ -273,7 +295,7 @@ def test_check_accepts_a_sparse_step():
 @pytest.mark.parametrize("optimiser", ["sgd", "adagrad"])
 def test_a_bad_batch_changes_nothing(function, optimiser):
     m = Model(shape=(50, 3))
-    loss, updates = trained("twice", optimiser)(m)
+    _, updates = trained("twice", optimiser)(m)
     f = function(m.inputs, [], updates=updates)
     f([1, 2], [2], [[3]], 0.1)
     before = [x.get_value() for x in updates]

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import symop as so
 import symop.tensor as st
+from symop.compile.native import CompiledProgram
 
 TARGETS = ["numpy", "c"]
+#: Bytes that make a huge index or float, and bytes that make -1 or NaN.
+POISONS = (0x5A, 0xFF)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ def formula(variable):
         return variable.name or str(variable.data.tolist())
     operands = ", ".join(map(formula, variable.owner.inputs))
     return f"{variable.owner.op}({operands})" if operands else str(variable.owner.op)
+
+
+def poison_workspaces(function, byte):
+    """Fills the memory that a function keeps between calls. Fresh, it is zeros, which hide stray reads."""
+    for variant in function._variants.values():
+        if isinstance(variant.program, CompiledProgram):
+            for workspace in variant.program._native._workspaces:
+                workspace.fill(byte)
 
 
 def start_python(code, **environment):

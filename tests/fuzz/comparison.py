@@ -8,6 +8,7 @@ import symop as so
 from symop.graph.traversal import leaves
 from tests.fuzz.error_bounds import bounded_values
 from tests.fuzz.random_graphs import CALLS
+from tests.helpers import POISONS, poison_workspaces
 
 # The bounds are first-order, and a rewrite may take other steps than those that they were worked out for.
 MARGIN = 2
@@ -27,8 +28,10 @@ def check_case(case, **options):
     for call in range(CALLS):
         given = {x: arrays[call] for x, arrays in case.values.items()}
         found = _checked_call(case, f, reference, given, shares, f"call {call}")
-        for position, (first, again) in enumerate(zip(found, _call(case, f, given), strict=True)):
-            assert first.tobytes() == again.tobytes(), f"call {call}: result {position} does not repeat"
+        for byte in POISONS:
+            poison_workspaces(f, byte)
+            for position, (first, again) in enumerate(zip(found, _call(case, f, given), strict=True)):
+                assert first.tobytes() == again.tobytes(), f"call {call}: result {position} does not repeat"
         if case.updates and call == 1:
             # Once more, from the state that the function itself left.
             given |= {x: x.get_value() for x in case.updates}

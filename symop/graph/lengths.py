@@ -12,6 +12,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from symop.graph.display import printable
+
 Length: TypeAlias = "int | Symbolic"
 Shape: TypeAlias = "tuple[Length, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -102,7 +104,8 @@ class Atom(Symbolic):
 
     def substituted(self, mapping: Mapping[Any, Length]) -> Length:
         """This atom, with `mapping` applied inside it."""
-        return self.rebuild(*(substitute(a, mapping) for a in self.arguments))
+        arguments = tuple(substitute(a, mapping) for a in self.arguments)
+        return self if arguments == self.arguments else self.rebuild(*arguments)
 
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest value."""
@@ -120,7 +123,7 @@ class Symbol(Atom):
 
     def __init__(self, name: str | None = None, *, hint: str = "n") -> None:
         self.name = name
-        self.hint = name or hint
+        self.hint = printable(name or hint)
         self.arguments = ()
         self.terms = (((self,), 1),)
         self._identify(("", (name or "", -1 if name else next(_serials))), [self])
@@ -151,16 +154,20 @@ class DataSymbol(Symbol):
 class Quotient(Atom):
     """Floor division; by zero it gives zero."""
 
-    __slots__ = ()
+    __slots__ = ("_bounds",)
+
+    def __init__(self, dividend: Length, divisor: Length) -> None:
+        super().__init__(dividend, divisor)
+        # Worked out once, as for Positive: asking again at each level of nesting takes exponential time.
+        (low, high), (least, _) = bounds(dividend), bounds(divisor)
+        greatest = high if math.isinf(high) else high // max(least, 1)
+        self._bounds: tuple[float, float] = (-math.inf, math.inf) if low < 0 or least < 0 else (0, greatest)
 
     def rebuild(self, *arguments: Length) -> Length:
         return quotient(*arguments)
 
     def bounds(self) -> tuple[float, float]:
-        (low, high), (least, _) = map(bounds, self.arguments)
-        if low < 0 or least < 0:
-            return -math.inf, math.inf
-        return 0, high if math.isinf(high) else high // max(least, 1)
+        return self._bounds
 
     def __str__(self) -> str:
         return "(" + " // ".join(f"({a})" if isinstance(a, Sum) else str(a) for a in self.arguments) + ")"
@@ -169,13 +176,17 @@ class Quotient(Atom):
 class Positive(Atom):
     """max(argument, 0). Every max and min is written with it, so that each has one spelling."""
 
-    __slots__ = ()
+    __slots__ = ("_greatest",)
+
+    def __init__(self, argument: Length) -> None:
+        super().__init__(argument)
+        self._greatest = bounds(argument)[1]
 
     def rebuild(self, *arguments: Length) -> Length:
         return positive(*arguments)
 
     def bounds(self) -> tuple[float, float]:
-        return 0, bounds(self.arguments[0])[1]
+        return 0, self._greatest
 
     def __str__(self) -> str:
         return f"max({self.arguments[0]}, 0)"
@@ -356,7 +367,29 @@ def bounds(length: Length, splits: int = _MOST_CASE_SPLITS) -> tuple[float, floa
                 a, b = bounds(rest, splits - 1), bounds(rest + factor * atom.arguments[0], splits - 1)
                 pick = max if factor > 0 else min
                 return max(low, pick(a[0], b[0])), min(high, pick(a[1], b[1]))
+        if low == -math.inf and high == math.inf:
+            return _bounds_without_rounding(length, splits - 1)
     return low, high
+
+
+def _bounds_without_rounding(length: Symbolic, splits: int) -> tuple[float, float]:
+    """Bounds from d * (a // d) = a - r, with r from 0 to below d. They show that n // 2 <= n, say."""
+    terms = [(m[0], c) for m, c in length.terms if len(m) == 1 and _nesting(m[0])]
+    if not terms:
+        return -math.inf, math.inf
+    atom, factor = max(terms, key=lambda term: _nesting(term[0]))
+    dividend, divisor = atom.arguments
+    assert isinstance(divisor, int)
+    low, high = bounds((length - factor * atom) * divisor + factor * dividend, splits)
+    low, high = low - max(factor, 0) * (divisor - 1), high - min(factor, 0) * (divisor - 1)
+    return low if math.isinf(low) else -(-low // divisor), high if math.isinf(high) else high // divisor
+
+
+def _nesting(atom: Atom) -> int:
+    """How many divisions by positive constants deep an atom is."""
+    if not (isinstance(atom, Quotient) and isinstance(divisor := atom.arguments[1], int) and divisor > 0):
+        return 0
+    return 1 + max((_nesting(a) for monomial, _ in terms_of(atom.arguments[0]) for a in monomial), default=0)
 
 
 def at_most(a: Length, b: Length) -> bool:

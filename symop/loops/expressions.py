@@ -267,7 +267,9 @@ def guards(*lengths: Length) -> list[Within]:
     found: dict[Within, None] = {}
     for atom in (atom for length in lengths for monomial, _ in terms_of(length) for atom in monomial):
         if isinstance(atom, Indirect):
-            found.update(dict.fromkeys(guards(*(index for x in walk([atom.expr]) for index in x.point))))
+            # Only one level down: going into the indices here as well would double the work at each level.
+            inner = (x for part in walk([atom.expr], into_indices=False) for x in _lengths_in(part))
+            found.update(dict.fromkeys(guards(*inner)))
         elif not isinstance(atom, Symbol):
             found.update(dict.fromkeys([*guards(*atom.arguments), *[atom] * isinstance(atom, Within)]))  # type: ignore[list-item]
     return list(found)
@@ -327,6 +329,10 @@ def indirections(length: Length) -> Iterator[Indirect]:
                     yield from indirections(argument)
 
 
+def _lengths_in(expr: Expr) -> Point:
+    return (expr.subject,) if expr.kind == "length" else expr.point
+
+
 def walk(roots: Iterable[Expr], into_indices: bool = True) -> list[Expr]:
     """Every expression under `roots`, once each, operands first."""
     seen: dict[Expr, None] = {}
@@ -336,7 +342,7 @@ def walk(roots: Iterable[Expr], into_indices: bool = True) -> list[Expr]:
             for operand in expr.operands:
                 visit(operand)
             if into_indices:
-                for length in (expr.subject,) if expr.kind == "length" else expr.point:
+                for length in _lengths_in(expr):
                     for index in indirections(length):
                         visit(index.expr)
             seen[expr] = None

@@ -173,3 +173,25 @@ def test_a_prefetch_inside_a_loop_that_is_vectorised_across_rows():
     starts, width = st.vector("starts", dtype="int64"), st.scalar("width", dtype="int64")
     f = so.function([x, w, starts, width], x[starts[:, None] + st.arange(width)] @ w)
     assert f(np.arange(40.0), [1, 10], np.arange(37), 2).tolist() == [11 * i + 10 for i in range(37)]
+
+
+def test_a_chain_of_gathers_compiles_in_reasonable_time():
+    x, successor = st.vector("x"), st.vector("successor", dtype="int64")
+    values, order = RANDOM.normal(size=37), RANDOM.permutation(37)
+    y, expected = x, values
+    for _ in range(30):
+        y, expected = y[successor], expected[order]
+    np.testing.assert_array_equal(so.function([x, successor], y)(values, order), expected)
+
+
+@pytest.mark.parametrize(
+    "level",
+    [lambda x: x[::2][: x.shape[0] // 2] + x[1::2], lambda x: x[: x.shape[0] // 2] - x[x.shape[0] // 2 :]],
+    ids=["pairs", "halves"],
+)
+def test_a_pyramid_over_an_unknown_length_compiles_in_reasonable_time(level):
+    x = y = st.vector("x")
+    values = expected = RANDOM.normal(size=192)
+    for _ in range(6):
+        y, expected = level(y), level(expected)
+    np.testing.assert_allclose(so.function([x], y)(values), expected, rtol=1e-12)

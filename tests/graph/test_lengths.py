@@ -122,6 +122,20 @@ def test_at_most_says_only_what_is_certain():
     assert not (at_most(m, n) or at_most(1, m) or at_most(0, k) or at_most(m, m * n))
 
 
+def test_bounds_see_through_division_by_constants():
+    assert at_most(m // 2, (m + 1) // 2) and at_most(m // 2 * 2, m) and at_most(m // 2 // 3, m // 2)
+    assert bounds(k % 4) == (0, 3)
+    assert not (at_most((m + 1) // 2, m // 2) or at_most(k // 2, k) or at_most(m // 2, m // 3))
+    for a, b, c, d in itertools.product([-3, 0, 1], [2, 3, 6], [-3, -2, 1, 2], [-1, 1]):
+        for length in (
+            c * ((k + a) // b) + d * k,
+            c * ((m + a) // b) + d * (m // 2),
+            (m + a) // b // 2 * c + d * m,
+        ):
+            low, high = bounds(length)
+            assert all(low <= evaluate(length, {m: abs(i), k: i}) <= high for i in range(-13, 14)), length
+
+
 def test_dependence_on_data():
     assert depends_on_data(m, positive(k - 1) // 2)
     assert not depends_on_data(m, 3, k - k)

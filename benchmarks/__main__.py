@@ -6,6 +6,7 @@ examples:
   python -m benchmarks startup                           a fresh process's time to its first result
   python -m benchmarks memory --only cosine,pairs        extra memory, and growth at ten times the rows
   python -m benchmarks tables                            a sparse step's time on a table 100 times larger
+  python -m benchmarks convolve                          so.linalg.convolve beside NumPy and SciPy
 """
 
 import argparse
@@ -17,21 +18,23 @@ from typing import TypeVar
 
 from benchmarks import machine, tables
 from benchmarks.engines import ENGINES
-from benchmarks.modes import memory, startup, table_sizes, throughput
+from benchmarks.modes import convolution, memory, startup, table_sizes, throughput
 from benchmarks.process import ROOT
 from benchmarks.workloads import GROUPS, WORKLOADS
 from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Workload
 
 DEFAULT_CHART = ROOT / "docs" / "performance.png"
-DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7}
+DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7, "convolve": 5}
 
-Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth)
+Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth, convolution.Comparison)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one mode. The status is 1 if symop failed or was wrong anywhere; a peer's failure is only shown."""
     options = _parse(argv)
+    if options.mode == "convolve":
+        return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
     workloads = [workload for workload in _workloads(options.only) if _applies(options.mode, workload)]
     if not workloads:
@@ -78,6 +81,12 @@ def _tables(workloads: list[Training], options: argparse.Namespace) -> list[thro
     return [timing for row in rows for timing in (row.small, row.large)]
 
 
+def _convolve(options: argparse.Namespace) -> list[throughput.Timing]:
+    rows = _collect(convolution.measure(options.rounds, options.scale))
+    print(machine.describe([ENGINES["symop"]]), tables.convolutions(rows), sep="\n\n")
+    return [row.timings[convolution.OWN] for row in rows]
+
+
 def _collect(results: Iterable[Result]) -> list[Result]:
     collected = []
     for result in results:
@@ -120,6 +129,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--rounds and --scale must be positive")
     if options.mode != "throughput" and (options.engines or options.chart):
         parser.error("--engines and --chart apply to the throughput mode only")
+    if options.mode == "convolve" and options.only:
+        parser.error("the convolve mode has cases of its own, and takes no --only")
     if options.chart and len({ENGINES[name].peer for name in options.engines or ENGINES}) < 2:
         parser.error("a chart needs both symop and a peer")
     if options.mode == "memory" and sys.platform != "linux":

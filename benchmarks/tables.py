@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.engines import ENGINES
-from benchmarks.modes import startup
+from benchmarks.modes import convolution, startup
 from benchmarks.modes.memory import GROWTH, Footprint, Scaling
 from benchmarks.modes.table_sizes import TIMES, Growth
 from benchmarks.modes.throughput import Row, Timing
@@ -118,6 +118,21 @@ def table_sizes(rows: Sequence[Growth]) -> str:
     ]
     problems = ((row.workload, timing) for row in rows for timing in (row.small, row.large))
     return "\n\n".join([*parts, *_problems(problems)])
+
+
+def convolutions(rows: Sequence[convolution.Comparison]) -> str:
+    names = [convolution.OWN, *convolution.PEERS]
+    body = [
+        [
+            row.workload,
+            *(_time(row.timings[name], 1e6) if name in row.timings else MISSING for name in names),
+            _ratio(row.speedup),
+        ]
+        for row in rows
+    ]
+    problems = ((f"{row.workload}, {name}", row.timings[name]) for row in rows for name in row.timings)
+    caption = "Median microseconds per full convolution. SciPy runs on one thread, as it does by default."
+    return "\n\n".join([caption, _table(["signals by taps", *names, "speed-up"], body), *_problems(problems)])
 
 
 def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -217,3 +217,11 @@ def test_repeated_row_in_adagrad(function, duplicates, expected):
     function([g], updates={w: new.param, moment: new.moment})([repeated([1]), repeated([2])])
     for variable, value in zip((w, moment), expected, strict=True):
         assert_allclose(variable.get_value(), [repeated([value])], rtol=1e-6)
+
+
+def test_high_orders_through_loops(function):
+    x = st.vector("x")
+    y, _ = so.scan(lambda c, _: (c * c, None), x, length=4)
+    for _ in range(3):
+        y = so.grad(y.sum(), x)
+    assert_array_equal(function([x], y)(repeated([1])), repeated([3360]))

@@ -17,7 +17,7 @@ from symop.compile.programs import Form, never
 from symop.compile.recording import record
 from symop.compile.signature import Signature
 from symop.graph.cell import locked
-from symop.graph.display import Displayed
+from symop.graph.display import Displayed, printable
 from symop.graph.errors import CompileError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array
@@ -154,10 +154,12 @@ class Function(Displayed):
 
     def _candidates(self, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Variant]:
         """The variants that may serve these shapes of the arguments and shared variables, built at need."""
-        requirements, lengths = self._signature.requirements, self._signature.lengths(shapes)
+        every, lengths = self._signature.requirements, self._signature.lengths(shapes)
+        broken = tuple(i for i, r in enumerate(every) if r.optional and not r.late and not r.holds(lengths))
+        requirements = [r for i, r in enumerate(every) if i not in broken]
         ones = stretched_lengths(requirements, lengths)
         # A program for these very shapes is the last resort, where the lengths defeat the algebra.
-        for key, pinned in ((ones, None), (shapes, lengths)):
+        for key, pinned in (((ones, broken) if broken else ones, None), (shapes, lengths)):
             if key not in self._variants:
                 assumptions = Assumptions(requirements, ones, pinned)
                 self._variants[key] = self._build(assumptions)
@@ -165,7 +167,7 @@ class Function(Displayed):
 
     def __repr__(self) -> str:
         labels = map(self._signature.label, range(len(self._signature.inputs)))
-        return f"<symop {self.name}({', '.join(labels)}) on {self.target}>"
+        return f"<symop {printable(self.name)}({', '.join(map(printable, labels))}) on {self.target}>"
 
 
 def function(

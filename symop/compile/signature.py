@@ -106,7 +106,7 @@ class Signature:
                     )
                     raise ShapeError(located(message))
         for requirement in self.requirements:
-            if not requirement.late:
+            if not (requirement.late or requirement.optional):
                 requirement.check(values, _sources_note(requirement, sources))
         return values
 

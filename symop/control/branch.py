@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -43,7 +43,7 @@ class Cond(ControlOp):
         for a, b in zip(*(graph.outputs for graph in self.graphs), strict=True):
             for axis, (m, n) in enumerate(zip(a.type.shape, b.type.shape, strict=True)):
                 yield Requirement("equal", m, n, partial(_differing, a, b, axis))
-        yield from self.lifted
+        yield from (replace(requirement, optional=True) for requirement in self.lifted)
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         results = self.run_graph(0 if inputs[0] else 1, inputs[1:])

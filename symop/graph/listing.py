@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from symop.graph.display import printable
 from symop.graph.nodes import Apply, Constant, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.region import RegionOp
@@ -37,8 +38,7 @@ class Labels:
                 return str(variable.data)
             if variable.data.size <= _LARGEST_CONSTANT_SHOWN:
                 return str(variable.data.tolist())
-        name = variable.name or ("constant" if isinstance(variable, Constant) else "")
-        name = name if name.isprintable() else repr(name)
+        name = printable(variable.name or ("constant" if isinstance(variable, Constant) else ""))
         count = self._uses[name] = self._uses.get(name, 0) + 1
         return name if name and count == 1 else f"{name}%{count}"
 

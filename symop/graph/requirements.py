@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from symop.graph.display import printable
 from symop.graph.errors import ShapeError, SymopError
 from symop.graph.lengths import Length, Symbol, at_most, depends_on_data, evaluate, symbols_of
 from symop.graph.nodes import Constant, Variable
@@ -27,6 +28,8 @@ class Requirement:
     message: Callable[[int, int], str]
     error: type[SymopError] = ShapeError
     origin: Origin | None = None
+    #: Whether it comes from a branch. A call that breaks it gets a program in which that branch raises.
+    optional: bool = False
 
     @property
     def symbols(self) -> tuple[Symbol, ...]:
@@ -86,7 +89,7 @@ def describe(variable: Variable, depth: int = 3) -> str:
     variable = variable.unfused
     variable = variable if variable.original is None else variable.original
     if variable.name:
-        return variable.name
+        return printable(variable.name)
     if isinstance(variable, Constant):
         return str(variable.data) if variable.ndim == 0 else f"a constant of shape {variable.data.shape}"
     if (node := variable.owner) is None:

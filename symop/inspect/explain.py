@@ -110,6 +110,7 @@ class _Explainer:
         self.program, self.memory, self.labels = program, program.memory, labels
         self.numbers = {slot: i for i, slot in enumerate(self.memory.slots)}
         self.tenants: dict[Slot, list[str]] = {slot: [] for slot in self.memory.slots}
+        self.finds_lengths = any(slot.late for slot in self.memory.slots)
 
     def written(self, x: Variable, memory: MemoryPlan) -> str:
         place, owner = memory.place(x), memory.owner(x)
@@ -125,6 +126,7 @@ class _Explainer:
 
     def step(self, step: ProgramStep) -> list[str]:
         node, memory = step.node, step.memory or self.memory
+        self.finds_lengths |= node.op.defines_length
         lines = [step_title(step), *_source_lines(node)]
         if isinstance(node.op, Kernel):
             counts = Counter(str(inner.op).partition("{")[0] for inner in node.op.nodes)
@@ -148,7 +150,7 @@ class _Explainer:
             lines.append(f"  slot {self.numbers[slot]}: {_size(size)}, for {', '.join(self.tenants[slot])}")
         symbols = () if isinstance(total, int) else total.symbols
         lines += [f"  ({text})" for symbol, text in _LEGEND.items() if symbol in symbols]
-        return lines + ["  (? is a length that depends on data)"] * any(slot.late for slot in sizes)
+        return lines + ["  (? is a length that depends on data)"] * self.finds_lengths
 
 
 def explain_native(name: str, program: CProgram, labels: Labels) -> str:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from symop.graph.display import printable
 from symop.graph.nodes import Constant, Shared, Variable
+from symop.graph.region import RegionOp
 from symop.inspect.subjects import Subject, subject_of
 
 _SHAPES = {"apply": "box", "shared": "cylinder", "constant": "plaintext"}
@@ -58,22 +61,32 @@ def to_networkx(obj: Any) -> Any:
 
 def _quoted(*lines: str) -> str:
     """Lines as one string of the DOT language, in which no character has a meaning of its own."""
-    printable = (line if line.isprintable() else repr(line) for line in lines)
-    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in printable)
+    texts = map(printable, lines)
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in texts)
     return '"' + "\\n".join(escaped) + '"'
 
 
-def to_dot(obj: Any) -> str:
-    """What `dprint` takes, in the DOT language of Graphviz."""
-    subject = subject_of(obj)
+def _dot_lines(subject: Subject, prefix: str = "") -> list[str]:
+    """The statements for one graph, whose keys start with `prefix`. Each inner graph is a cluster."""
     keys = _numbered(subject)
     lines = []
     for key, facts in _vertices(subject, keys):
         label = _quoted(facts["label"], facts.get("type") or facts["origin"])
         border = ", peripheries=2" if facts.get("output") else ""
-        lines.append(f"{key} [label={label}, shape={_SHAPES.get(facts['kind'], 'ellipse')}{border}];")
-    lines += [f"{a} -> {b} [label={facts['position']}];" for a, b, facts in _edges(subject, keys)]
-    lines += [
-        f"{keys[new]} -> {keys[x]} [style=dashed, constraint=false];" for x, new in subject.updates.items()
-    ]
-    return "\n".join(["digraph symop {", *(f"    {line}" for line in lines), "}\n"])
+        lines.append(f"{prefix}{key} [label={label}, shape={_SHAPES.get(facts['kind'], 'ellipse')}{border}];")
+    lines += [f"{prefix}{a} -> {prefix}{b} [label={e['position']}];" for a, b, e in _edges(subject, keys)]
+    for x, new in subject.updates.items():
+        lines.append(f"{prefix}{keys[new]} -> {prefix}{keys[x]} [style=dashed, constraint=false];")
+    for i, node in enumerate(subject.nodes):
+        op = node.op
+        for role, graph in zip(op.roles, op.graphs, strict=True) if isinstance(op, RegionOp) else ():
+            name, inner = f"{prefix}n{i}_{role}_", replace(subject_of(graph), labels=subject.labels)
+            statements = [f"label={_quoted(f'{role} of {op}')};", *_dot_lines(inner, name)]
+            lines += [f"subgraph cluster_{name} {{", *(f"    {line}" for line in statements), "}"]
+            lines.append(f"{prefix}n{i} -> {name}v0 [style=dotted];")
+    return lines
+
+
+def to_dot(obj: Any) -> str:
+    """What `dprint` takes, in the DOT language of Graphviz."""
+    return "\n".join(["digraph symop {", *(f"    {line}" for line in _dot_lines(subject_of(obj))), "}\n"])

@@ -15,7 +15,7 @@ from symop.rewrite import inplace
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Step, Trace
 
-_MOST_PLACES, _MOST_LINES_NAMED = 50, 6
+_MOST_PLACES, _MOST_LINES_NAMED, _MOST_FOR_A_REASON = 50, 6, 5
 _AFTER_REWRITES = ("lowering", "fusion", "inplace")
 
 
@@ -46,27 +46,38 @@ def _places(findings: Sequence[tuple[Origin, str]]) -> list[str]:
     return lines + [f"  and {counted(rest, 'more place')}"] * (rest > 0)
 
 
-def _finding(node: Apply, reason: str | None) -> tuple[Origin, str]:
-    return node.origin, f"{describe(node.outputs[0])}: {reason or 'the rule gave no reason'}"
+def _sampled(reasons: Mapping[Apply, str]) -> list[str]:
+    """The first few nodes for each reason and a count of the rest, so that a common one hides no other."""
+    groups: dict[str, Counter[tuple[Origin, str]]] = {}
+    for node, reason in reasons.items():
+        groups.setdefault(reason, Counter())[node.origin, f"{describe(node.outputs[0])}: {reason}"] += 1
+    share = min(_MOST_FOR_A_REASON, max(_MOST_PLACES // len(groups), 1))
+    shown, notes = [], []
+    for reason, counts in groups.items():
+        places = sorted(counts, key=lambda place: place[0])
+        shown += [place for place in places[:share] for _ in range(counts[place])]
+        if rest := sum(counts[place] for place in places[share:]):
+            notes.append(f"  and {counted(rest, 'more node')}: {reason}")
+    return _places(shown) + notes[:_MOST_PLACES]
 
 
 def _itemised(node: Apply, title: str, reasons: str | None) -> tuple[Origin, str]:
     return node.origin, "\n  ".join([title, *(reasons or "").split("; ")])
 
 
-def _untried(trace: Trace, rule: Rule, tried: Mapping[Apply, object]) -> list[tuple[Origin, str]]:
-    """The nodes of the rule's ops that it never saw."""
+def _untried(trace: Trace, rule: Rule, tried: Mapping[Apply, object]) -> dict[Apply, str]:
+    """The nodes of the rule's ops that it never saw, and why."""
     steps = [step for step in trace if step.stage not in _AFTER_REWRITES]
     made = dict.fromkeys(trace.nodes_at(0), "") | {node: step.rule for step in steps for node in step.added}
     removed = {node: step.rule for step in steps for node in step.removed}
-    findings = []
+    reasons = {}
     for node, maker in made.items():
         if node not in tried and rule.tracks_op(node.op) and removed.get(node) not in (rule.name, "merge"):
             if node in removed:
-                findings.append(_finding(node, f"not tried, as {removed[node]} removed it"))
+                reasons[node] = f"not tried, as {removed[node]} removed it"
             else:
-                findings.append(_finding(node, f"not tried, as {maker} made it after the stage had run"))
-    return findings
+                reasons[node] = f"not tried, as {maker} made it after the stage had run"
+    return reasons
 
 
 def about_rule(trace: Trace, rule: Rule) -> str:
@@ -75,11 +86,11 @@ def about_rule(trace: Trace, rule: Rule) -> str:
     # A node that it declined at first may have come to suit it.
     rewritten = {x.owner for step in steps for x in step.innermost.old}
     tried = trace.declined.get(rule.name, {})
-    findings = [_finding(node, reason) for node, reason in tried.items() if node not in rewritten]
-    findings += _untried(trace, rule, tried)
+    reasons = {node: why or "the rule gave no reason" for node, why in tried.items() if node not in rewritten}
+    reasons |= _untried(trace, rule, tried)
     head = f"{rule.name} ({rule.stage}) {_fired(steps)}"
-    if findings:
-        return "\n".join([f"{head}, and left {counted(len(findings), 'node')} alone:", *_places(findings)])
+    if reasons:
+        return "\n".join([f"{head}, and left {counted(len(reasons), 'node')} alone:", *_sampled(reasons)])
     return f"{head}, and declined nowhere" if steps else f"{head}: the graph had no node of {tracked(rule)}"
 
 

@@ -35,8 +35,9 @@ def open_requirements(nodes: Sequence[Apply]) -> list[Requirement]:
     found: dict[tuple[Any, ...], Requirement] = {}
     for node in nodes:
         for r in (*node.op.requirements(node), *_possible_lengths(node)):
-            if (r.kind, r.left, r.right) not in found and not r.is_certain():
-                found[r.kind, r.left, r.right] = replace(r, origin=node.origin)
+            key = r.kind, r.left, r.right
+            if (key not in found or (found[key].optional and not r.optional)) and not r.is_certain():
+                found[key] = replace(r, origin=r.origin or node.origin)
     return list(found.values())
 
 

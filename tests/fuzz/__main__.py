@@ -1,7 +1,7 @@
 """The long run of the property test, and the way to look into a seed that failed.
 
 python -m tests.fuzz [FIRST:STOP] [PYTEST OPTIONS]    runs a range of seeds
-python -m tests.fuzz SEED [c | numpy]                 shrinks the case of one seed, and shows it
+python -m tests.fuzz SEED [c | numpy] [regions]       shrinks the case of one seed, and shows it
 """
 
 import os
@@ -12,6 +12,7 @@ import pytest
 
 import symop as so
 from tests.fuzz.comparison import failure, options_for, shrink
+from tests.fuzz.random_regions import case_with_regions
 from tests.fuzz.random_steps import random_case
 
 LONG_RUN = "0:400"
@@ -23,8 +24,8 @@ def run(seeds=LONG_RUN, *options):
     sys.exit(pytest.main([os.path.dirname(__file__), "-v", "--capture=sys", *options]))
 
 
-def show(seed, target="c"):
-    case, options = random_case(int(seed)), options_for(int(seed), target)
+def show(seed, target="c", regions=None):
+    case, options = (case_with_regions if regions else random_case)(int(seed)), options_for(int(seed), target)
     if failure(case, **options) is None:
         return print(f"seed {seed} passes")
     case = shrink(case, **options)

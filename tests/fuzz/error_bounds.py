@@ -9,8 +9,11 @@ import math
 
 import numpy as np
 
+from symop.control.repeat import While
+from symop.control.sequence import Scan
 from symop.graph.interpreter import perform
 from symop.graph.nodes import Constant
+from symop.graph.region import RegionOp
 from symop.graph.traversal import toposort
 from symop.tensor import scalars
 from symop.tensor.broadcast import SumTo
@@ -31,20 +34,61 @@ ROUNDED_ONCE = {"add", "subtract", "multiply", "divide", "square", "sqrt", "reci
 LEVER = 256
 
 
-def bounded_values(outputs, given):
+def bounded_values(outputs, given, given_errors=()):
     """A (value, bound) pair for each of `outputs`, from the values of the inputs and shared variables."""
-    values, errors = dict(given), {}
+    values, errors = dict(given), {x: e for x, e in dict(given_errors).items() if np.any(e != 0)}
     with np.errstate(all="ignore"):
         for node in toposort(outputs):
             values.update((x, x.data) for x in node.inputs if isinstance(x, Constant))
             inputs = [values[x] for x in node.inputs]
-            (result,) = perform(node, inputs)
-            error = _error(node, inputs, [errors.get(x) for x in node.inputs], result)
-            values[node.outputs[0]] = result
-            if error is not None and np.any(error != 0):
-                error = np.where(np.isfinite(result) & ~np.isnan(error), error, np.inf)
-                errors[node.outputs[0]] = error
+            if isinstance(node.op, RegionOp):
+                bounds = [errors.get(x, np.zeros(values[x].shape)) for x in node.inputs]
+                found = _through_region(node, list(zip(inputs, bounds, strict=True)))
+            else:
+                (result,) = perform(node, inputs)
+                found = [(result, _error(node, inputs, [errors.get(x) for x in node.inputs], result))]
+            for y, (result, error) in zip(node.outputs, found, strict=True):
+                values[y] = result
+                if error is not None and np.any(error != 0):
+                    errors[y] = np.where(np.isfinite(result) & ~np.isnan(error), error, np.inf)
     return [(y.data if isinstance(y, Constant) else values[y], errors.get(y, 0.0)) for y in outputs]
+
+
+def _through_region(node, pairs):
+    """The (value, bound) pairs of a loop or a cond. If its course is in doubt, so is all that it gives."""
+    op, (control, doubt), operands = node.op, pairs[0], pairs[1:]
+
+    def run(k, arguments):
+        graph = op.graphs[k]
+        given = ({x: np.asarray(a[i]) for x, a in zip(graph.inputs, arguments, strict=True)} for i in (0, 1))
+        return [(y, np.broadcast_to(e, y.shape)) for y, e in bounded_values(graph.outputs, *given)]
+
+    carries, rest = operands[: op.carries], operands[op.carries :]
+    if isinstance(op, Scan):
+        steps, rows = range(control), {}
+        for t in steps[::-1] if op.reverse else steps:
+            found = run(
+                0, [*carries, *((x[t], e[t]) for x, e in rest[: op.sequences]), *rest[op.sequences :]]
+            )
+            rows[t], carries = found[: len(found) - op.carries], found[len(found) - op.carries :]
+        stacks = [tuple(map(np.stack, zip(*y, strict=True))) for y in zip(*map(rows.get, steps), strict=True)]
+        if not steps:
+            blank = [(np.zeros(x.shape[1:], x.dtype), 0.0) for x, _ in rest[: op.sequences]]
+            found = run(0, [*carries, *blank, *rest[op.sequences :]])
+            stacks = [(y[None][:0], 0.0) for y, _ in found[: len(found) - op.carries]]
+        results = [*carries, *stacks]
+    elif isinstance(op, While):
+        steps = 0
+        while steps < control:
+            ((going, unsure),) = run(0, [*carries, *rest])
+            doubt = doubt + unsure
+            if not going:
+                break
+            carries, steps = run(1, [*carries, *rest]), steps + 1
+        results = [*carries, (np.array(steps), 0.0)]
+    else:
+        results = run(0 if control else 1, operands)
+    return [(y, np.full(y.shape, np.inf) if doubt else e) for y, e in results]
 
 
 def _is_float(array):

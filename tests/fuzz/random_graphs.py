@@ -69,6 +69,8 @@ class Builder:
         self.static = self.choice([0, 0.5, 1, 1])
         self.degenerate = self.chance(0.35)
         self.known_axes = []
+        #: How many loops and branches the next step is inside.
+        self.depth = 0
         self.main_axes = self.some_axes(self.choice([1, 2, 2, 2, 2, 3, 3, 4]))
 
     def choice(self, items):

@@ -18,14 +18,14 @@ def step(weight):
     return register
 
 
-def random_case(seed, graphs=3):
+def random_case(seed, graphs=3, steps=STEPS):
     """Several unrelated graphs as one case, so that they share the cost of compiling."""
     case = Case()
     for number in range(graphs):
         builder = Builder(f"{seed}/{number}")
         builder.leaf(builder.main_axes, builder.dtype if builder.chance(0.9) else builder.choice(INTEGERS))
         for _ in range(builder.random.randint(2, 12)):
-            value = builder.choice(STEPS)(builder, builder.pick())
+            value = builder.choice(steps)(builder, builder.pick())
             if value is not None:
                 assert value.variable.ndim == len(value.axes)
                 builder.values.append(value)

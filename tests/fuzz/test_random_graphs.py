@@ -14,6 +14,7 @@ import symop as so
 import symop.tensor as st
 from symop.runtime.toolchain import find_toolchain
 from tests.fuzz.comparison import check_case, failure, options_for, shrink
+from tests.fuzz.random_regions import case_with_regions
 from tests.fuzz.random_steps import random_case
 
 
@@ -22,12 +23,13 @@ def seeds(count):
     return range(int(first), int(stop or int(first) + 1))
 
 
-def run(seed, target):
+def run(seed, target, regions=False):
     try:
-        check_case(random_case(seed), **options_for(seed, target))
+        check_case((case_with_regions if regions else random_case)(seed), **options_for(seed, target))
     except Exception as error:
         compiler = f"CC='{os.environ['CC']}' " if "CC" in os.environ else ""
-        error.add_note(f"seed {seed}; to rerun and shrink it: {compiler}python -m tests.fuzz {seed} {target}")
+        command = f"{compiler}python -m tests.fuzz {seed} {target}{' regions' * regions}"
+        error.add_note(f"seed {seed}; to rerun and shrink it: {command}")
         raise
 
 
@@ -39,6 +41,16 @@ def test_c_target(seed):
 @pytest.mark.parametrize("seed", seeds(40))
 def test_rewrites_alone(seed):
     run(1_000_000 + seed, "numpy")
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_regions_in_c(seed):
+    run(3_000_000 + seed, "c", regions=True)
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_regions_with_rewrites_alone(seed):
+    run(4_000_000 + seed, "numpy", regions=True)
 
 
 @pytest.mark.parametrize("seed", seeds(12)[::4])

@@ -11,6 +11,7 @@ import symop as so
 import symop.tensor as st
 from symop.graph.traversal import leaves
 from symop.rewrite.rules import BUILT_IN
+from tests.control.test_rules import IN_REGIONS
 from tests.helpers import formula
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e-5, inf, -inf, nan]
@@ -84,6 +85,11 @@ REWRITTEN = [
     ),
     ("fold_into_gemm", c - 3 * (a @ b), "gemm(c, a, b, -3.0, 1.0)"),
     ("fold_into_gemm", (a @ b) * s - c * 3, "gemm(c, a, b, s, -3.0)"),
+    (
+        "sum_of_products",
+        (a.reshape(2, 16, 32).mT @ b.reshape(2, 16, 32)).sum(0),
+        "matmul(dimshuffle{1, 0}(a), b)",
+    ),
     ("transpose_product", (a.T @ b.T).T, "matmul(b, a)"),
     ("log_of_exponentials", st.log(1 + st.exp(x)), "softplus(x)"),
     ("log_of_exponentials", st.log1p(st.exp(x)), "softplus(x)"),
@@ -173,7 +179,7 @@ def test_a_rule_on_touched_rows(rule):
 
 
 def test_every_rule_has_a_case_and_a_docstring():
-    assert {rule for rule, _, _ in REWRITTEN} | set(ON_TOUCHED_ROWS) == set(BUILT_IN)
+    assert {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *IN_REGIONS} == set(BUILT_IN)
     assert all(rule.doc for rule in BUILT_IN.values())
 
 

@@ -1,6 +1,6 @@
 """Lazy operators: batches of matrices that are known by their products, and build ordinary graphs."""
 
-from symop.lazy import algebra, batches, conversion, entries, products, sampling, sums  # noqa: F401
+from symop.lazy import algebra, batches, conversion, entries, inverses, products, sampling, sums  # noqa: F401
 from symop.lazy.combinations import Product, Root, Scaled, Sum
 from symop.lazy.cubic import cubic_interpolation
 from symop.lazy.elementary import Dense, Diag, Toeplitz

@@ -83,6 +83,41 @@ class Operator(ABC):
         """
         return lazy.sampling.sample(self, key, n, degree)
 
+    def solve(
+        self, b: Any, *, tol: Any = None, max_steps: int = 1000, rank: int = 96, return_steps: bool = False
+    ) -> Any:
+        """`inv(A) @ b`, for a symmetric positive definite operator.
+
+        Where there is no closed form, conjugate gradients with a preconditioner of this `rank` run until
+        each column's residual is at most `tol` times its norm. `return_steps` adds how many steps they took.
+        """
+        x, steps = lazy.inverses.solve(self, b, lazy.iterative.Settings(tol, max_steps, rank))
+        return (x, steps) if return_steps else x
+
+    def logdet(
+        self, key: Any = None, *, probes: int = 15, tol: Any = None, max_steps: int = 1000, rank: int = 96
+    ) -> Any:
+        """The log-determinant of a symmetric positive definite operator.
+
+        Where there is no closed form it is an unbiased estimate from so many random `probes`, as is its
+        gradient. The other options are those of `solve`.
+        """
+        return lazy.inverses.logdet(self, key, lazy.iterative.Settings(tol, max_steps, rank, probes))
+
+    def inv_quad_logdet(
+        self,
+        b: Any,
+        key: Any = None,
+        *,
+        probes: int = 15,
+        tol: Any = None,
+        max_steps: int = 1000,
+        rank: int = 96,
+    ) -> tuple[Any, Any]:
+        """`b' inv(A) b` for each column of `b`, and `logdet`. One solve gives both and their gradients."""
+        settings = lazy.iterative.Settings(tol, max_steps, rank, probes)
+        return lazy.inverses.inv_quad_logdet(self, b, key, settings)
+
     def __getitem__(self, index: Any) -> Any:
         return lazy.entries.select(self, index)
 

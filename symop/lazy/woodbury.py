@@ -1,0 +1,140 @@
+"""A diagonal plus low rank: its inverse by the Woodbury identity, and its use as a preconditioner."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import symop.tensor as st
+from symop import linalg, random
+from symop.control import scan
+from symop.lazy.combinations import Scaled, Sum
+from symop.lazy.elementary import Dense, Diag
+from symop.lazy.implicit import frozen
+from symop.lazy.interpolated import Interpolated
+from symop.lazy.products import times
+from symop.lazy.protocol import Operator
+
+# How many columns of a lazy root are formed at a time.
+_BLOCK = 16
+
+
+def signs(key: Any, shape: Sequence[Any], dtype: str) -> Any:
+    """Random 1s and -1s. As probes they make no error on a diagonal, where Gaussian ones would."""
+    return st.where(random.bernoulli(key, shape=tuple(shape)), np.ones((), dtype), -np.ones((), dtype))
+
+
+class Woodbury:
+    """`Diag(d) + R @ R.mT`, for positive `d`, where R is the operators `roots` side by side.
+
+    With `damped`, `d` is raised if it is so small beside R that rounding would make the inverse indefinite.
+    """
+
+    def __init__(self, d: Any, roots: Sequence[Operator], damped: bool = False) -> None:
+        self.roots, self.rank = roots, sum(root.shape[-1] for root in roots)
+        gram = self._gram(1 / d[..., None])
+        if damped:
+            excess = 4 * float(np.finfo(d.dtype).eps) * st.trace(gram, axis1=-2, axis2=-1)
+            damping = frozen(st.maximum(excess, 1))[..., None]
+            d, gram = d * damping, gram / damping[..., None]
+        self.d, self._scales = d, 1 / d[..., None]
+        self._factor = linalg.cholesky(st.eye(self.rank, dtype=gram.dtype) + gram)
+
+    def _expand(self, x: Any) -> Any:
+        """`R @ x`."""
+        start, parts = 0, []
+        for root in self.roots:
+            parts.append(times(root, x[..., start : start + root.shape[-1], :] if self.roots[1:] else x))
+            start += root.shape[-1]
+        return functools.reduce(st.add, parts)
+
+    def _project(self, x: Any) -> Any:
+        """`R.mT @ x`."""
+        parts = [times(root.mT, x) for root in self.roots]
+        if len(parts) == 1:
+            return parts[0]
+        zero = functools.reduce(st.add, (st.zeros((*part.shape[:-2], 1, 1), part.dtype) for part in parts))
+        return st.concatenate([part + zero for part in parts], -2)
+
+    def _gram(self, scales: Any) -> Any:
+        """`R.mT @ (scales * R)`."""
+        if len(self.roots) == 1 and isinstance(root := self.roots[0], Dense):
+            return root.tensor.mT @ (scales * root.tensor)
+        count = -(-self.rank // _BLOCK)
+        units = st.eye(count * _BLOCK, self.rank, dtype=scales.dtype).reshape(count, _BLOCK, self.rank)
+        _, rows = scan(lambda _, unit: ((), self._project(scales * self._expand(unit.mT)).mT), (), units)
+        rows = st.moveaxis(rows, 0, -3)
+        return rows.reshape(*rows.shape[:-3], count * _BLOCK, self.rank)[..., : self.rank, :]
+
+    def product(self, x: Any) -> Any:
+        """The matrix times `x`."""
+        return self.d[..., None] * x + self._expand(self._project(x))
+
+    def solve(self, b: Any) -> Any:
+        """The inverse times `b`."""
+        small = linalg.cho_solve(self._factor, self._project(self._scales * b), lower=True)
+        return self._scales * (b - self._expand(small))
+
+    def logdet(self) -> Any:
+        """The logarithm of the determinant."""
+        return st.sum(st.log(self.d), -1) + 2 * st.sum(st.log(st.diagonal(self._factor, 0, -2, -1)), -1)
+
+    def probes(self, key: Any, shape: Sequence[Any]) -> Any:
+        """Random columns whose covariance is the matrix."""
+        first, second = random.split(key)
+        low = self._expand(signs(second, (*shape[:-2], self.rank, shape[-1]), self.d.dtype))
+        return st.sqrt(self.d)[..., None] * signs(first, shape, self.d.dtype) + low
+
+
+def split_diagonal(a: Operator) -> tuple[Any, list[Operator]]:
+    """The sum of the Diag terms of `a`, as values or None, and its other terms."""
+    match a:
+        case Diag():
+            return a.values, []
+        case Scaled():
+            d, others = split_diagonal(a.base)
+            return None if d is None else a.factor[..., 0] * d, [term * a.factor for term in others]
+        case Sum():
+            parts = [split_diagonal(term) for term in a.terms]
+            values = [a.checked(d) for d, _ in parts if d is not None]
+            others = [term for _, terms in parts for term in terms]
+            return functools.reduce(st.add, values) if values else None, others
+    return None, [a]
+
+
+def _nystrom_root(a: Operator, rank: int) -> Operator:
+    """A root of the Nystrom approximation `Y inv(S' Y) Y'` of `a`, where `Y = a @ S` for a random S.
+
+    That of an Interpolated is its base's, between the same weights, so nothing has `rank` entries a point.
+    """
+    if isinstance(a, Interpolated) and a.left is a.right:
+        return Interpolated.between(a.left, _nystrom_root(a.base, rank), None)
+    size = a.shape[-1]
+    sketch = signs(random.key(0), (size, min(rank, size) if isinstance(size, int) else rank), a.dtype)
+    image = times(a, sketch)
+    core = sketch.mT @ image
+    core = (core + core.mT) / 2
+    values, vectors = linalg.eigh(frozen(core))
+    # Directions that are negative, or lost in rounding, are dropped.
+    kept = values > 16 * float(np.finfo(a.dtype).eps) * st.sum(abs(values), -1, keepdims=True)
+    basis = vectors * st.where(kept, 1 / st.sqrt(values), 0)[..., None, :]
+    # In this basis the core is the identity. So this Newton step for its inverse root changes only the
+    # derivative, which through eigh would be infinite at the repeated eigenvalues.
+    newton = 1.5 * st.eye(core.shape[-1], dtype=a.dtype) - 0.5 * (basis.mT @ core @ basis)
+    return Dense(image @ (basis @ newton))
+
+
+def preconditioner(a: Operator, rank: int) -> Woodbury | None:
+    """The Diag terms of `a`, plus each other term at `rank`; None without terms of both kinds."""
+    d, others = split_diagonal(a)
+    if d is None or not others or rank == 0:
+        return None
+    d = d.astype(a.dtype)
+    # The matrix may be positive definite although this part of it is not.
+    typical = frozen(st.sum(abs(d), -1, keepdims=True) / d.shape[-1])
+    d = st.where(d > 0, d, st.where(typical > 0, typical, 1))
+    roots = [_nystrom_root(t if t.dtype == a.dtype else t.astype(a.dtype), rank) for t in others]
+    return Woodbury(d, roots, damped=True)

@@ -35,8 +35,7 @@ class GraphPrinter(Protocol):
 def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
     """Prints one node. Returns about how much work it does, if that can be told beforehand."""
     op, code = node.op, printer.body
-    # A length is known by name, and has no memory unless a kernel stored it.
-    inputs = ["0" if x.type.value is not None else printer.pointer(x) for x in node.inputs]
+    inputs = [_address(printer, x) for x in node.inputs]
     outputs = [printer.pointer(y) for y in node.outputs]
     control = node.inputs[0].type.value
     if isinstance(op, Cond):
@@ -77,6 +76,12 @@ def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
             if carry != address:
                 code.line(f"__builtin_memcpy({address}, {carry}, {_bytes(printer, final)});")
     return total
+
+
+def _address(printer: GraphPrinter, variable: Variable) -> str:
+    """Where an input is. A length is known by name, and has no memory unless a kernel stored it."""
+    length = variable.type.value
+    return printer.pointer(variable) if length is None else f"(i64[]){{{printer.length(length)}}}"
 
 
 def _bytes(printer: GraphPrinter, variable: Variable) -> str:

@@ -131,7 +131,9 @@ def numbers_and_lengths(k, g):
         for n in (0, 1, 6, g.n, g.x.shape[0] + 1, (g.x > 0).sum())
     ]
     counted = k.scan(lambda c, x: (c + g.v.shape[0], g.v.shape[0]), g.x.shape[0], g.x)
-    return fibonacci, counted, k.scan(lambda c, _: (g.v.shape[0], c), 0, g.x)
+    folded = k.np.ones(1, "int64")[0] * 3 % 2
+    shifted = k.scan(lambda c, _: (c + folded, None), 0, g.x)
+    return fibonacci, counted, shifted, k.scan(lambda c, _: (g.v.shape[0], c), 0, g.x)
 
 
 @case("moved")

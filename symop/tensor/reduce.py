@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
+from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import Expr, Point, identity
@@ -127,36 +129,68 @@ def accumulator_dtype(a: Any, dtype: Any = None) -> str:
     return result
 
 
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """The sum over `axis`: one axis, several, or None for all."""
+def masked(a: Any, where: Any, fill: Any) -> Any:
+    """`a`, with `fill` for the elements that a reduction's `where` leaves out."""
+    if where is True:
+        return a
+    if (where := as_tensor(where)).dtype != "bool":
+        raise DTypeError(located(f"where must be boolean, but {describe(where)} is {where.dtype}"))
+    return st.where(broadcast_to(where, a.shape), a, coerce(fill, a.dtype))
+
+
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    """The sum over `axis` (one axis, several, or None for all) of `initial` and what `where` selects."""
     a = as_tensor(a)
-    return _reduce(add, coerce(a, accumulator_dtype(a, dtype)), axis, keepdims)
+    total = _reduce(add, masked(coerce(a, accumulator_dtype(a, dtype)), where, 0), axis, keepdims)
+    return total if initial is None else total + coerce(initial, total.dtype)
 
 
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
     """The product over `axis`."""
     a = as_tensor(a)
-    return _reduce(multiply, coerce(a, accumulator_dtype(a, dtype)), axis, keepdims)
+    total = _reduce(multiply, masked(coerce(a, accumulator_dtype(a, dtype)), where, 1), axis, keepdims)
+    return total if initial is None else total * coerce(initial, total.dtype)
 
 
-def _extreme(combine: Elemwise, a: Any, axis: Any, keepdims: bool, initial: Any) -> Any:
+def _extreme(combine: Elemwise, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     a = as_tensor(a)
     if initial is None:
+        if where is not True:
+            raise InvalidValueError(
+                located(f"the {_NAMES[combine]} of {describe(a)} with where needs initial")
+            )
         return _reduce(combine, a, axis, keepdims)
-    return combine(_reduce(combine, a, axis, keepdims, ReduceFromIdentity), coerce(initial, a.dtype))
+    result = _reduce(combine, masked(a, where, initial), axis, keepdims, ReduceFromIdentity)
+    return combine(result, coerce(initial, a.dtype))
 
 
-def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
     """The greatest element over `axis`; NaN if there is one. Tied maxima share the gradient equally.
 
-    `initial` takes part as one more element, and so allows an empty axis.
+    `initial` takes part as one more element, and so allows an empty axis. `where` needs it.
     """
-    return _extreme(maximum, a, axis, keepdims, initial)
+    return _extreme(maximum, a, axis, keepdims, initial, where)
 
 
-def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
     """The least element over `axis`, and `initial`; NaN if there is one."""
-    return _extreme(minimum, a, axis, keepdims, initial)
+    return _extreme(minimum, a, axis, keepdims, initial, where)
 
 
 def max_or_lowest(a: Any, axis: Any, *, keepdims: bool) -> Any:

@@ -17,7 +17,7 @@ from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes, normalize_axis
 from symop.tensor.ranges import Iota
 from symop.tensor.rearranging import ravel, size
-from symop.tensor.reduce import max, min, sum
+from symop.tensor.reduce import masked, max, min, sum
 from symop.tensor.scalars import maximum, sqrt, square
 from symop.tensor.views import dimshuffle, specify_shape
 
@@ -27,14 +27,14 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum(cast(a, "bool"), axis, keepdims=keepdims)
 
 
-def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     """Whether some element is not zero."""
-    return count_nonzero(a, axis, keepdims=keepdims) != 0
+    return sum(cast(a, "bool"), axis, keepdims=keepdims, where=where) != 0
 
 
-def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     """Whether no element is zero."""
-    return count_nonzero(~cast(a, "bool"), axis, keepdims=keepdims) == 0
+    return sum(~cast(a, "bool"), axis, keepdims=keepdims, where=where) == 0
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
@@ -46,11 +46,18 @@ def _mean_dtype(a: Any, dtype: Any) -> str:
     return dtype_name(dtype) if dtype is not None else a.dtype if is_float(a.dtype) else "float64"
 
 
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many elements take part in a reduction."""
+    if where is True:
+        return size(a, axis)
+    return sum(broadcast_to(where, a.shape), axis, _mean_dtype(a, None), keepdims=keepdims)
+
+
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     """The arithmetic mean over `axis`; NaN over no elements."""
     a = as_tensor(a)
     dtype = _mean_dtype(a, dtype)
-    return cast(sum(a, axis, dtype, keepdims=keepdims) / size(a, axis), dtype)
+    return cast(sum(a, axis, dtype, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where), dtype)
 
 
 def var(
@@ -61,16 +68,17 @@ def var(
     ddof: Any = 0,
     keepdims: bool = False,
     correction: Any = None,
+    where: Any = True,
 ) -> Any:
     """The sum of squared deviations from the mean, over the number of elements less `ddof`."""
     a, is_plain = as_tensor(a), isinstance(ddof, int) and ddof == 0
     if correction is not None and not is_plain:
         raise ArgumentError(located("give ddof or correction, not both"))
-    dtype, count = _mean_dtype(a, dtype), size(a, axis)
+    dtype, count = _mean_dtype(a, dtype), _count(a, axis, keepdims, where)
     if correction is not None or not is_plain:
         count = maximum(count - (ddof if correction is None else correction), 0)
         count = cast(count, dtype) if is_float(dtype) else count
-    deviations = a - mean(a, axis, dtype, keepdims=True)
+    deviations = masked(a - mean(a, axis, dtype, keepdims=True, where=where), where, 0)
     return cast(sum(square(deviations), axis, dtype, keepdims=keepdims) / count, dtype)
 
 
@@ -82,9 +90,10 @@ def std(
     ddof: Any = 0,
     keepdims: bool = False,
     correction: Any = None,
+    where: Any = True,
 ) -> Any:
     """The square root of `var`."""
-    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
+    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction, where=where))
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

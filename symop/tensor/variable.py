@@ -98,8 +98,8 @@ class TensorVariable(Variable):
         """`x.at[i].set(v)` and `x.at[i].add(v)` give `x` with the elements `x[i]` changed."""
         return st.indexing.At(self)
 
-    def astype(self, dtype: Any) -> Any:
-        """This variable in another dtype."""
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        """This variable in another dtype. Variables never change, so `copy` makes no difference."""
         return st.cast(self, dtype)
 
     def dimshuffle(self, *pattern: Any) -> Any:

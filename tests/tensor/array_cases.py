@@ -33,6 +33,18 @@ STATISTICS = Table(
     logsumexp(a); logsumexp(a, 1, w); logsumexp(s); allclose(a, b); allclose(a, a + 1e-10)
     """,
 )
+MASKED = Table(
+    "masked",
+    FLOATS | MASKS | {"f": Input("mn", "float32")},
+    FILLED,
+    """
+    sum(a, 1, where=c); a.sum(initial=2.5); prod(a, 0, initial=2, where=d[:, None]); sum(c, where=False)
+    max(a, 1, initial=-1, where=c); min(a, initial=0.5, where=c); any(a > 0, 1, where=c); all(c, where=a > 0)
+    mean(a, 1, where=c | (arange(a.shape[1]) == 0)); f.mean(0, keepdims=True, where=f >= f.max(0))
+    var(a, 0, where=a >= a.mean(0))
+    std(stack([a, b, a * b]), 0, ddof=1, where=np.array([[[1]], [[0]], [[1]]]) > 0)
+    """,
+)
 VIEWS = Table(
     "views",
     FLOATS,
@@ -170,6 +182,7 @@ DIFFERENTIABLE = [
     STRETCHED,
     SUMS,
     STATISTICS,
+    MASKED,
     VIEWS,
     JOINS,
     PADS,

@@ -66,6 +66,8 @@ WHILE_BUILDING = [
     ("arange(0, 3, 0)", ValueError, "not zero"),
     ("arange(inf)", ValueError, "finite"),
     ("arange(v)", ValueError, "v has rank 1"),
+    ("max(a, where=a > 0)", ValueError, "needs initial"),
+    ("sum(a, where=a)", TypeError, "where must be boolean"),
     ("pad(a, -1)", ValueError, "is -1"),
     ("pad(a, [1, 2, 3])", ValueError, "pad_width"),
     ("pad(a, 1, 'mean')", ValueError, "not 'mean'"),

@@ -1,11 +1,12 @@
 """Every workload, by group. To add one, write its model and arguments and list it in a group."""
 
-from benchmarks.workloads import blocks, core, loops, sparse, varied
+from benchmarks.workloads import blocks, core, loops, sparse, structured, varied
 
 GROUPS = {
     "core": core.WORKLOADS,
     "varied": varied.WORKLOADS,
     "loops": loops.WORKLOADS,
     "sparse": blocks.WORKLOADS + sparse.WORKLOADS,
+    "structured": structured.WORKLOADS,
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}

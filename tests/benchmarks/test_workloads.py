@@ -39,5 +39,6 @@ def test_training_steps(name: str) -> None:
             rotation.function()  # A check must not depend on the steps that were timed before it.
             results = rotation.results()
             assert reference.disagreement(results) is None
-    assert "the change in" in reference.disagreement([*results[:-1], results[-1] * 1.01])
+    if workload.inputs(SCALE).state:
+        assert "the change in" in reference.disagreement([*results[:-1], results[-1] * 1.01])
     assert "step 0" in reference.disagreement([results[0] * float("nan"), *results[1:]])

@@ -75,7 +75,8 @@ class Toeplitz(Structured):
             # A convolution's operands cannot be empty.
             column, signal = (_not_empty(operand) for operand in (column, signal))
         by_offset = st.concatenate([column[..., :0:-1], column], -1)
-        return Convolve()(by_offset[..., None, :], signal, column.shape[-1] - 1, size).mT
+        length = column.shape[-1]
+        return Convolve()(by_offset[..., None, :], signal, length - 1, length)[..., :size].mT
 
     def transpose(self) -> Operator:
         return self

@@ -3,7 +3,7 @@
 #include "matrices.h"
 #define T TYPE_lu
 #define RANK (NDIM_a - 2)
-#define MAGNITUDE(x) (sizeof(T) == 4 ? __builtin_fabsf(x) : (T)__builtin_fabs(x))
+#define MAGNITUDE(x) ((T)__builtin_fabs(x))
 
 SO_INLINE void SO_OWN(factor)(i64 n, T *restrict lu, i32 *restrict pivots) {
     SO_UNROLL for (i64 j = 0; j < n; j++) {

@@ -17,7 +17,7 @@ from symop.linalg.matrices import (
     as_matrices,
     entries,
     fold_into_triangle,
-    lapack_routine,
+    scipy_routine,
 )
 from symop.linalg.systems import SolveTriangular, solve_for_columns, triangle_named
 
@@ -44,13 +44,13 @@ class Cholesky(MatrixOp):
         (a,) = inputs
         out = np.empty(a.shape, a.dtype)
         for index in entries(a.shape[:-2], a):
-            out[index], info = lapack_routine("potrf", a.dtype)(a[index], lower=True)
+            out[index], info = scipy_routine("potrf", a.dtype)(a[index], lower=True)
             if info and not np.isnan(out[index][info - 1, info - 1]):
                 raise self.failure_at(node, a.shape[:-2], index, info - 1)
             if info:  # Some libraries stop at a NaN.
-                out[index][info - 1 :, info - 1 :] = np.tril(np.full_like(a[index], np.nan))[
-                    info - 1 :, info - 1 :
-                ]
+                np.copyto(
+                    out[index][:, info - 1 :], np.nan, where=np.tri(a.shape[-1], dtype=bool)[:, info - 1 :]
+                )
         return [out]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
-from symop.linalg.matrices import MatrixOp, entries, lapack_routine
+from symop.linalg.matrices import MatrixOp, entries, scipy_routine
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class LU(MatrixOp):
         (a,) = inputs
         lu, pivots = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], np.int32)
         for index in entries(a.shape[:-2], a):
-            lu[index].T[...], pivots[index], _ = lapack_routine("getrf", a.dtype)(a[index])
+            lu[index].T[...], pivots[index], _ = scipy_routine("getrf", a.dtype)(a[index])
         return [lu, np.clip(pivots, 0, a.shape[-1] - 1)]
 
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:

@@ -46,11 +46,10 @@ def fold_into_triangle(gradient: Any, lower: bool = True) -> Any:
     return st.where(identity, gradient, st.tril(both) if lower else st.triu(both))
 
 
-def lapack_routine(name: str, dtype: Any) -> Any:
-    """SciPy's wrapper of a LAPACK routine, for the NumPy target. Importing SciPy is slow."""
-    return getattr(
-        importlib.import_module("scipy.linalg.lapack"), ("s" if dtype == "float32" else "d") + name
-    )
+def scipy_routine(name: str, dtype: Any, library: str = "lapack") -> Any:
+    """SciPy's wrapper of a LAPACK or BLAS routine, for the NumPy target. Importing SciPy is slow."""
+    module = importlib.import_module(f"scipy.linalg.{library}")
+    return getattr(module, ("s" if dtype == "float32" else "d") + name)
 
 
 def entries(batch: Sequence[int], matrices: Array) -> Iterator[tuple[int, ...]]:
@@ -99,7 +98,7 @@ class MatrixOp(COp):
         return self.failure(node, int(row), entry, batch[-1] if batch else 1)
 
     def c_work(self, node: Apply) -> Length:
-        return product(node.outputs[0].type.shape) * (node.inputs[0].type.shape[-1] + 4)
+        return product([*node.outputs[0].type.shape, node.inputs[0].type.shape[-1] + 4])
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         n, work = static_or_unknown(node.inputs[0].type.shape), self.c_work(node)

@@ -16,7 +16,7 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
 from symop.linalg.lu import factored
-from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, lapack_routine, static_or_unknown
+from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, scipy_routine, static_or_unknown
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 
 Triangle = Literal["lower", "upper"]
@@ -93,8 +93,8 @@ class SolveTriangular(System):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         a, b = inputs
         self.refuse_zero_pivots(node, a)
-        trtrs, lower = lapack_routine("trtrs", a.dtype), self.kind == "lower"
-        return [_each_system(lambda a, b: trtrs(a, b, lower=lower, trans=self.transposed)[0], b, a)]
+        trsm, lower = scipy_routine("trsm", a.dtype, "blas"), self.kind == "lower"
+        return [_each_system(lambda a, b: trsm(1, a, b, lower=lower, trans_a=self.transposed), b, a)]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         a, b = node.inputs
@@ -124,7 +124,7 @@ class Solve(System):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         _, lu, pivots, b = inputs
         self.refuse_zero_pivots(node, lu)
-        getrs = lapack_routine("getrs", b.dtype)
+        getrs = scipy_routine("getrs", b.dtype)
         # SciPy's wrapper renumbers the pivots in place, so it gets a copy.
         return [
             _each_system(lambda f, p, b: getrs(f.T, p.copy(), b, trans=self.transposed)[0], b, lu, pivots)

@@ -1,0 +1,108 @@
+"""The gradients of the matrix functions, to second order and beyond."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import symop as so
+import symop.tensor as st
+from symop import linalg
+from tests.helpers import TARGETS
+
+rng = np.random.default_rng(1)
+# Not symmetric, so that a gradient for a triangle that is not read would show.
+A = rng.normal(size=(2, 1, 3, 3)) / 3 + np.diag([2.0, 4, 6])
+B = rng.normal(size=(2, 3, 2))
+
+CASES = {
+    "cholesky": (linalg.cholesky, [A]),
+    "solve": (linalg.solve, [A[..., ::-1, :], B]),
+    "solve for a vector": (linalg.solve, [A, B[0, :, 0]]),
+    "lower": (lambda a, b: linalg.solve_triangular(a, b, lower=True), [A, B]),
+    "upper": (lambda a, b: linalg.solve_triangular(a, b, lower=False), [A[0, 0], B]),
+    "cho_solve lower": (lambda a, b: linalg.cho_solve(a, b, lower=True), [A, B[0]]),
+    "cho_solve upper": (lambda a, b: linalg.cho_solve(a, b, lower=False), [A, B[0, :, 0]]),
+    "inv": (linalg.inv, [A]),
+    "det": (linalg.det, [A]),
+    "slogdet": (lambda a: list(linalg.slogdet(-a)), [A]),
+    "eigh": (lambda a: list(linalg.eigh(a)), [A]),
+    "eigh upper": (lambda a: linalg.eigh(a, "U").eigenvalues, [A]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_second_order(name):
+    so.testing.verify_grad(*CASES[name], order=2)
+
+
+def test_the_ops_keep_their_contract():
+    def together(a, b):
+        return [linalg.cho_solve(linalg.cholesky(a), b, lower=True), linalg.det(a), *linalg.eigh(a)]
+
+    so.testing.check_op(together, [A[0, 0], B[0]], order=1)
+
+
+def test_native_gradients_equal_the_reference():
+    a, b = st.matrix("a"), st.matrix("b")
+    terms = [linalg.cholesky(a), linalg.solve(a, b), linalg.det(a), linalg.slogdet(a)[1], *linalg.eigh(a)]
+    gradients = [so.grad(st.sum(term**3), a) for term in terms]
+    native, reference = (so.function([a, b], gradients, target=target) for target in ("c", "numpy"))
+    for n in (3, 34):
+        values = (
+            rng.normal(size=(n, n)) / (4 * n) + np.diag(np.linspace(0.5, 1.5, n)),
+            rng.normal(size=(n, 2)),
+        )
+        for got, wanted in zip(native(*values), reference(*values), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-10 * abs(wanted).max(), rtol=0)
+
+
+def cofactors(a):
+    minors = [[np.delete(np.delete(a, i, 0), j, 1) for j in range(len(a))] for i in range(len(a))]
+    return np.linalg.det(minors) * (-1.0) ** np.add.outer(range(len(a)), range(len(a)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_gradient_of_det_at_singular_matrices(target):
+    a = st.matrix("a")
+    f = so.function([a], so.grad(linalg.det(a), a), target=target)
+    assert f([[0.0]]) == 1
+    np.testing.assert_allclose(f([[0, 1], [0, 0]]), [[0, 0], [-1, 0]], atol=1e-15)
+    for n in (4, 34):
+        full = np.linalg.qr(rng.normal(size=(n, n)))[0]
+        no_column, no_row, equal_rows, two_short = (full.copy() for _ in range(4))
+        no_column[:, 1], no_row[2], equal_rows[0], two_short[:, ::3] = 0, 0, full[3], 0
+        for matrix in (full, no_column, no_row, equal_rows, two_short):
+            np.testing.assert_allclose(f(matrix), cofactors(matrix), atol=1e-13)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_third_derivative_of_det_at_zero(target):
+    a, u, v = (st.matrix(name, shape=(3, 3)) for name in "auv")
+    third = so.grad(st.sum(so.grad(st.sum(so.grad(linalg.det(a), a) * u), a) * v), a)
+    directions = rng.normal(size=(2, 3, 3))
+    epsilon = np.zeros((3, 3, 3))
+    for order in itertools.permutations(range(3)):
+        epsilon[order] = np.linalg.det(np.eye(3)[list(order)])
+    wanted = np.einsum("ijk,lmn,jm,kn->il", epsilon, epsilon, *directions)
+    got = so.function([a, u, v], third, target=target)(np.zeros((3, 3)), *directions)
+    np.testing.assert_allclose(got, wanted, atol=1e-14)
+
+
+def test_eigenvalues_have_a_gradient_where_they_are_equal():
+    a = st.matrix("a")
+    gradient = so.grad(st.sum(linalg.eigh(a).eigenvalues ** 2), a)
+    np.testing.assert_allclose(gradient.eval({a: 3 * np.eye(3)}), 6 * np.eye(3))
+
+
+def test_a_likelihood_in_a_loop():
+    def likelihood(noise, ys):
+        def step(covariance, y):
+            factor = linalg.cholesky(covariance + noise @ noise.T)
+            term = y @ linalg.cho_solve(factor, y, lower=True) + linalg.slogdet(covariance).logabsdet
+            return linalg.inv(covariance) + st.outer(y, y), term
+
+        return so.scan(step, st.eye(2), ys)[1].sum()
+
+    point = [rng.normal(size=(2, 2)), rng.normal(size=(4, 2))]
+    so.testing.verify_grad(likelihood, point, target="c")

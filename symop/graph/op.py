@@ -128,6 +128,14 @@ class Op:
                 ),
             )
 
+    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
+        """For each input that it uses as indices without a check: the input and the axis that they index."""
+        return {}
+
+    def spreads_rounding(self, node: Apply) -> bool:
+        """Whether a result's errors follow the largest element along its last axis, as an FFT's do."""
+        return False
+
     def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
         """Why that output cannot overwrite that input, which has its type; None if it can."""
         return "the op has no inplace variant"

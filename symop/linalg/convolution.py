@@ -75,6 +75,9 @@ class Convolve(COp):
         """The op on a batch, which is one more leading axis."""
         return [self(*aligned(inputs[:2], mapped[:2]), *inputs[2:])]
 
+    def spreads_rounding(self, node: Apply) -> bool:
+        return _may_use_fft(node)
+
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         single = node.outputs[0].dtype == "float32"
         return {"fft": _may_use_fft(node), "single": single, "most_direct": _MOST_DIRECT}

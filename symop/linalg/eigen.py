@@ -69,6 +69,9 @@ class Eigh(MatrixOp):
         inner = st.where(st.eye(values.shape[-1], dtype="bool"), grads[0][..., None, :], turning)
         return [fold_into_triangle(vectors @ inner @ vectors.mT)]
 
+    def spreads_rounding(self, node: Apply) -> bool:
+        return True
+
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         return {**super().c_parameters(node), "large": _LARGE}
 

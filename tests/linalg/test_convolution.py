@@ -92,6 +92,12 @@ def test_integers_are_exact(target, dtype):
             np.testing.assert_array_equal(got, np.convolve(a, v, mode), strict=True)
 
 
+def test_check_accepts_the_transform_s_rounding_where_the_result_is_zero():
+    a, v = st.vector("a"), st.vector("v")
+    values = np.append(rng.normal(size=3000), np.zeros(3000)), rng.normal(size=300)
+    assert_close(so.function([a, v], convolve(a, v), check=True)(*values), np.convolve(*values))
+
+
 def test_promotion_and_static_shapes():
     a = st.matrix("a", shape=(3, 10), dtype="float32")
     assert convolve(a, np.ones(4, "int8"), "valid").type == st.TensorType("float32", (3, 7))

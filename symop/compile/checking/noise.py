@@ -1,6 +1,6 @@
 """Runs nodes as another correct implementation might: with other rounding, overflow and underflow.
 
-How far such runs scatter is how far a right answer may be from NumPy's. No op has to describe its errors.
+How far such runs scatter is how far a right answer may be from NumPy's. Few ops describe their errors.
 Disturbing what a node reads stands for any order of its arithmetic, and disturbing what it writes for the
 accuracy of its functions.
 """
@@ -123,7 +123,16 @@ class NoisyRun:
         flags: set[str] = set()
         with np.errstate(over="call", under="call", call=lambda flag, _: flags.add(flag)):
             results = _near(node, inputs, [disturbed(x) for x in inputs])
+        if node.op.spreads_rounding(node):
+            results = [_blurred(y, random) for y in results]
         return [_in_range(node, inputs, disturbed(y), flags, random) if is_float(y) else y for y in results]
+
+
+def _blurred(result: Array, random: np.random.Generator) -> Array:
+    """`result` with errors in proportion to the largest finite element along its last axis."""
+    largest = abs(result).max(-1, keepdims=True, initial=0, where=np.isfinite(result))
+    change = (random.random(result.shape, result.dtype) - 0.5) * (2 * noise_level(result.dtype))
+    return np.asarray(result + change * largest)
 
 
 def _terms(node: Apply, inputs: Sequence[Array]) -> int:

@@ -58,5 +58,6 @@ class Transpose:
         values = {y: value for y, value in zip(last, known, strict=True) if y.owner and is_float(y.dtype)}
         values.update(zip(self._leaves, arguments, strict=True))
         values.update((seed, g) for seed, g in zip(self._seeds, cotangents, strict=True) if is_gradient(seed))
-        made = iter(copied(list(values), list(filter(is_gradient, self.flows)), list(values.values())))
+        gradients: list[Any] = [flow for flow in self.flows if is_gradient(flow)]
+        made = iter(copied(list(values), gradients, list(values.values())))
         return [next(made) if is_gradient(flow) else flow for flow in self.flows]

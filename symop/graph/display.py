@@ -1,6 +1,11 @@
-"""Lets a notebook draw an object."""
+"""Shows objects: a name as one line of text, and a graph as a drawing in a notebook."""
 
 from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """`text`, escaped if a terminal would obey part of it or could not encode it."""
+    return text if text.isprintable() else repr(text)
 
 
 class Displayed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from symop.graph.display import printable
 from symop.graph.origin import Origin
 
 _LONGEST_NAME, _MOST_LINES_NAMED = 64, 4
@@ -40,7 +41,7 @@ class Profile:
         ]
         width = max(map(len, ["step", *names]))
         lines = [
-            f"{self.name}: {_duration(total)} a call, from the medians of {self.runs} runs",
+            f"{printable(self.name)}: {_duration(total)} a call, from the medians of {self.runs} runs",
             f"{'time':>10}  {'share':>5}  {'step':<{width}}  lines",
         ]
         for step, name in zip(self.steps, names, strict=True):

@@ -76,3 +76,18 @@ def test_each_run_starts_from_the_same_values_with_the_variant_that_fits(target)
     profile = so.function([x, y], [], updates=updates, target=target).profile([1, -1, 2], [5])
     assert witness.seen == [[1]] * (profile.runs + 1)
     assert count.get_value().tolist() == log.get_value().tolist() == [1]
+
+
+def test_a_length_from_data_is_explained_even_if_no_slot_has_it():
+    table, i = so.shared(np.ones((1000, 2))), st.vector("i", dtype="int64")
+    text = so.function([i], updates=so.optim.adagrad(table[i].sum(), table, 0.1)).explain()
+    assert "? rows" in text and "? is a length that depends on data" in text
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_names_cannot_command_a_terminal(target):
+    name = "a\x1b[2J\udc80"
+    x, w = st.vector(name + "x", shape=(name + "n",)), so.shared(np.ones(2), name)
+    f = so.function([x], st.sort(x).sum() * w, updates={w: w * 2}, name=name, target=target)
+    texts = [repr(f), f.explain(), str(f.profile([1.0])), *map(f.why_not, ["fusion", "inplace", "algebra"])]
+    assert all(line.isprintable() for text in texts for line in text.split("\n"))

@@ -112,3 +112,15 @@ def test_who_still_needs_a_buffer():
     answer = f.why_not("inplace")
     assert f"kept is still needed by kept * Double(kept + 1.0) at {later.origin}" in answer
     assert "w must stay as it is while Double at" in answer and "not its update" not in answer
+
+
+def test_a_common_reason_does_not_hide_a_rare_one():
+    table, i = so.shared(np.ones((100, 2)), "table"), st.vector("i", dtype="int64")
+    h = table[i]
+    for k in range(60):
+        h = st.sin(h) + (k + 2)
+    f = so.function([i], updates=so.optim.rmsprop(h.sum(), table, 0.1), target="numpy")
+    answer = f.why_not("update_touched_rows")
+    assert "even when its gradient is zero" in answer
+    assert "more nodes: it is not the new value of an array" in answer
+    assert len(answer.splitlines()) < 50

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -57,6 +57,14 @@ class SequentialAdagrad(COp):
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return self._like_outputs(input_shapes)
+
+    def shape_constraints(self, node: Apply) -> Iterator[tuple[Length, Length]]:
+        param, moment, rows, bags, grad, weights = (x.type.shape for x in node.inputs[:6])
+        yield from zip(moment, param, strict=False)
+        yield from [(grad[1], param[1]), (bags[0], rows[0]), (weights[0], rows[0])]
+
+    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
+        return {2: (0, 0), 3: (4, 0)}
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         param, moment, rows, bags, grad, weights, lr, eps, decay = inputs

@@ -6,8 +6,10 @@ requirements and checks join the function's.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import found_lengths
@@ -15,14 +17,15 @@ from symop.graph.lengths import Length, Shape, depends_on_data, minimum, symbols
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.origin import inheriting
 from symop.graph.requirements import Requirement, describe
-from symop.graph.traversal import inlined, leaves, rebuild, toposort
+from symop.graph.traversal import inlined, leaves, rebuild, remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.patterns import made_by
 from symop.rewrite.specialize import Copier
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import CheckIndex, checked_index
 from symop.tensor.products import Gemm, MatMul
-from symop.tensor.scatter import Gather, Scatter, UpdateSlice
+from symop.tensor.scatter import UpdateSlice
+from symop.tensor.segments import GroupByRow, SegmentIds, SegmentStarts, SegmentSum
 from symop.tensor.shapes import length_variable, values_of
 from symop.tensor.views import Slice, SpecifyShape, View
 
@@ -68,21 +71,35 @@ def admit(
 
 def _with_checked_indices(node: Apply, outputs: Sequence[Variable]) -> Sequence[Variable]:
     """A rule may apply `node.op` to another tensor than the one for which its indices were checked."""
-    if not isinstance(node.op, Gather | Scatter):
-        return outputs
-    assert outputs[0].owner is not None
-    inputs, first = list(outputs[0].owner.inputs), 1 + isinstance(node.op, Scatter)
+    op, made = node.op, outputs[0].owner
+    assert made is not None
+    inputs = list(made.inputs)
     with inheriting(node.origin):
-        for axis, index in enumerate(inputs[first:]):
-            source = index
-            while viewed := made_by(source, View):
-                source = viewed[0]
-            if (
-                not (check := made_by(source, CheckIndex))
-                or check[1].type.value != inputs[0].type.shape[axis]
-            ):
-                inputs[first + axis] = checked_index(index, inputs[0], axis, wrap=False)
-        return [node.op(*inputs)]
+        for position, (source, axis) in op.trusted_indices(made).items():
+            x = inputs[source]
+            if not _is_checked(inputs[position], x.type.shape[axis]):
+                inputs[position] = checked_index(inputs[position], x, axis, wrap=False)
+        if isinstance(op, GroupByRow) and not _is_checked(inputs[0], inputs[1].type.value):
+            inputs[0] = CheckIndex(False, "a table", 0)(*inputs[:2])
+        elif isinstance(op, SegmentSum):
+            inputs[1] = _checked_starts(inputs[1], inputs[0].type.shape[0])
+        elif isinstance(op, SegmentIds):
+            inputs[0] = _checked_starts(inputs[0], inputs[1].type.value)
+    return outputs if all(map(operator.is_, inputs, made.inputs)) else remake(made, inputs)
+
+
+def _is_checked(index: Variable, size: Length) -> bool:
+    while viewed := made_by(index, View):
+        index = viewed[0]
+    return bool(check := made_by(index, CheckIndex)) and check[1].type.value == size
+
+
+def _checked_starts(starts: Any, total: Length) -> Any:
+    """`starts`, once its segments are seen to hold `total` elements."""
+    if (check := made_by(starts, SegmentStarts)) and check[1].type.value == total:
+        return starts
+    ends, begins = (Slice((0,), (1,))(starts, first, starts.shape[0] - 1) for first in (1, 0))
+    return SegmentStarts("lengths")(ends - begins, length_variable(total))
 
 
 def _taken_on_trust(node: Apply) -> Iterator[Requirement]:
@@ -93,6 +110,9 @@ def _taken_on_trust(node: Apply) -> Iterator[Requirement]:
     elif isinstance(op, UpdateSlice):
         counts = tuple(inputs[1].type.shape[axis] for axis in op.part.axes)
         yield from _inside(inputs[0], op.part, values_of(inputs[2:]), counts)
+    elif isinstance(op, GroupByRow):
+        total, (count,) = sum(values_of(inputs[2:])), inputs[0].type.shape
+        yield Requirement("equal", total, count, lambda m, n: f"cannot group {n} indices as if they were {m}")
     elif isinstance(op, Gemm):
         product = MatMul()(*inputs[1:3])
         for made in (product, broadcast_to(inputs[0], product.shape)):

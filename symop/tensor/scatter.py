@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Literal
@@ -65,6 +65,9 @@ class Gather(Selection):
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         return _indices_broadcast(node.inputs[1:])
 
+    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
+        return {1 + axis: (0, axis) for axis in range(len(node.inputs) - 1)}
+
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [inputs[0][tuple(inputs[1:])]]
 
@@ -103,6 +106,9 @@ class Scatter(Primitive):
         shape = broadcast_shape([index.type.shape for index in indices]) + x.type.shape[len(indices) :]
         for found, needed in zip(values.type.shape, shape, strict=True):
             yield Requirement("equal", found, needed, lambda m, n: f"cannot put {m} values in {n} places")
+
+    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
+        return {2 + axis: (0, axis) for axis in range(len(node.inputs) - 2)}
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         result, values, *indices = inputs

@@ -10,6 +10,7 @@ import symop as so
 import symop.tensor as st
 from symop.rewrite import rules
 from symop.tensor.products import Gemm
+from symop.tensor.segments import GroupByRow, SegmentIds
 from tests.graph.test_op_lengths import PositiveRows
 from tests.helpers import TARGETS, Double
 from tests.tensor.test_c_op import Axpy
@@ -107,6 +108,59 @@ def test_an_op_moved_to_a_shorter_tensor_stays_inside_it(model, target):
     assert f([0, 0, 0], [1, 2, 4], [2]) == model(y, i).eval({y: [1, 2, 4], i: [2]})
     with pytest.raises(so.SymopError, match=r"out of range|the rule moved .* reaches outside y"):
         f(np.zeros(1000), [1, 2], [999])
+
+
+def bag_of(x, i):
+    return so.nn.embedding_bag(x[:, None], i, i.shape[0] * st.ones(1, "int64"))
+
+
+def blocks_of(x, i):
+    return so.nn.sparse_block_outer(x[:, None, None, None], [[[1.0]]], [[[1.0]]], i[None], [[0]])
+
+
+def adagrad_of(x, i):
+    table = x[:, None]
+    return so.nn.fused_adagrad(table, table**2, i, [1], [[1.0]], 0.1, duplicates="sequential").param
+
+
+@on_every_target
+@pytest.mark.parametrize("model", [bag_of, blocks_of, adagrad_of])
+def test_a_library_op_moved_to_a_shorter_tensor_stays_inside_it(model, target):
+    x, i = st.vector("x"), st.vector("i", dtype="int64")
+    original, seen = model(x, i), []
+
+    @so.rewrite.rule(type(original.owner.op))
+    def moved(node):
+        """Leaves out the last row, of the moment too."""
+        if not seen:
+            seen.append(node)
+            cut = 1 + (model is adagrad_of)
+            new = node.op.make_node(*(x[:-1] for x in node.inputs[:cut]), *node.inputs[cut:]).outputs
+            return [st.zeros_like(old) + y.sum() for old, y in zip(node.outputs, new, strict=True)]
+
+    f = so.function([x, i], original, include=moved, target=target)
+    with pytest.raises(so.SymopError, match="out of range|must add up"):
+        f(np.ones(1000), [999])
+    if model is not bag_of:
+        assert f(np.ones(3), [1]).flat[0] == pytest.approx(model(x, i).eval({x: [1, 1], i: [1]}).sum())
+
+
+@on_every_target
+@pytest.mark.parametrize(
+    "build, bad",
+    [
+        (lambda a, b: SegmentIds()(b, a.shape[0]), [0, 9000, 2]),
+        (lambda a, b: GroupByRow()(b, 3, b.shape[0])[3][st.arange(a.shape[0])], [0, 9000, 2]),
+        (lambda a, b: GroupByRow()(b, 3, a.shape[0] + 1)[3][st.arange(a.shape[0])], [0, 1]),
+    ],
+    ids=["starts", "rows", "sources"],
+)
+def test_what_the_ragged_ops_trust_is_checked(build, bad, target):
+    a, b = st.vector("a", dtype="int64"), st.vector("b", dtype="int64")
+    f = rewritten([a, b], First()(a, b), build, target=target)
+    assert f([0, 0], [0, 1, 2]).tolist() == [0, 1]
+    with pytest.raises(so.SymopError, match="negative|out of range|the rule mine"):
+        f([0, 0], bad)
 
 
 def test_the_lengths_of_a_rebuilt_gemm_are_checked():

@@ -65,10 +65,15 @@ class Plan:
     path: list[_Branch] = field(default_factory=list)
 
     @property
+    def sums(self) -> bool:
+        """Whether it may accumulate in a local. Booleans, which are masks in a vector, may not."""
+        return self.stage.combine is not None and self.stage.buffer.dtype != "bool"
+
+    @property
     def summing_depth(self) -> int:
         """The depth from which all loops leave the written place alone, so that a local can accumulate."""
         depth = len(self.loops)
-        while depth and self.stage.combine and not self.stage.moves_with(self.loops[depth - 1][-1]):
+        while depth and self.sums and not self.stage.moves_with(self.loops[depth - 1][-1]):
             depth -= 1
         return depth
 
@@ -269,7 +274,7 @@ class LoopTree:
         )
         # Lanes that all set one place have to do so in turn, which only a store can.
         contested = any(
-            p.stage.buffer is buffer and p.stage.ordered and not all(map(p.stage.moves_with, p.vector))
+            p.stage.buffer is buffer and not p.sums and not all(map(p.stage.moves_with, p.vector))
             for p in users
         )
         if fixed and not is_index and not contested:

@@ -35,3 +35,15 @@ def test_a_scalar_that_the_rows_read_is_updated_by_their_sum():
     f = so.function([x], rows, updates={scale: rows.sum()})
     assert [f(np.ones((50, 3))).tolist() for _ in range(2)] == [[2] * 50, [100] * 50]
     assert scale.get_value() == 5000
+
+
+def test_many_booleans_added_at_one_place():
+    x, flags = st.matrix("x", shape=(None, 1)), st.matrix("flags", shape=(None, 100), dtype="bool")
+    places = st.vector("places", shape=(100,), dtype="int64")
+    f = so.function(
+        [x, flags, places], [~(x > 0).at[:, places].add(flags), (x[0] > 0).at[places].add(flags[1])]
+    )
+    rows, one = f(
+        [[-1], [-1], [1], [-1]], np.eye(4, 100, 98, bool) & [[False], [True], [True], [True]], [0] * 100
+    )
+    assert (rows.ravel().tolist(), one.tolist()) == ([True, False, False, True], [True])

@@ -134,7 +134,7 @@ def update_touched_blocks(node: Apply) -> Replacement:
     old = formula.without_gradient()
     if not isinstance(old, Shared):
         return decline(
-            "the formula changes a block even when its gradient is zero, as a decaying average does"
+            "the formula may change a block even when its gradient is zero, as a decaying average does"
         )
     place, blocks = formula.on_touched_blocks()
     return [_PUT(old, blocks, *place)]

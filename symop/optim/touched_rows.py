@@ -19,10 +19,10 @@ from symop.graph.traversal import toposort
 from symop.loops.expressions import identity
 from symop.rewrite.patterns import uniform_value
 from symop.rewrite.rules import Declined, Replacement, built_in, decline
+from symop.rewrite.sparse import added_rows
 from symop.tensor.elemwise import Broadcasting, Cast, Where
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, copysign, divide, maximum, minimum, multiply, subtract
-from symop.tensor.scatter import Scatter
 from symop.tensor.segments import TouchedRows, applied
 from symop.tensor.shapes import as_length
 from symop.tensor.views import DimShuffle, Reshape, reshape
@@ -44,15 +44,6 @@ def _row_operands(node: Apply, rows: Length) -> list[Variable]:
     return node.inputs if keeps_rows else []
 
 
-def _additions(variable: Variable) -> tuple[list[Apply], Variable]:
-    """The chain of scatters that add whole rows and end in `variable`, and what the first adds to."""
-    chain = []
-    while (node := variable.owner) and node.op == Scatter("add") and len(node.inputs) == 3:
-        chain.append(node)
-        variable = node.inputs[0]
-    return chain[::-1], variable
-
-
 class Formula:
     """The part of the graph that computes `result` row by row."""
 
@@ -70,7 +61,7 @@ class Formula:
         self.has_dense_addend = any(chain and x not in self.sparse for x, (chain, _) in chains.items())
 
     def _additions(self, variable: Variable) -> tuple[list[Apply], Variable]:
-        return _additions(variable)
+        return added_rows(variable)
 
     def _operands(self, node: Apply) -> list[Variable]:
         return _row_operands(node, self.size)
@@ -197,7 +188,9 @@ def update_touched_rows(node: Apply) -> Replacement:
         return obstacle
     old = formula.without_gradient()
     if not isinstance(old, Shared):
-        return decline("the formula changes a row even when its gradient is zero, as a decaying average does")
+        return decline(
+            "the formula may change a row even when its gradient is zero, as a decaying average does"
+        )
     touched, rows = formula.on_touched_rows()
     return [touched.put(old, rows)]
 

@@ -178,8 +178,26 @@ def test_a_rule_on_touched_rows(rule):
     assert_allclose(w.get_value(), ON_TOUCHED_ROWS[rule](values, gradient), rtol=1e-15)
 
 
+ON_LARGE_TABLES = {
+    "add_columns_as_rows": lambda table: table[i, 1:].sum(),
+    "add_part_as_rows": lambda table: table[i].sum() + table[2].sum(),
+}
+
+
+@pytest.mark.parametrize("rule", ON_LARGE_TABLES)
+def test_a_rule_on_the_gradient_of_a_large_table(rule):
+    table = so.shared(np.zeros((100, 3)))
+    gradient = so.grad(ON_LARGE_TABLES[rule](table), table)
+    f, plain = (so.function([i], gradient, target="numpy", optimize=on) for on in (True, False))
+    assert rule in [step.rule for step in f.trace]
+    assert f(VALUES[i]).tolist() == plain(VALUES[i]).tolist()
+
+
 def test_every_rule_has_a_case_and_a_docstring():
-    assert {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *IN_REGIONS} == set(BUILT_IN)
+    # These are there once `so.nn` has been loaded, and have their cases in tests/nn.
+    on_blocks = {name for name in BUILT_IN if "block" in name}
+    cases = {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *ON_LARGE_TABLES, *IN_REGIONS}
+    assert cases | on_blocks == set(BUILT_IN)
     assert all(rule.doc for rule in BUILT_IN.values())
 
 

@@ -15,6 +15,7 @@ from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import product, symbols_of, typical
 from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.op import Op
 from symop.graph.region import RegionOp
 from symop.graph.traversal import toposort
 from symop.rewrite.patterns import either_way, used_once
@@ -43,12 +44,18 @@ def _is_free(node: Apply) -> bool:
     return isinstance(node.op, View | Iota) or node.outputs[0].type.value is not None
 
 
+def _may_not_end(op: Op) -> bool:
+    inner = (node.op for graph in op.graphs for node in graph.nodes) if isinstance(op, RegionOp) else ()
+    return (isinstance(op, While) and not op.bounded) or any(map(_may_not_end, inner))
+
+
 def _can_move(node: Apply, graph: FunctionGraph, varies: Sequence[bool]) -> bool:
     """Whether a node may run outside the loop, which might take no step. `varies` is by input."""
     op = node.op
     if (
         op.defines_length
         or op.runs_in_python
+        or _may_not_end(op)
         or (op.can_fail and not (isinstance(op, CheckIndex) and any(varies)))
     ):
         return False

@@ -38,11 +38,6 @@ class While(ControlOp):
     bounded: bool = False
     roles = ("condition", "body")
 
-    @property
-    def can_fail(self) -> bool:  # type: ignore[override]
-        # A loop that may never end must not run where the user's would not have.
-        return not self.bounded or super().can_fail
-
     def witnessed(self, inputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
         outputs = self.make_node(*inputs).outputs
         return outputs, outputs[-1]

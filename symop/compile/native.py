@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symop.codegen.c_program import Callback, print_program
+from symop.codegen.c_file import Callback
+from symop.codegen.c_program import print_program
 from symop.compile.programs import Form, in_form, never
 from symop.graph.cell import Cell, locked, set_all
 from symop.graph.function_graph import FunctionGraph

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from symop.codegen.c_program import CProgram, ProgramStep
+from symop.codegen.c_file import CProgram, ProgramStep
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot

@@ -1,0 +1,251 @@
+"""Prints the steps of one graph, the function's own or a region's, into the body of symop_run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from symop.codegen.c_file import Callback, CFile, ProgramStep
+from symop.codegen.c_kernel import print_kernel
+from symop.codegen.c_regions import print_region
+from symop.codegen.c_text import c_size, c_type, comment, origin_comments
+from symop.codegen.kernel import Kernel
+from symop.codegen.lowering import definition_of
+from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
+from symop.codegen.schedule import THREADS, TICKS, schedule_kernel
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.interpreter import defined_symbol, found_lengths
+from symop.graph.lengths import Length, Symbol, depends_on_data, product
+from symop.graph.nodes import Apply, Variable
+from symop.graph.region import RegionOp
+from symop.graph.requirements import Requirement, take_ready
+from symop.loops.definitions import Pointer, Routine, Stride
+from symop.loops.expressions import Buffer, itemsize
+
+# What a step whose length depends on data is taken to cost, in operations.
+_UNKNOWN_WORK = 2**20
+
+
+class StepPrinter:
+    """Prints a graph whose memory is planned, and in which the symbols `defined` are known from the start.
+
+    In a region, `addresses` gives those of each "input" and each "result".
+    """
+
+    def __init__(
+        self,
+        file: CFile,
+        graph: FunctionGraph,
+        memory: MemoryPlan,
+        defined: Iterable[Symbol],
+        addresses: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.file, self.memory, self._addresses = file, memory, addresses or {}
+        self.body, self.names = file.body, file.names
+        #: About how many operations the steps so far take.
+        self.work: Length = 0
+        # The function's own requirements on its arguments are for symop_plan to check.
+        self._pending = [r for r in graph.requirements if r.late or memory.around]
+        self._defined = set(defined)
+        self._declared: set[Variable] = set()
+        self._step = ProgramStep(graph.sink)
+
+    def length(self, length: Length) -> str:
+        """A length as C."""
+        return self.file.length(length)
+
+    def run_all(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
+        """Prints `nodes`, and appends to `steps` those that do something."""
+        for node in nodes:
+            self._step = step = ProgramStep(node, memory=self.memory if self.memory.around else None)
+            if not runs_nothing(node):
+                if steps is self.file.result.steps:
+                    self.read_clock(len(steps))
+                steps.append(step)
+                defined, called = len(self.file.kernels), len(self.body.lines)
+                step.scratch = self._run(node)
+                step.definition = range(defined, len(self.file.kernels))
+                step.call = range(called, len(self.body.lines))
+            self.memory.release(node, step.scratch)
+
+    def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Length:
+        """Prints a region's graph, which reads and writes at these addresses. Returns about its work."""
+        nodes, mark = graph.toposort(), self.names.fresh("used_before")
+        memory = MemoryPlan(graph, nodes, self.memory)
+        inner = StepPrinter(self.file, graph, memory, self._defined, {"input": inputs, "result": results})
+        # Room for what depends on the graph's own data is given back after each run of it.
+        grows = any(node.op.defines_length or found_lengths(node) for node in nodes)
+        self.body.line(*[f"const i64 {mark} = used;"] * grows)
+        inner._check_ready()
+        inner.run_all(nodes, self._step.inner)
+        inner.commit()
+        self.body.line(*[f"used = {mark};"] * grows)
+        return inner.work
+
+    def read_clock(self, position: int) -> None:
+        """In a timed program, notes the time."""
+        if self.file.result.clock is not None:
+            self.body.line(f"{self.pointer(self.file.result.clock)}[{position}] = so_now();")
+
+    def pointer(self, variable: Variable) -> str:
+        """The address of a variable's first element."""
+        owner, offset = self.memory.owner(variable), self.memory.layout(variable).offset
+        name = self.names.of(owner, owner.name or "")
+        if owner not in self._declared:
+            self._declared.add(owner)
+            place = self.memory.place(owner)
+            if isinstance(place, Slot):
+                address = self.file.slot_address(place)
+            else:
+                kind, number = place
+                address = self._addresses[kind][number] if kind in self._addresses else f"{kind}s[{number}]"
+            local = not isinstance(place, Slot) and kind == "local"
+            declarator = (
+                f"{name}[{number}] __attribute__((aligned(64)))" if local else f"*const {name} = {address}"
+            )
+            self.body.line(f"{c_type(owner.dtype)} {declarator};")
+        return name if offset == 0 else f"{name} + ({self.length(offset)})"
+
+    def _run(self, node: Apply) -> list[Slot]:
+        """Prints one step. Returns the slots that it borrowed."""
+        if isinstance(node.op, Kernel):
+            return self._kernel(node, node.op)
+        self.body.line(*origin_comments([node.origin]))
+        if (symbol := defined_symbol(node.outputs[0])) is not None:
+            self._define(symbol, node)
+        elif isinstance(node.op, RegionOp):
+            work = print_region(self, node)
+            self._add_work(_UNKNOWN_WORK if work is None else work)
+        elif isinstance(routine := definition_of(node), Routine):
+            return self._routine(node, routine)
+        else:
+            self._host(node)
+        return []
+
+    def _add_work(self, work: Length) -> None:
+        self.work += _UNKNOWN_WORK if depends_on_data(work) else work
+
+    def _kernel(self, node: Apply, kernel: Kernel) -> list[Slot]:
+        schedule = schedule_kernel(kernel, self.file.vector_bytes)
+        self.file.kernel_count += 1
+        printed = print_kernel(
+            f"kernel{self.file.kernel_count}", kernel, schedule, self.file.headers, bool(self.memory.around)
+        )
+        self._step.name, self._step.schedule = printed.name, schedule
+        self.file.kernels += [comment(f"kernel{self.file.kernel_count}: {kernel}"), *printed.lines]
+        self._add_work(schedule.work if not isinstance(schedule.work, int) else schedule.work // TICKS * 4)
+        variables: dict[Buffer | None, Variable] = dict(
+            zip((*kernel.inputs, *kernel.outputs), (*node.inputs, *node.outputs), strict=True)
+        )
+        for output in node.outputs:
+            self.pointer(output)
+        slots = {
+            buffer: self.memory.take((*buffer.shape, buffer.itemsize), printed.workspace[buffer])
+            for buffer in printed.buffers
+            if buffer in printed.workspace
+        }
+        pointers = [
+            self.file.slot_address(slots[b]) if b in slots else self.pointer(variables[b])
+            for b in printed.buffers
+        ]
+        self.body.line(
+            f"{printed.name}({', '.join(['call', *pointers, *map(self.length, printed.symbols)])});"
+        )
+        return list(slots.values())
+
+    def _define(self, symbol: Symbol, node: Apply) -> None:
+        value = f"so_length(*({self.pointer(node.inputs[0])}))"
+        self.body.line(f"SO_UNUSED const i64 {self.length(symbol)} = {value};")
+        self.body.line(f"*{self.pointer(node.outputs[0])} = {self.length(symbol)};")
+        self._note_defined(symbol)
+
+    def _note_defined(self, symbol: Symbol) -> None:
+        self._defined.add(symbol)
+        self._check_ready()
+        self.file.defined_at[symbol] = len(self.body.lines) - 1
+
+    def _check_ready(self) -> None:
+        for requirement in take_ready(self._pending, self._defined):
+            sides = f"{self.length(requirement.left)}, {self.length(requirement.right)}"
+            fail = f"so_fail(call, {len(self.file.result.failures)}, {sides})"
+            self.body.line(f"if ({self.file.broken(requirement)}) return {fail};")
+            self.file.result.failures.append(partial(_requirement_error, requirement))
+
+    def _routine(self, node: Apply, routine: Routine) -> list[Slot]:
+        for output in node.outputs:
+            self.pointer(output)
+        slots = [self.memory.take((count, itemsize(dtype))) for dtype, count in routine.scratch]
+        slots += [self.memory.take((n, itemsize(dtype)), THREADS) for dtype, n in routine.worker_scratch]
+
+        def text(argument: Any) -> str:
+            match argument:
+                case None:
+                    return "0"
+                case tuple():
+                    return f"(const i64[]){{{', '.join(map(text, argument)) or 0}}}"
+                case Stride(position, axis):
+                    return self.length(self.memory.layout(node.inputs[position]).strides[axis])
+                case Pointer("scratch", position):
+                    return self.file.slot_address(slots[position])
+                case Pointer(role, position):
+                    return self.pointer((node.inputs if role == "input" else node.outputs)[position])
+            return self.length(argument)
+
+        call = f"{self.file.function_of(routine)}({', '.join(['call', *map(text, routine.arguments)])})"
+        if routine.error:
+            self.body.line(
+                f"if ({call}) return call->failure[0] = {len(self.file.result.failures)}, SO_FAILED;"
+            )
+            self.file.result.failures.append(routine.error)
+        else:
+            self.body.line(f"{call};")
+        self.file.lapack_sizes.append(routine.lapack_size)
+        if routine.product_size != 0:
+            self.file.result.products.append(routine.product_size)
+        usual = routine.product_size + 4 * sum(product(x.type.shape) for x in (*node.inputs, *node.outputs))
+        self._add_work(usual if routine.work is None else routine.work)
+        return slots
+
+    def _host(self, node: Apply) -> None:
+        if not (found := found_lengths(node)):
+            self._call_back(node, "run", [*node.inputs, *node.outputs])
+            return
+        array = self.names.fresh("found")
+        self.body.line(f"i64 {array}[{len(found)}];")
+        self._call_back(node, "measure", node.inputs, (array, [len(found)]))
+        for i, symbol in enumerate(found):
+            self.body.line(f"SO_UNUSED const i64 {self.length(symbol)} = {array}[{i}];")
+            self._note_defined(symbol)
+        self._call_back(node, "collect", node.outputs)
+
+    def _call_back(
+        self, node: Apply, kind: Callback, variables: Sequence[Variable], *more: tuple[str, Sequence[Length]]
+    ) -> None:
+        operands = [*((self.pointer(x), x.type.shape) for x in variables), *more]
+        pointers = ", ".join(pointer for pointer, _ in operands)
+        shapes = ", ".join(self.length(n) for _, shape in operands for n in shape) or "0"
+        arguments = f"{len(self.file.result.callbacks)}, (void *[]){{{pointers}}}, (const i64[]){{{shapes}}}"
+        self.body.line(f"if (call->callback(call, {arguments})) return SO_CALLBACK_FAILED;")
+        self.file.result.callbacks.append((node, kind))
+
+    def return_late_results(self, position: int) -> None:
+        """Hands over the results whose shapes depend on data. Theirs start at `position` in call->shapes."""
+        for number, x in enumerate(self.memory.results):
+            if depends_on_data(*x.type.shape):
+                self.body.line(f"results[{number}] = {self.pointer(x)};")
+                self.body.line(
+                    *(f"call->shapes[{position + i}] = {self.length(n)};" for i, n in enumerate(x.type.shape))
+                )
+            position += x.ndim
+
+    def commit(self) -> None:
+        """Copies in the updates that were not made in place."""
+        for target, value in self.memory.commits.items():
+            if self.memory.owner(value) is not target:
+                size = c_size((*target.type.shape, itemsize(target.dtype)), self.length)
+                self.body.line(f"__builtin_memcpy({self.pointer(target)}, {self.pointer(value)}, {size});")
+
+
+def _requirement_error(requirement: Requirement, left: int, right: int, unused: int) -> Exception:
+    return requirement.failure(left, right)

@@ -8,6 +8,7 @@ from typing import Any
 from symop.control.branch import Cond
 from symop.control.capture import ControlOp
 from symop.control.pieces import part_of
+from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import depends_on_data
@@ -105,6 +106,35 @@ def prune_scan(node: Apply) -> Replacement:
         node, {x: start for x, start in carries.items() if x in live}, sequences, fixed, kept_ys
     )
     return scan_results(node, {**finals, **new_finals}, {**stacks, **new_stacks})
+
+
+@built_in("loops", While)
+def prune_while(node: Apply) -> Replacement:
+    """A while loop loses the carries and the inputs that nothing needs."""
+    op = node.op
+    assert isinstance(op, While)
+    condition, body = op.graphs
+
+    def read(graph: FunctionGraph, outputs: Sequence[Variable]) -> set[int]:
+        needed = needed_parameters(graph, outputs)
+        return {i for i, x in enumerate(graph.inputs) if x in needed}
+
+    live = read(condition, condition.outputs) | {i for i in range(op.carries) if node.outputs[i].clients}
+    while more := read(body, [body.outputs[i] for i in live if i < op.carries]) - live:
+        live |= more
+    if len(live) == len(body.inputs):
+        return decline("all of it is needed")
+    kept, carries = sorted(live), sorted(i for i in live if i < op.carries)
+    graphs = [
+        part_of(condition, [condition.inputs[i] for i in kept], condition.outputs),
+        part_of(body, [body.inputs[i] for i in kept], [body.outputs[i] for i in carries], len(carries)),
+    ]
+    inputs = [node.inputs[0], *(node.inputs[1 + i] for i in kept)]
+    used = [*(node.outputs[i] for i in carries), node.outputs[-1]]
+    smaller = op.with_graphs(graphs, carries=len(carries))
+    results = Apply.trusted(smaller, inputs, [y.clone() for y in used], node.origin).outputs
+    replaced = dict(zip(used, results, strict=True))
+    return [replaced.get(y, y) for y in node.outputs]
 
 
 @built_in("loops", Cond)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import symop.tensor as st
 from symop import linalg, random
-from symop.control import scan
+from symop.control import while_loop
 from symop.lazy.combinations import Scaled, Sum
 from symop.lazy.elementary import Dense, Diag
-from symop.lazy.implicit import frozen
+from symop.lazy.implicit import Implicit, LinearMap, Product, frozen
 from symop.lazy.interpolated import Interpolated
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
@@ -25,6 +25,32 @@ _BLOCK = 16
 def signs(key: Any, shape: Sequence[Any], dtype: str) -> Any:
     """Random 1s and -1s. As probes they make no error on a diagonal, where Gaussian ones would."""
     return st.where(random.bernoulli(key, shape=tuple(shape)), np.ones((), dtype), -np.ones((), dtype))
+
+
+def _formed(product: Product, size: int, dtype: str) -> Any:
+    """The small matrix of a `product` that passes through long columns, made from a few of them at a time.
+
+    The gradient goes in the same way. A scan would do neither, since its rules batch independent steps.
+    """
+    matrix = LinearMap(product, model := st.zeros((size, _BLOCK), dtype))
+
+    def summed(term: Callable[[Any], list[Any]]) -> Any:
+        def step(carry: Any) -> Any:
+            start, totals = carry
+            units = st.cast(st.arange(size)[:, None] == start + st.arange(_BLOCK), dtype)
+            return start + _BLOCK, list(map(st.add, totals, term(units)))
+
+        first = st.constant(0), list(map(st.zeros_like, term(model)))
+        return while_loop(lambda carry: carry[0] < size, step, first, max_steps=size)[1]
+
+    def rule(_: Any, grad: Any, tensors: Sequence[Any]) -> list[Any]:
+        def gradients(units: Any) -> list[Any]:
+            return matrix.gradients(grad @ units, units, tensors)
+
+        totals = iter(summed(lambda units: [g for g in gradients(units) if g is not None]))
+        return [None if g is None else next(totals) for g in gradients(model)]
+
+    return Implicit(rule)(summed(lambda units: [matrix(units) @ units.mT])[0], *matrix.tensors)
 
 
 class Woodbury:
@@ -63,11 +89,7 @@ class Woodbury:
         """`R.mT @ (scales * R)`."""
         if len(self.roots) == 1 and isinstance(root := self.roots[0], Dense):
             return root.tensor.mT @ (scales * root.tensor)
-        count = -(-self.rank // _BLOCK)
-        units = st.eye(count * _BLOCK, self.rank, dtype=scales.dtype).reshape(count, _BLOCK, self.rank)
-        _, rows = scan(lambda _, unit: ((), self._project(scales * self._expand(unit.mT)).mT), (), units)
-        rows = st.moveaxis(rows, 0, -3)
-        return rows.reshape(*rows.shape[:-3], count * _BLOCK, self.rank)[..., : self.rank, :]
+        return _formed(lambda x: self._project(scales * self._expand(x)), self.rank, scales.dtype)
 
     def product(self, x: Any) -> Any:
         """The matrix times `x`."""
@@ -113,16 +135,19 @@ def _nystrom_root(a: Operator, rank: int) -> Operator:
     if isinstance(a, Interpolated) and a.left is a.right:
         return Interpolated.between(a.left, _nystrom_root(a.base, rank), None)
     size = a.shape[-1]
-    sketch = signs(random.key(0), (size, min(rank, size) if isinstance(size, int) else rank), a.dtype)
+    shape = size, min(rank, size) if isinstance(size, int) else rank
+    # Random signs can be dependent in a small matrix, which needs no sketch anyway.
+    sketch = st.where(size <= rank, st.eye(*shape, dtype=a.dtype), signs(random.key(0), shape, a.dtype))
     image = times(a, sketch)
     core = sketch.mT @ image
     core = (core + core.mT) / 2
     values, vectors = linalg.eigh(frozen(core))
     # Directions that are negative, or lost in rounding, are dropped.
     kept = values > 16 * float(np.finfo(a.dtype).eps) * st.sum(abs(values), -1, keepdims=True)
-    basis = vectors * st.where(kept, 1 / st.sqrt(values), 0)[..., None, :]
-    # In this basis the core is the identity. So this Newton step for its inverse root changes only the
-    # derivative, which through eigh would be infinite at the repeated eigenvalues.
+    # The symmetric inverse root does not depend on the eigenvectors' signs, so estimates vary smoothly.
+    basis = (vectors * st.where(kept, 1 / st.sqrt(values), 0)[..., None, :]) @ vectors.mT
+    # A Newton step towards that root changes nothing, but gives it the derivative that matters for R R'.
+    # Through eigh that would be infinite at the repeated eigenvalues.
     newton = 1.5 * st.eye(core.shape[-1], dtype=a.dtype) - 0.5 * (basis.mT @ core @ basis)
     return Dense(image @ (basis @ newton))
 

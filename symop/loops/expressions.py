@@ -276,11 +276,16 @@ def guards(*lengths: Length) -> list[Within]:
 
 
 def unguarded(length: Length) -> Length:
-    """`length`, supposing that every guarded index in it is in its range."""
-    mapping: dict[Length, Length] = {}
-    for guard in guards(length):
+    """`length`, supposing that every guarded index in it is in its range.
+
+    An index that is read from memory keeps its guards, since it may be loaded before they are tested.
+    """
+    if not (found := guards(length)):
+        return length
+    mapping: dict[Length, Length] = {index: index for index in indirections(length)}
+    for guard in found:
         mapping[guard] = substitute(guard.arguments[0], mapping)
-    return Rewriter(mapping).length(length) if mapping else length
+    return substitute(length, mapping)
 
 
 class Helper(Atom):

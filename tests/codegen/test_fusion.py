@@ -1,5 +1,7 @@
 """What the scheduler fuses, and what it keeps out of memory. Values are compared with the NumPy target."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -195,3 +197,16 @@ def test_a_pyramid_over_an_unknown_length_compiles_in_reasonable_time(level):
     for _ in range(6):
         y, expected = level(y), level(expected)
     np.testing.assert_allclose(so.function([x], y)(values), expected, rtol=1e-12)
+
+
+def test_a_padded_gather_reads_no_index_in_the_padding():
+    x, rows = st.matrix("x"), st.vector("rows", dtype="int64")
+    function = so.function([x, rows], st.pad(x[rows], ((40, 30), (1, 3))) * 2)
+    # A stray load seldom faults and its value is never used, so only a sanitiser would see it run.
+    loads = re.findall(r"const i64 t\d+ = .*\[.*", function.source)
+    assert "so_inside" in loads[-1]  # Any before it are where the guards are known to hold.
+    values = RANDOM.normal(size=(5, 37))
+    for chosen in (np.array([4, 0, -1]), np.zeros(0, "int64")):
+        np.testing.assert_array_equal(
+            function(values, chosen), np.pad(values[chosen], ((40, 30), (1, 3))) * 2
+        )

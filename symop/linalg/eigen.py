@@ -62,11 +62,13 @@ class Eigh(MatrixOp):
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         outputs: Sequence[Any] = node.outputs
         values, vectors = outputs
-        turning = vectors.mT @ grads[1]
-        turning, gaps = (turning - turning.mT) / 2, values[..., None, :] - values[..., :, None]
-        # Equal eigenvalues do no harm where the cost does not care how their vectors turn.
-        turning = turning / st.where((gaps == 0) & (turning == 0), 1, gaps)
-        inner = st.where(st.eye(values.shape[-1], dtype="bool"), grads[0][..., None, :], turning)
+        pulls, gaps = vectors.mT @ grads[1], values[..., None, :] - values[..., :, None]
+        diagonal = st.eye(values.shape[-1], dtype="bool")
+        # Equal eigenvalues do no harm if neither's vector is pulled towards the other's. Pulls that merely
+        # cancel give 0 / 0, whose limit cannot be known here: for a matrix's square root it is not zero.
+        harmless = diagonal | ((gaps == 0) & (pulls == 0) & (pulls.mT == 0))
+        turning = (pulls - pulls.mT) / 2 / st.where(harmless, 1, gaps)
+        inner = st.where(diagonal, grads[0][..., None, :], turning)
         return [fold_into_triangle(vectors @ inner @ vectors.mT)]
 
     def spreads_rounding(self, node: Apply) -> bool:

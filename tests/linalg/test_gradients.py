@@ -106,3 +106,14 @@ def test_a_likelihood_in_a_loop():
 
     point = [rng.normal(size=(2, 2)), rng.normal(size=(4, 2))]
     so.testing.verify_grad(likelihood, point, target="c")
+
+
+def test_a_gradient_that_needs_the_vectors_of_equal_eigenvalues_is_nan_and_not_zero():
+    a = st.matrix("a", shape=(3, 3))
+    values, vectors = linalg.eigh(a)
+    root = (vectors * st.sqrt(values)) @ vectors.T
+    outputs = [so.grad(root[1, 0], a), so.hessian(st.log(values).sum(), a), so.grad(vectors[0, 2], a)]
+    of_root, of_logarithms, of_last = so.function([a], outputs, target="numpy")(np.diag([1.0, 1, 3]))
+    assert np.isnan(of_root[1, 0])
+    assert np.isnan(of_logarithms[1, 0, 1, 0])
+    np.testing.assert_array_equal(of_last, [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]])

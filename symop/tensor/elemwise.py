@@ -113,6 +113,22 @@ class Elemwise(Broadcasting):
     def cost(self) -> float:
         return self.native.cost
 
+    def __call__(self, *inputs: Any, dtype: Any = None) -> Any:
+        """The function of `inputs`. With `dtype` they are converted to it first, within their kind or up."""
+        if dtype is None:
+            return super().__call__(*inputs)
+        dtype = dtype_name(dtype)
+        for x in inputs:
+            found = result_type(x, constant(False, dtype=dtype)) if is_weak(x) else as_tensor(x).dtype
+            if not np.can_cast(found, dtype, "same_kind"):
+                raise DTypeError(
+                    located(f"{self} cannot convert {describe(as_tensor(x))} to {dtype}: use astype")
+                )
+        result = super().__call__(*(coerce(x, dtype) for x in inputs))
+        if result.dtype != dtype:
+            raise DTypeError(located(f"{self} does not compute in {dtype}"))
+        return result
+
     def make_node(self, *inputs: Any) -> Apply:
         ufunc = self.like or self.reference
         if len(inputs) != ufunc.nin:

@@ -34,7 +34,7 @@ class Run(NamedTuple):
     solution: Any
     #: The number of products with the matrix.
     steps: Any
-    #: With `quadrature`, `c' log(B) c` for each column, where B and c are the preconditioned matrix and column.
+    #: With `quadrature`, `c' log(B) c` for each column, with B and c the preconditioned matrix and column.
     log_forms: Any
 
 

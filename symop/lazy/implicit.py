@@ -1,4 +1,4 @@
-"""Gradients for what an iteration found, which come from the equation that it solves and not from its steps."""
+"""Gradients for what an iteration found, from the equation that it solves and not from its steps."""
 
 from __future__ import annotations
 

@@ -225,3 +225,12 @@ def test_high_orders_through_loops(function):
     for _ in range(3):
         y = so.grad(y.sum(), x)
     assert_array_equal(function([x], y)(repeated([1])), repeated([3360]))
+
+
+def test_interpolating_a_rectangular_base(function):
+    base, x = st.matrix("base"), st.vector("x")
+    rows, columns = repeated([1, 0], "int64")[:, None], np.array([[2, 0], [1, 1]])
+    a = so.lazy.Interpolated(base, rows, None, columns, [[1, 2], [0.5, 0.25]])
+    product, matrix = function([base, x], [a @ x, a.to_dense()])([[1, 2, 3], [4, 5, 6]], [1, 4])
+    assert_array_equal(product, repeated([29, 11]))
+    assert_array_equal(matrix.T, [repeated([14, 5]), repeated([3.75, 1.5])])

@@ -47,11 +47,12 @@ def select(a: Operator, index: Any) -> Any:
     selected = whole[tuple(items)]
     place = next(place for place, item in enumerate(items) if item is Ellipsis)
     spanned = [slice(None)] * (a.ndim - sum(map(axes_taken, items)))
-    *leading, rows, columns = [None, *items[:place], *spanned, *items[place + 1 :]]
+    spelled = [*items[:place], *spanned, *items[place + 1 :]]
+    leading, (rows, columns) = tuple(spelled[:-2]), spelled[-2:]
     if not (isinstance(rows, slice) and isinstance(columns, slice)):
         return st.broadcast_to(a.entries(*_positions(a.shape, tuple(items))), selected.shape)
-    if not all(map(_is_whole, leading[1:])):
-        a = pick(a, selected.shape[:-2], _positions(a.batch_shape, tuple(leading[1:])))
+    if not all(map(_is_whole, leading)):
+        a = pick(a, selected.shape[:-2], _positions(a.batch_shape, leading))
     return _cut(a, rows, columns)
 
 

@@ -145,7 +145,7 @@ class Operator(ABC):
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> Operator:
-        return self * st.reciprocal(lazy.combinations.as_factor(divisor, self))
+        return lazy.algebra.scale(self, st.reciprocal(lazy.combinations.as_factor(divisor, self)))
 
     def __neg__(self) -> Operator:
         return self * -1

@@ -59,27 +59,31 @@ def _polynomial_root(a: Operator, degree: int) -> SquareRoot:
 
     Its square is within about `bound / degree**2` of `a`, however singular that is.
     """
-    order = np.arange(1, degree + 1)
-    coefficients = (4 / np.pi * (-1.0) ** (order + 1) / (4.0 * order**2 - 1)).astype(a.dtype)
+    order = np.arange(1, degree + 3)
+    series = 4 / np.pi * (-1.0) ** (order + 1) / (4.0 * order**2 - 1)
+    # Each term of Clenshaw's recurrence is kept divided by its coefficient. Multiples of the noise would not
+    # depend on the carry, and so might be stored for all steps at once.
+    ratios = np.stack([series[1:-1], series[2:]], -1) / series[:-2, None]
 
     def apply(noise: Any) -> Any:
         bound = _spectral_bound(a)
         image = times(a, noise)
         noise = st.broadcast_to(noise, image.shape)
 
-        def step(carry: Any, coefficient: Any) -> tuple[Any, None]:
-            before, current, total = carry
-            after = 4 / bound * times(a, current) - 2 * current - before
-            return (current, after, total + coefficient * current), None
+        def step(carry: Any, ratio: Any) -> tuple[Any, None]:
+            before, current = carry
+            shifted = 4 / bound * times(a, current) - 2 * current
+            return (current, noise + ratio[0] * shifted - ratio[1] * before), None
 
-        start = (noise, 2 / bound * image - noise, 2 / math.pi * noise)
-        (_, last, total), _ = scan(step, start, coefficients)
-        # No Chebyshev polynomial exceeds 1 on the interval, and outside it they grow exponentially.
-        size = st.sum(noise * noise, -2, keepdims=True)
-        is_bounded = st.sum(last * last, -2, keepdims=True) <= 2 * size
+        (before, current), _ = scan(step, (st.zeros_like(noise),) * 2, ratios.astype(a.dtype), reverse=True)
+        before, current = float(series[1]) * before, float(series[0]) * current
+        total = 2 / math.pi * noise + 2 / bound * times(a, current) - current - before
+        # Outside its interval the series grows exponentially, so that its square is far from the operator.
+        size, eps = st.sum(noise * noise, -2, keepdims=True), float(np.finfo(a.dtype).eps)
+        error = st.sum(total * total - noise * image / bound, -2, keepdims=True)
+        is_root = abs(error) <= (degree**-2 + math.sqrt(eps)) * size
         skew = st.sum(((image - times(a.mT, noise)) / bound) ** 2, -2, keepdims=True)
-        is_symmetric = skew <= float(np.finfo(a.dtype).eps) * size
-        return st.check(st.sqrt(bound) * total, is_bounded & is_symmetric, _refusal(a))
+        return st.check(st.sqrt(bound) * total, is_root & (skew <= eps * size), _refusal(a))
 
     return SquareRoot(a.shape[-1], lambda noise: apply(square(noise, "sample", a)))
 

@@ -119,7 +119,7 @@ def _results(operation: _Operation, a: lazy.Operator, matrix: Array) -> list[_Re
 
 
 def _compare(text: str, found: Array, expected: Array, dtype: str) -> None:
-    if (found.shape, found.dtype) != (np.shape(expected), dtype):
+    if (found.shape, found.dtype.name) != (np.shape(expected), dtype):
         problem = f"is {found.dtype}{list(found.shape)}, not {dtype}{list(np.shape(expected))}"
         raise CheckError(located(f"{text} {problem}"), "op")
     error = np.max(abs(found - expected), initial=0)

@@ -8,6 +8,7 @@ import symop.tensor as st
 from symop.graph.lengths import at_most
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import as_float_tensor
+from symop.lazy.stored import Stored
 from symop.linalg.convolution import Convolve
 from symop.tensor.shapes import greater_length
 
@@ -76,7 +77,7 @@ class Toeplitz(Structured):
             column, signal = (_not_empty(operand) for operand in (column, signal))
         by_offset = st.concatenate([column[..., :0:-1], column], -1)
         length = column.shape[-1]
-        return Convolve()(by_offset[..., None, :], signal, length - 1, length)[..., :size].mT
+        return Stored()(Convolve()(by_offset[..., None, :], signal, length - 1, length)[..., :size].mT)
 
     def transpose(self) -> Operator:
         return self

@@ -1,0 +1,42 @@
+"""A copy that is kept in memory, row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symop.graph.lengths import Shape
+from symop.graph.nodes import Apply, Array
+from symop.loops.definitions import Assembled, Definition, Pass
+from symop.loops.expressions import literal
+from symop.tensor.primitive import Primitive
+
+
+@dataclass(frozen=True)
+class Stored(Primitive):
+    """Its input, in an array of its own. Rows that are gathered from a transposed view cannot be vectors."""
+
+    def make_node(self, x: Any) -> Apply:
+        return self.node([x], x.dtype)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [input_shapes[0]]
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
+        return [inputs[0].copy()]
+
+    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
+        return [self(grads[0])]
+
+    def batch(self, node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
+        """The op on a batch, which is one more leading axis."""
+        return [self(inputs[0])]
+
+    def lower(self, node: Apply) -> Definition:
+        (x,) = node.inputs
+        copy = Pass(x.type.shape, lambda operands, point: (point, operands[0](point)), None)
+        return Assembled(literal(0, x.dtype), [copy])
+
+    def __str__(self) -> str:
+        return "stored"

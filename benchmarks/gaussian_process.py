@@ -35,8 +35,9 @@ THETA = np.log([1.0, 0.03, 0.05])
 PROBES = 10
 #: The errors that a setting may have in the value and in the gradient. Ten Gaussian probes leave about 7e-4.
 ACCURACY = (1e-4, 2e-3)
-#: GPyTorch's choices of a preconditioner's rank and a tolerance. The first is its default.
-PEER_SETTINGS = ((15, 1.0), (0, 0.01), (40, 1.0), (50, 1.0), (60, 1.0), (100, 1.0))
+#: GPyTorch's choices of a preconditioner's rank and a tolerance. The first is its default. Its time grows
+#: with the rank, so its best is the least rank that is accurate.
+PEER_SETTINGS = ((15, 1.0), (30, 1.0), (35, 1.0), (40, 1.0))
 
 #: From a seed to the log-likelihood and its gradient.
 Likelihood = Callable[[int], tuple[Any, Any]]
@@ -131,9 +132,8 @@ def with_gpytorch(data: Data, rank: int, tolerance: float) -> Likelihood:
 
 
 def measure(data: Data, truth: tuple[float, Any], rounds: int, make: Any, *settings: Any) -> Result:
-    """The least time of the calls after the first, and their errors."""
+    """The least time of the calls, and their errors."""
     likelihood, times, errors = make(data, *settings), [], []
-    likelihood(0)
     for seed in range(1, rounds + 1):
         start = time.perf_counter()
         value, gradient = likelihood(seed)
@@ -218,7 +218,7 @@ def main() -> int:
     )
     parser.add_argument("mode", nargs="?", choices=["compare", "scaling"], default="compare")
     parser.add_argument("--points", type=int, help="n, or in scaling the largest n")
-    parser.add_argument("--rounds", type=int, default=3, help="how many calls are timed")
+    parser.add_argument("--rounds", type=int, default=2, help="how many calls are timed")
     options = parser.parse_args()
     for name in UNWANTED:
         os.environ.pop(name, None)

@@ -29,13 +29,16 @@ def _on_one_grid(nodes: Any, x: Any, name: str) -> tuple[Any, Any]:
     nodes = require(nodes, "at_most", 4, size, f"cubic interpolation needs 4 nodes, but {name} has {{1}}")
     first, last = nodes[0], nodes[-1]
     spacing = (last - first) / (size - 1)
-    rounding = 4 * float(np.finfo(nodes.dtype).eps) * st.maximum(abs(first), abs(last))
+    magnitude = st.maximum(abs(first), abs(last))
+    rounding = 4 * float(np.finfo(nodes.dtype).eps) * magnitude
     offsets = nodes - first - spacing * st.arange(size).astype(nodes.dtype)
     is_regular = (spacing > 0) & (abs(offsets) <= 1e-4 * spacing + rounding)
     spacing = st.check(spacing, is_regular, f"cannot interpolate: {name} must increase in equal steps")
 
+    # An end of a float64 grid may round to a float32 point just outside it.
+    slack = st.maximum(rounding, float(np.finfo(x.dtype).eps) * magnitude)
     # An irregular grid is reported first, since the bounds wait for the checked spacing.
-    slack = rounding + 0 * spacing
+    slack = slack + 0 * spacing
     message = f"cannot interpolate: a point lies outside {name}, or is NaN"
     x = st.check(x, (x >= first - slack) & (x <= last + slack), message)
     position = ((x - first) / spacing)[..., None]

@@ -75,3 +75,12 @@ def test_float32_stays_float32():
     indices, values = cubic_interpolation(grid, grid[[0, 17, -1]])
     assert values.dtype == "float32"
     assert_allclose(st.sum(values * st.take(grid, indices), -1).eval(), grid[[0, 17, -1]], rtol=1e-6)
+
+
+def test_float32_points_reach_the_ends_of_a_float64_grid():
+    grid = np.linspace(-0.1, 1.1, 9)
+    ends = grid[[0, -1]].astype("float32")
+    indices, values = cubic_interpolation(grid, ends)
+    assert_allclose(st.sum(values * st.take(grid, indices), -1).eval(), ends, rtol=1e-12)
+    with pytest.raises(so.InvalidValueError, match="outside the grid"):
+        cubic_interpolation(grid, ends + np.float32(1e-6))[1].eval()

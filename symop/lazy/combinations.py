@@ -9,7 +9,8 @@ import symop.tensor as st
 from symop.graph.errors import ArgumentError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.lazy.elementary import Diag, as_operator
+from symop.lazy.elementary import Dense, Diag, as_operator
+from symop.lazy.long_sums import sum_in_blocks
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import common_batch, common_dtype, entries_of, matched
@@ -73,11 +74,19 @@ class Product(Structured):
 
     def entries(self, *indices: Any) -> Any:
         *positions, row, column = (index[..., None] for index in indices)
+        row, size = self._checked(row), self.left.shape[-1]
+
+        def terms(inner: Any) -> Any:
+            left = entries_of(self.left, self.batch_shape, positions, row, inner)
+            return left * entries_of(self.right, self.batch_shape, positions, inner, column)
+
         # Beside a diagonal factor, the inner sum has one term.
-        is_diagonal = [isinstance(factor, Diag) for factor in (self.left, self.right)]
-        inner = row if is_diagonal[0] else column if is_diagonal[1] else Iota()(self.left.shape[-1])
-        left = entries_of(self.left, self.batch_shape, positions, self._checked(row), inner)
-        return st.sum(left * entries_of(self.right, self.batch_shape, positions, inner, column), -1)
+        if isinstance(self.left, Diag) or isinstance(self.right, Diag):
+            return st.sum(terms(row if isinstance(self.left, Diag) else column), -1)
+        if isinstance(self.left, Dense) or isinstance(self.right, Dense):
+            return st.sum(terms(Iota()(size)), -1)
+        # All the terms of a diagonal would be as many as a factor's entries, which nothing has formed.
+        return sum_in_blocks(terms, size)
 
     def rebuilt(self, change: PartMap) -> Operator:
         return Product(change(self.left, 2), change(self.right, 2))

@@ -67,6 +67,29 @@ def test_nothing_is_as_large_as_the_matrix():
     assert max(math.prod(y.type.shape) for y in computed) <= 16 * n
 
 
+def test_the_diagonal_of_a_product_forms_neither_factor():
+    n = 500
+    column = st.vector("column", shape=(n,))
+    diagonal = Root(Toeplitz(column)).diagonal()
+    f = so.function([column], [diagonal, so.grad(st.sum(diagonal**2), column)], target="numpy")
+    graphs = [f.graph, *(g for node in f.graph.toposort() for g in getattr(node.op, "graphs", ()))]
+    assert (
+        max(math.prod(y.type.shape) for g in graphs for node in g.toposort() for y in node.outputs) <= 16 * n
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_entries_of_a_product_are_summed_over_every_block(target):
+    column = st.vector("column")
+    diagonal = Root(Toeplitz(column)).diagonal()
+    f = so.function([column], [diagonal, so.grad(st.sum(diagonal), column)], target=target)
+    for n in (0, 1, 16, 37):
+        c, offsets = normal(n), abs(np.arange(n)[:, None] - np.arange(n))
+        found, gradient = f(c)
+        assert_allclose(found, np.sum(c[offsets] ** 2, -1))
+        assert_allclose(gradient, 2 * c * np.bincount(offsets.ravel(), minlength=n))
+
+
 def test_a_product_in_c_stores_only_its_checked_indices():
     n, size, k = 5000, 64, 8
     indices, values = st.matrix("indices", shape=("n", 4), dtype="int32"), st.matrix("values", shape=("n", 4))

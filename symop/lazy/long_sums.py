@@ -1,0 +1,38 @@
+"""A sum over a long axis, taken a few terms at a time so that they are never all stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import symop.tensor as st
+from symop.control import while_loop
+from symop.lazy.implicit import Implicit, LinearMap
+
+BLOCK = 16
+
+
+def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
+    """`terms(arange(size)).sum(-1)`, which also takes its gradient block by block."""
+
+    def block_sum(start: Any) -> Any:
+        positions = start + st.arange(BLOCK)
+        return st.sum(st.where(positions < size, terms(st.minimum(positions, size - 1)), 0), -1)
+
+    block = LinearMap(block_sum, zero := st.constant(0))
+
+    def summed(parts: Callable[[Any], list[Any]]) -> Any:
+        def step(carry: Any) -> Any:
+            start, totals = carry
+            return start + BLOCK, list(map(st.add, totals, parts(start)))
+
+        first = zero, list(map(st.zeros_like, parts(zero)))
+        return while_loop(lambda carry: carry[0] < size, step, first, max_steps=size)[1]
+
+    def rule(_: Any, grad: Any, tensors: Sequence[Any]) -> list[Any]:
+        totals = iter(
+            summed(lambda start: [g for g in block.gradients(grad, start, tensors) if g is not None])
+        )
+        return [None if g is None else next(totals) for g in block.gradients(grad, zero, tensors)]
+
+    return Implicit(rule)(summed(lambda start: [block(start)])[0], *block.tensors)

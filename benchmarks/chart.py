@@ -26,7 +26,7 @@ def draw(rows: Sequence[Row], path: Path, hardware: str) -> None:
     longest = max(row.ratio(row.fastest_peer(), to=name) or 0 for row in rows for name in engines)
     panels[-1].set_xlim(0, 1.1 * max(longest, 1.5))
     panels[-1].set_xlabel("Times as fast as the fastest peer, which is the dashed line")
-    figure.suptitle(f"symop: a value and its gradients, on {hardware}")
+    figure.suptitle(f"symop beside its peers, on {hardware}")
     handles = [Patch(label=BARS[name][0], color=BARS[name][1]) for name in engines]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)

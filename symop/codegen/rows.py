@@ -15,6 +15,7 @@ _CACHED = 8192
 SHORT = 4
 TINY = 1024
 _LONGEST_ROW = 2048
+_MANY_TIMES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,9 @@ def _penalty(stage: Stage, axis: Axis) -> float:
     penalty = 0.01 * stage.axes.index(axis)
     if not stage.separates(axis):
         # Each chunk of rows clears and merges an accumulator of its own.
-        penalty += min(8 * typical_size(stage.buffer.shape) / max(stage.size, 1), 4)
+        # Rows of unknown number are taken to be many: if they are few, the call makes only one chunk.
+        size = stage.size * (1 if isinstance(axis.extent, int) else _MANY_TIMES)
+        penalty += min(8 * typical_size(stage.buffer.shape) / max(size, 1), 4)
     if stage.size > _CACHED:
         penalty += 2 if rows <= SHORT else 0.2 if rows < 16 else 0
         for buffer, points in stage.accesses.items():

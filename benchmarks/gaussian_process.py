@@ -37,7 +37,7 @@ PROBES = 10
 ACCURACY = (1e-4, 2e-3)
 #: GPyTorch's choices of a preconditioner's rank and a tolerance. The first is its default. Its time grows
 #: with the rank, so its best is the least rank that is accurate.
-PEER_SETTINGS = ((15, 1.0), (30, 1.0), (35, 1.0), (40, 1.0))
+PEER_SETTINGS = ((15, 1.0), (20, 1.0), (25, 1.0), (30, 1.0))
 
 #: From a seed to the log-likelihood and its gradient.
 Likelihood = Callable[[int], tuple[Any, Any]]

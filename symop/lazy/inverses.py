@@ -22,6 +22,7 @@ from symop.lazy.tiled import BlockDiag, Kronecker, map_blocks, map_factors
 from symop.lazy.woodbury import Woodbury, split_diagonal
 from symop.tensor.checks import require
 
+_MOST_ASYMMETRY = 1e-3
 _SOLVE, _LOGDET = "solve", "take a log-determinant"
 _NOT_DEFINITE = "the matrix is not positive definite"
 
@@ -64,6 +65,12 @@ def _closed_form(a: Operator, action: str) -> Operator | Woodbury | None:
 def _cholesky(a: Dense) -> Any:
     # Both triangles count, so that each gets its share of a gradient.
     matrix = (a.tensor + a.tensor.mT) / 2
+    # Rounding, or a step of finite differences, may leave a matrix a little lopsided.
+    scale = st.sqrt(abs(st.diagonal(matrix, 0, -2, -1)))
+    lopsided = abs(a.tensor - matrix) > _MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
+    matrix = st.check(
+        matrix, ~lopsided, f"{describe(a.tensor)} must be symmetric: use linalg.solve for others"
+    )
     matrix.name = describe(a.tensor)
     return linalg.cholesky(matrix)
 

@@ -273,3 +273,11 @@ def test_no_buffer_has_a_column_for_each_unit_of_rank_or_a_gradient_that_was_not
     assert max(widths) == 4 * 16  # The taps of one block, which the C target fuses away.
     loop_results = [y for node in f.graph.toposort() if str(node.op) == "while_loop" for y in node.outputs]
     assert not [y for y in loop_results if y.ndim == 3]
+
+
+def test_a_dense_matrix_that_is_not_symmetric_is_refused():
+    a = st.matrix("a")
+    f = so.function([a], so.lazy.Dense(a).solve(np.ones(2)), target="numpy")
+    np.testing.assert_allclose(f([[2, 1], [1 + 1e-9, 2]]), [1 / 3, 1 / 3])
+    with pytest.raises(so.InvalidValueError, match="a must be symmetric"):
+        f([[2, 1], [0, 2]])

@@ -23,7 +23,7 @@ def test_the_kiss_gp_of_co2_agrees_with_the_exact_gp(tmp_path, capsys):
 
 
 def test_the_kiss_gp_of_a_terrain_beats_linear_interpolation(tmp_path, capsys):
-    terrain.main(tmp_path / "plot.png", side=64)
+    terrain.main(tmp_path / "plot.png", side=100)
     ours, linear = map(float, re.findall(r"([\d.]+) m$", capsys.readouterr().out, re.MULTILINE))
     assert ours < 0.9 * linear
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

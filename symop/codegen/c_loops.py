@@ -119,7 +119,7 @@ class LoopPrinter(ValuePrinter):
                 turn("", rest)
             return
         self.code.line(f"i64 {index} = 0;")
-        if bounds(extent)[1] > step and not loop.long:
+        if bounds(extent)[1] >= step and not loop.long:
             turn(f"for (; {index} + {step} <= {stop}; {index} += {step})", whole)
         turn(f"for (; {index} < {stop}; {index} += {lanes})", [Copy(0, index, f"({stop} - {index})")])
 

@@ -36,6 +36,8 @@ from symop.loops.statements import Assign, Carry, Declare, Local, Loop, StartCar
 
 _MOST_UNROLLED_OPERATIONS = 200
 _LONG_BODY = 300
+# With no loop left over this many points, the C compiler can keep the arrays in registers.
+_MOST_IN_REGISTERS = 64
 #: How many vectors a loop may keep side by side.
 MOST_COPIES = 4
 # A float32 accumulator takes this many addends before they are carried into its total.
@@ -87,13 +89,13 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     """Orders a stage's loops around its vector loop."""
     unrolled: list[Axis] = []
     operations = len(stage.expressions) + 1
-    streams = 1
+    streams, in_registers = 1, row is None and stage.size <= _MOST_IN_REGISTERS
     for axis in reversed(() if stage.ordered else stage.axes):
         count = axis.extent
         if isinstance(count, int) and 0 < count <= SHORT and axis not in (*vector, row, *stage.scalar_axes):
             # Outside the vector loop, each unrolled turn is another stream through memory.
             streams *= count if vector and stage.axes.index(axis) < stage.axes.index(vector[0]) else 1
-            if operations * count <= _MOST_UNROLLED_OPERATIONS and streams <= SHORT:
+            if operations * count <= _MOST_UNROLLED_OPERATIONS and (streams <= SHORT or in_registers):
                 unrolled.insert(0, axis)
                 operations *= count
     rest = [axis for axis in stage.axes if axis not in vector and axis not in unrolled]

@@ -25,6 +25,7 @@ _LARGEST_LOOKUP_TO_PACK = 2**14
 _UNKNOWN = 100
 _STRIP = 128
 _MOST_FAVOURITES = 4
+_FEW_POINTS, _LIGHT = 8, 12
 # Lanes that are further apart than this many bytes each take a cache line, and often the same set.
 _FAR = 256
 
@@ -66,6 +67,12 @@ def _plain_dimension(point: Point, axis: Axis) -> int | None:
     """The one dimension that `axis` indexes, if it does so in steps of one."""
     found = [d for d, index in enumerate(point) if axis in symbols_of(index)]
     return found[0] if len(found) == 1 and coefficient(point[found[0]], axis) == 1 else None
+
+
+def _is_a_few_scalars(stage: Stage) -> bool:
+    """Whether a stage unrolls into so little that moving its values in and out of vectors would cost more."""
+    short = all(isinstance(axis.extent, int) and axis.extent <= SHORT for axis in stage.axes)
+    return short and stage.size <= _FEW_POINTS and stage.cost <= _LIGHT
 
 
 class VectorPlanner:
@@ -136,7 +143,7 @@ class VectorPlanner:
             x.kind == "length" and not x.symbols.isdisjoint(run) for x in stage.expressions
         ):
             return None
-        if not stage.scalar_axes.isdisjoint(run):
+        if not stage.scalar_axes.isdisjoint(run) or (not self.rows and _is_a_few_scalars(stage)):
             return None
         for guard in stage.guards:
             if any(coefficient(guard, axis) not in ((0, 1) if len(run) == 1 else (0,)) for axis in run):

@@ -31,6 +31,7 @@ fuzz: .venv/.installed
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,.venv-bench/bin/python -m benchmarks.gaussian_process)
 
 .venv/.installed: EXTRAS := test,lint
 .venv-bench/.installed: EXTRAS := bench

@@ -32,6 +32,13 @@ IN_REGIONS = {
         ),
         (so.scan(lambda c, e: (st.sin(c), e), a, x)[1], "scan[sin]", ""),
     ],
+    "prune_while": [
+        (
+            so.while_loop(lambda c: c[0] < 3, lambda c: (st.exp(c[0]), st.cos(c[1])), (a, x))[0],
+            "while_loop[less | exp cos]",
+            "while_loop[less | exp]",
+        )
+    ],
     "prune_cond": [
         (
             so.cond(a > 0, lambda: (st.sin(a), st.exp(x)), lambda: (a, x))[0],

@@ -15,10 +15,8 @@ import numpy as np
 import symop
 import symop.tensor as st
 from symop.runtime import cache
-from symop.runtime.blas import load_blas
-from symop.runtime.support import entry_module
 from symop.runtime.threads import thread_count
-from symop.runtime.toolchain import find_toolchain
+from symop.runtime.toolchain import find_toolchain, has_cffi
 
 _NO_COMPILER = "unknown without a compiler"
 
@@ -28,6 +26,8 @@ def _versions() -> str:
 
 
 def _compiler() -> str:
+    if not has_cffi():
+        return "of no use without cffi, so functions run in NumPy: pip install cffi"
     if (toolchain := find_toolchain()) is None:
         tried = f"CC is {os.environ['CC']!r}" if os.environ.get("CC") else "tried cc, gcc and clang"
         return f"none that works ({tried}), so functions run in NumPy. Install gcc or clang, or set CC to one"
@@ -49,6 +49,10 @@ def _threads() -> str:
 
 
 def _blas() -> str:
+    if not has_cffi():
+        return "not used without cffi"
+    from symop.runtime.blas import load_blas
+
     if not load_blas():
         return "SciPy's cannot be called, so symop's own GEMM computes every product"
     scipy = importlib.import_module("scipy")
@@ -73,6 +77,8 @@ def _cuda() -> str:
 def _trial() -> str:
     if (toolchain := find_toolchain()) is None:
         return "not tried without a compiler"
+    from symop.runtime.support import entry_module
+
     x = st.vector("x")
     if (result := symop.function([x], (x * x).sum())([1.0, 2.0])) != 5:
         return f"a compiled function gave {result} for 1 * 1 + 2 * 2"

@@ -16,7 +16,7 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Array, Shared, Variable
-from symop.runtime.program import ArraySpec, HostOp, NativeProgram
+from symop.runtime.operands import ArraySpec, HostOp
 from symop.runtime.toolchain import Toolchain
 
 
@@ -63,6 +63,8 @@ class CompiledProgram:
         cells: Sequence[Cell] | None = None,
         timed: bool = False,
     ) -> None:
+        from symop.runtime.program import NativeProgram  # It needs cffi, as no other target does.
+
         self.graph = graph
         self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed)
         self.source = generated.source

@@ -14,7 +14,7 @@ from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
 from symop.rewrite import inplace
 from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
-from symop.runtime.toolchain import Toolchain, find_toolchain
+from symop.runtime.toolchain import Toolchain, find_toolchain, has_cffi
 
 TARGETS = ("c", "numpy")
 
@@ -89,6 +89,8 @@ def _warn_of_no_compiler() -> None:
         'no working C compiler was found, so functions run on the much slower "numpy" target. Install gcc or '
         "clang (apt install gcc, dnf install gcc, xcode-select --install), or set CC to one."
     )
+    if not has_cffi():
+        message = 'cffi is missing, so functions run on the much slower "numpy" target: pip install cffi.'
     warnings.warn_explicit(message, RuntimeWarning, file, line)
 
 

@@ -24,7 +24,6 @@ from symop.rewrite.inplace import swap_inplace
 from symop.rewrite.rules import Rule
 from symop.rewrite.specialize import specialize
 from symop.rewrite.trace import Trace
-from symop.runtime.support import prefetch
 from symop.tensor.products import MatMul, uses_gemm
 
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
@@ -48,6 +47,8 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
     )
     trace = Trace(graph)
     if options.toolchain:
+        from symop.runtime.support import prefetch  # It needs cffi, as no other target does.
+
         # The runtime's own parts build in the background meanwhile.
         products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
         prefetch(options.toolchain, products=products)

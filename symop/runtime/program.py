@@ -15,6 +15,7 @@ from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked
 from symop.graph.errors import SymopError
 from symop.runtime import abi
 from symop.runtime.abi import Library, address, ffi
+from symop.runtime.operands import ArraySpec, HostOp
 from symop.runtime.support import Runtimes, entry_module, prefetch
 from symop.runtime.toolchain import Toolchain
 
@@ -27,27 +28,6 @@ _POINTERS = ffi.typeof("void *[]")
 
 # The entry keeps a call's tables on the stack.
 _MOST_FAST_WORDS = 8192
-
-
-@dataclass(frozen=True)
-class ArraySpec:
-    """An array's dtype and rank. A `late` output's shape is known only once the program has run."""
-
-    dtype: str
-    ndim: int
-    late: bool = False
-
-
-@dataclass(frozen=True)
-class HostOp:
-    """An op that runs in Python: `run(inputs, outputs)` fills the outputs, and keeps none of the views.
-
-    If it returns arrays, the call's next host op gets those as its inputs.
-    """
-
-    inputs: tuple[ArraySpec, ...]
-    outputs: tuple[ArraySpec, ...]
-    run: Callable[[list[Array], list[Array]], list[Array] | None]
 
 
 @dataclass

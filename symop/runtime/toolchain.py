@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import itertools
 import os
 import shlex
@@ -13,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from symop.graph.errors import CompileError
-from symop.runtime.abi import Library
 from symop.runtime.build import Build
 
 FLAGS = (
@@ -55,15 +55,24 @@ class Toolchain:
         return Build(source, (*self.command, *self.flags, *flags), self.identity)
 
 
+def has_cffi() -> bool:
+    """Whether libraries can be loaded. Only the "c" target needs cffi, so nothing imports it sooner."""
+    try:
+        importlib.import_module("symop.runtime.abi")
+    except ImportError:
+        return False
+    return True
+
+
 def find_toolchain() -> Toolchain | None:
-    """The compiler that CC names, or else the first of cc, gcc and clang that works."""
+    """The compiler that CC names, or else the first of cc, gcc and clang that works. None without cffi."""
     environment = os.environ
     return _find(environment.get("CC", ""), environment.get("PATH"), environment.get("SYMOP_CACHE_DIR"))
 
 
 @functools.lru_cache(maxsize=1)
 def _find(cc: str, search_path: str | None, cache_folder: str | None) -> Toolchain | None:
-    if os.name != "posix":
+    if os.name != "posix" or not has_cffi():
         return None
     try:
         named = [cc] if os.path.isfile(cc) else shlex.split(cc)
@@ -78,6 +87,8 @@ def _find(cc: str, search_path: str | None, cache_folder: str | None) -> Toolcha
 
 def _probe(command: tuple[str, ...]) -> Toolchain | None:
     """Build and load a tiny library. Its place in the cache is the record of which flags worked."""
+    from symop.runtime.abi import Library
+
     identity = f"{_compiler_identity(command)} {_cpu_identity()}"
     choices = _X86_FLAGS if os.uname().machine in ("x86_64", "amd64") else _OTHER_FLAGS
     if any(word.startswith(("-march=", "-mcpu=")) for word in command):

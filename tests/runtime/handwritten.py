@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from symop.runtime.program import ArraySpec, NativeProgram
+from symop.runtime.operands import ArraySpec
+from symop.runtime.program import NativeProgram
 from symop.runtime.toolchain import find_toolchain
 
 PROGRAMS = Path(__file__).parent / "programs"

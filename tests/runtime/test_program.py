@@ -14,7 +14,7 @@ import pytest
 from symop.graph.cell import Cell, locked
 from symop.graph.errors import CompileError
 from symop.runtime import support
-from symop.runtime.program import ArraySpec, HostOp
+from symop.runtime.operands import ArraySpec, HostOp
 from tests.runtime.handwritten import Refused, axpy, load, specs, transfer
 
 LONG = 10**9  # So much work that the entry gives up the GIL.

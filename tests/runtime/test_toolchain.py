@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -37,6 +38,25 @@ def test_broken_cc_is_not_replaced(monkeypatch, cc):
     assert find_toolchain() is not None
     monkeypatch.setenv("CC", cc)
     assert find_toolchain() is None
+
+
+def test_without_cffi_functions_run_in_numpy_after_one_warning():
+    code = """if True:
+        import sys, warnings
+        sys.modules["cffi"] = sys.modules["_cffi_backend"] = None
+        import symop as so, symop.tensor as st
+        from symop.cli.doctor import diagnosis
+        x = st.vector("x")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for target, expected in [("numpy", 0), ("c", 1), ("c", 1)]:
+                f = so.function([x], so.grad(st.sum(x * x), x), target=target, check=True)
+                assert f([1.0, 2.0]).tolist() == [2, 4] and f.target == "numpy" and len(caught) == expected
+        assert "pip install cffi" in str(caught[0].message)
+        assert "pip install cffi" in diagnosis()
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_cc_may_hold_arguments_and_spaces(tmp_path, monkeypatch):

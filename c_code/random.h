@@ -30,11 +30,12 @@ SO_INLINE Words OF_WORDS(half_product)(Words a, Words b) {
 /* One half of a block of Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Each 32-bit word lies in the
  * low half of a u64, and the high half is never cleared, as nothing reads it. */
 SO_INLINE Words OF_WORDS(philox)(Words key, Words low, Words high, int second_half) {
+    const Words none = {0};
     Words k0 = key, k1 = key >> 32, c0 = low, c1 = low >> 32, c2 = high, c3 = high >> 32;
-#pragma GCC unroll 10
+    SO_UNROLL_10
     for (int i = 0; i < 10; i++) {
-        Words p0 = OF_WORDS(half_product)(c0, (Words){0} + 0xd2511f53u);
-        Words p1 = OF_WORDS(half_product)(c2, (Words){0} + 0xcd9e8d57u);
+        Words p0 = OF_WORDS(half_product)(c0, none + 0xd2511f53u);
+        Words p1 = OF_WORDS(half_product)(c2, none + 0xcd9e8d57u);
         c0 = (p1 >> 32) ^ c1 ^ k0, c1 = p1;
         c2 = (p0 >> 32) ^ c3 ^ k1, c3 = p0;
         k0 += 0x9e3779b9u, k1 += 0xbb67ae85u;
@@ -66,10 +67,11 @@ SO_INLINE Reals OF_REALS(box_muller)(Reals u, Reals v) {
     exponent.bits = shifted >> 52 | two_to_52;
     m.bits = (shifted & 0xfffffffffffff) + root_half;
     Reals n = (0x1p52 + 1023) - exponent.real, s = (m.real - 1) / (m.real + 1), angle = v * SO_PI;
-    Reals arctanh = (Reals){0} + arctanh_terms[0], sine = (Reals){0} + sin_terms[0];
-#pragma GCC unroll 10
+    const Reals zero = {0};
+    Reals arctanh = zero + arctanh_terms[0], sine = zero + sin_terms[0];
+    SO_UNROLL_10
     for (int i = 1; i < 10; i++) arctanh = arctanh * (s * s) + arctanh_terms[i];
-#pragma GCC unroll 10
+    SO_UNROLL_10
     for (int i = 1; i < 11; i++) sine = sine * (angle * angle) + sin_terms[i];
     return OF_REALS(sqrt)(n * (2 * SO_LN2) - arctanh * (s * 4)) * (sine * angle);
 }

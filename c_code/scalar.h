@@ -2,18 +2,31 @@
 #ifndef SYMOP_SCALAR_H
 #define SYMOP_SCALAR_H
 
-#include "types.h"
-
 #define SO_PASTE(a, b) a##b
 #define SO_JOIN(a, b) SO_PASTE(a, b)
 
+/* device.cuh has its own forms of these. */
+#ifndef SO_DEVICE
+#include "types.h"
+
 /* For long functions: compiled once however often they are called, and not at all if they are not. */
 #define SO_OUTLINE static __attribute__((noinline, unused))
+#define SO_TABLE static const __attribute__((unused))
+#define SO_MATH(name) __builtin_##name
+#define SO_UNROLL_10 _Pragma("GCC unroll 10")
 
 #if defined(__FMA__) || defined(__aarch64__) || defined(__FP_FAST_FMA)
 #define SO_HAS_FMA 1
 #else
 #define SO_HAS_FMA 0
+#endif
+
+double lgamma_r(double x, int *sign); /* lgamma itself writes the sign to a global */
+
+SO_INLINE f64 so_lgamma(f64 x) {
+    int sign;
+    return lgamma_r(x, &sign);
+}
 #endif
 
 #define SO_PI 3.14159265358979323846

@@ -1,9 +1,9 @@
 /* The scalar functions of one float type: a template that scalar.h includes for each `Elem`. */
 
 #if SO_BITS == 32
-#define LIBM(name) __builtin_##name##f
+#define LIBM(name) SO_MATH(name##f)
 #else
-#define LIBM(name) __builtin_##name
+#define LIBM(name) SO_MATH(name)
 #endif
 
 SO_INLINE Elem SCALAR(abs)(Elem x) { return LIBM(fabs)(x); }
@@ -50,7 +50,9 @@ SO_INLINE Elem SCALAR(sign)(Elem x) { return x != x ? x : (x > 0) - (x < 0); }
 
 /* One instruction, and a test for NaN. The empty statement keeps that test a branch, which is always
  * predicted: gcc would otherwise select through integer registers, on the critical path of a reduction. */
-#if defined(__x86_64__) && !defined(__clang__)
+#ifdef SO_DEVICE
+#define UNLESS_NAN(x, if_nan, otherwise) (x != x ? if_nan : otherwise)
+#elif defined(__x86_64__) && !defined(__clang__)
 #define UNLESS_NAN(x, if_nan, otherwise) \
     (__builtin_expect(x != x, 0) ? ({ __asm__ volatile(""); if_nan; }) : otherwise)
 #else
@@ -64,7 +66,7 @@ SO_INLINE Elem SCALAR(fmin)(Elem a, Elem b) { return UNLESS_NAN(b, a, (a < b ? a
 
 SO_INLINE Elem SCALAR(remainder)(Elem a, Elem b) {
     Elem rest = LIBM(fmod)(a, b);
-    if (rest == 0) return LIBM(copysign)(0, b);
+    if (rest == 0) return LIBM(copysign)((Elem)0, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
@@ -73,7 +75,7 @@ SO_INLINE Elem SCALAR(floor_divide)(Elem a, Elem b) {
     if (b == 0) return a / b;
     Elem rest = LIBM(fmod)(a, b);
     Elem nearly_whole = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
-    if (nearly_whole == 0) return LIBM(copysign)(0, a / b);
+    if (nearly_whole == 0) return LIBM(copysign)((Elem)0, a / b);
     Elem whole = LIBM(floor)(nearly_whole);
     return nearly_whole - whole > (Elem)0.5 ? whole + 1 : whole;
 }

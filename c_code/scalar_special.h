@@ -1,11 +1,6 @@
 /* The special functions that libm lacks, in double precision. Part of scalar.h. */
 
-double lgamma_r(double x, int *sign); /* lgamma itself writes the sign to a global */
-
-SO_INLINE f64 so_gammaln(f64 x) {
-    int sign;
-    return __builtin_isinf(x) ? x : lgamma_r(x, &sign);
-}
+SO_INLINE f64 so_gammaln(f64 x) { return __builtin_isinf(x) ? x : so_lgamma(x); }
 
 /* Halley's method on erf, or in the tails on erfc, from an estimate that is good to two digits. */
 SO_OUTLINE f64 so_erfinv(f64 y) {
@@ -28,7 +23,7 @@ SO_OUTLINE f64 so_erfinv(f64 y) {
 
 /* B(2k) for k = 1, 2, ...: the coefficients of the asymptotic series below. */
 #define SO_BERNOULLI_COUNT 9
-static const f64 so_bernoulli[SO_BERNOULLI_COUNT] __attribute__((unused)) = {
+SO_TABLE f64 so_bernoulli[SO_BERNOULLI_COUNT] = {
     1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66, -691.0 / 2730, 7.0 / 6, -3617.0 / 510, 43867.0 / 798};
 
 /* log(x) - digamma(x), for x >= 8. */

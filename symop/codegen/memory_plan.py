@@ -38,13 +38,18 @@ class Slot:
 class MemoryPlan:
     """The memory of `graph`, whose nodes run in the order of `nodes`.
 
-    The plan of a region adds its constants and its slots to those of the plan `around` it.
+    The plan of a region adds its constants and its slots to those of the plan `around` it. With
+    `has_locals`, its small arrays are local variables.
     """
 
     def __init__(
-        self, graph: FunctionGraph, nodes: Sequence[Apply], around: MemoryPlan | None = None
+        self,
+        graph: FunctionGraph,
+        nodes: Sequence[Apply],
+        around: MemoryPlan | None = None,
+        has_locals: bool = True,
     ) -> None:
-        self.around = around
+        self.around, self._has_locals = around, has_locals and around is not None
         updates = graph.updates
         #: The updates that the program itself applies. One that changes a shape is returned instead.
         self.commits = {x: new for x, new in updates.items() if new.type == x.type and new is not x}
@@ -93,7 +98,7 @@ class MemoryPlan:
                 self.constants.append(owner)
             elif owner in self._result_of and (self.around or not depends_on_data(*owner.type.shape)):
                 return "result", self._result_of[owner]
-            elif self.around and (count := in_registers(owner.type.shape, itemsize(owner.dtype))):
+            elif self._has_locals and (count := in_registers(owner.type.shape, itemsize(owner.dtype))):
                 return "local", count
             else:
                 self._places[owner] = self.take((*owner.type.shape, itemsize(owner.dtype)))

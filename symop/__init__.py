@@ -12,6 +12,7 @@ from symop.graph.errors import (
     AxisError,
     CheckError,
     CompileError,
+    DeviceError,
     DisconnectedError,
     DTypeError,
     GradientError,
@@ -30,6 +31,7 @@ from symop.graph.op import Op
 from symop.inspect.exports import to_dot, to_networkx
 from symop.inspect.printing import dprint
 from symop.rewrite.replace import graph_replace
+from symop.runtime.cuda.arrays import DeviceArray, to_device
 from symop.tensor.c_op import COp
 from symop.tensor.inputs import shared
 from symop.tensor.views import stop_gradient
@@ -44,6 +46,8 @@ __all__ = [
     "CheckError",
     "CompileError",
     "DTypeError",
+    "DeviceArray",
+    "DeviceError",
     "DisconnectedError",
     "Function",
     "FunctionGraph",
@@ -79,6 +83,7 @@ __all__ = [
     "stop_gradient",
     "tensor",
     "testing",
+    "to_device",
     "to_dot",
     "to_networkx",
     "vjp",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
 import platform
@@ -62,22 +61,38 @@ def _blas() -> str:
 
 def _cuda() -> str:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return "no driver"
-    version, devices = ctypes.c_int(), ctypes.c_int()
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    if driver.cuInit(0) == 0:
-        driver.cuDeviceGetCount(ctypes.byref(devices))
+        device = get_device()
+    except symop.DeviceError as error:
+        return str(error)
     return (
-        f"a driver for {version.value // 1000}.{version.value % 1000 // 10}, with {devices.value} device(s)"
+        f"{device.name} (sm_{device.architecture}, {device.memory / 2**30:.0f} GiB) "
+        f"through {device.binding}, with a driver for CUDA {'.'.join(map(str, driver_version() or ()))}"
     )
+
+
+def _cuda_compiler() -> str:
+    try:
+        compiler = find_compiler()
+    except symop.DeviceError as error:
+        return str(error)
+    oldest, newest = min(compiler.architectures), max(compiler.architectures)
+    return f"{compiler.name} {'.'.join(map(str, compiler.version))}, for sm_{oldest} to sm_{newest}"
+
+
+def _cublas() -> str:
+    if (library := find_library()) is None:
+        return 'not found, so symop\'s own kernels compute every product. pip install "symop[cuda]" brings it'
+    return str(library._name)
 
 
 def _trial() -> str:
     if (toolchain := find_toolchain()) is None:
         return "not tried without a compiler"
-    from symop.runtime.support import entry_module
+    from symop.runtime.cuda.compiler import find_compiler
+from symop.runtime.cuda.cublas import find_library
+from symop.runtime.cuda.driver import get_device
+from symop.runtime.cuda.libraries import driver_version
+from symop.runtime.support import entry_module
 
     x = st.vector("x")
     if (result := symop.function([x], (x * x).sum())([1.0, 2.0])) != 5:
@@ -103,6 +118,8 @@ def diagnosis() -> str:
         "threads": _threads,
         "BLAS": _blas,
         "CUDA": _cuda,
+        "kernels": _cuda_compiler,
+        "cuBLAS": _cublas,
         "trial": _trial,
         "cache": cache_summary,
     }

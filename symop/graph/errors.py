@@ -89,3 +89,11 @@ class CheckError(SymopError, AssertionError):
 
 class CompileError(SymopError, RuntimeError):
     """A program that could not be built."""
+
+
+class DeviceError(SymopError, RuntimeError):
+    """A GPU, driver, binding or CUDA compiler that is missing, or a call of the driver that failed."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """A GPU that is out of memory."""

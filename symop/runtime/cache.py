@@ -29,6 +29,14 @@ def find(key: str) -> Iterator[Path]:
             yield path
 
 
+def read(key: str) -> bytes | None:
+    """What was published for `key`, if it is intact."""
+    for path in find(key):
+        with contextlib.suppress(OSError):
+            return path.read_bytes()[:-_DIGEST_BYTES]
+    return None
+
+
 def entries() -> list[Path]:
     """The libraries in the cache folder, which their checksums tell from whatever else it holds."""
     if os.name != "posix":

@@ -1,0 +1,1 @@
+"""Building CUDA programs, and running them on a device."""

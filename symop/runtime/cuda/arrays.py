@@ -1,0 +1,227 @@
+"""Arrays on the device: our own, and those of other libraries through __cuda_array_interface__."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from symop.graph.errors import ArgumentError, DeviceError, DTypeError, InvalidValueError
+from symop.runtime.cuda.driver import LEGACY_STREAM, Device, get_device
+from symop.runtime.cuda.memory import Allocation, allocate
+from symop.tensor.dtypes import dtype_name
+
+_DEVICE_MEMORY = 2  # CU_MEMORYTYPE_DEVICE
+
+
+class DeviceArray:
+    """A C-contiguous array in the GPU's memory, from `to_device` or from a function with `device_results`.
+
+    A CUDA function takes it without a copy, and so does any library that reads `__cuda_array_interface__`.
+    `get()` and `numpy.asarray` copy it to the host. It is pickled by value.
+    """
+
+    __slots__ = ("__weakref__", "_allocation", "_dtype", "_shape")
+
+    def __init__(self, allocation: Allocation, shape: Sequence[int], dtype: DTypeLike) -> None:
+        if not isinstance(allocation, Allocation):
+            raise ArgumentError("a DeviceArray is not made directly: use symop.to_device(array)")
+        self._allocation, self._shape, self._dtype = allocation, tuple(map(int, shape)), np.dtype(dtype)
+        assert self.nbytes <= allocation.nbytes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self._shape) * self._dtype.itemsize
+
+    def get(self) -> NDArray[Any]:
+        """A NumPy copy, once the device has computed the values."""
+        array, device = np.empty(self._shape, self._dtype), self._allocation.device
+        with device.current():
+            device.download(array, self._allocation.address)
+        return array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise InvalidValueError("a DeviceArray cannot become a NumPy array without a copy")
+        return np.asarray(self.get(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.get())
+
+    def __float__(self) -> float:
+        return float(self.get())
+
+    def __int__(self) -> int:
+        return int(self.get())
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        device = self._allocation.device
+        with device.current():
+            device.synchronize()  # Not every consumer heeds the stream.
+        return {
+            "version": 3,
+            "shape": self._shape,
+            "typestr": self._dtype.str,
+            "data": (self._allocation.address if self.size else 0, False),
+            "strides": None,
+            "stream": device.stream,
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_device, (self.get(),)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self._shape}, dtype={self._dtype})"
+
+
+def to_device(array: ArrayLike) -> DeviceArray:
+    """A copy of `array` in the GPU's memory, which calls of CUDA functions then need not transfer."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise ArgumentError("a masked array cannot go to the device: fill it first")
+    try:
+        host = np.asarray(array)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"to_device cannot make an array of a {type(array).__name__}: {error}") from None
+    host = host.astype(dtype_name(host.dtype), copy=False)
+    device = get_device()
+    with device.current():
+        allocation = allocate(device, host.nbytes)
+        device.upload(allocation.address, host)
+    return DeviceArray(allocation, host.shape, host.dtype)
+
+
+@dataclass(slots=True)
+class Borrowed:
+    """An array that is on the device already, and stays there while `owner` lives.
+
+    A call does `check(device)` and `device.wait_for(stream)` before it queues work that reads the array, and
+    `give_back(device)` after, whether or not it failed.
+    """
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...] | None  # In bytes, or None if C-contiguous.
+    stream: int | None
+    owner: object
+
+    def check(self, device: Device) -> None:
+        """Raises unless kernels can read every element. A bad address would ruin the whole context."""
+        if isinstance(self.owner, DeviceArray) or 0 in self.shape:
+            return
+        subject = _subject(self.owner)
+        pointer = device.pointer(self.address)
+        if pointer.memory_type == _DEVICE_MEMORY and not pointer.managed and pointer.ordinal != 0:
+            raise DeviceError(
+                f"{subject} is on GPU {pointer.ordinal}, but symop uses GPU 0. "
+                "Move it, or choose the GPU with CUDA_VISIBLE_DEVICES"
+            )
+        if not pointer.memory_type or pointer.on_device != self.address:
+            raise InvalidValueError(f"{subject} points to {self.address:#x}, which is not device memory")
+        start, stop = self._extent()
+        if pointer.size and (start < pointer.start or stop > pointer.start + pointer.size):
+            raise InvalidValueError(
+                f"{subject} reaches outside its memory: bytes {start - pointer.start} to "
+                f"{stop - pointer.start} of an allocation of {pointer.size}"
+            )
+
+    def give_back(self, device: Device) -> None:
+        """Sees to it that the owner's library cannot change or reuse the memory before we have read it."""
+        if not device.is_ordered_with(self.stream):
+            device.synchronize()
+
+    def _extent(self) -> tuple[int, int]:
+        if self.strides is None:
+            return self.address, self.address + math.prod(self.shape) * self.dtype.itemsize
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.address + below, self.address + above + self.dtype.itemsize
+
+
+def borrow(owner: Any) -> Borrowed | None:
+    """Where a DeviceArray or another library's device array lies. None for anything else."""
+    if isinstance(owner, DeviceArray):
+        allocation = owner._allocation
+        return Borrowed(allocation.address, owner._shape, owner._dtype, None, allocation.device.stream, owner)
+    try:
+        interface = getattr(owner, "__cuda_array_interface__", None)
+    except (RuntimeError, TypeError, KeyError) as error:  # As for a tensor that requires a gradient.
+        raise ArgumentError(f"{_subject(owner)} does not lend its memory: {error}") from error
+    if interface is None:
+        return None
+    try:
+        return _read(interface, owner)
+    except (ArgumentError, DTypeError, InvalidValueError):
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"{_subject(owner)} has a malformed __cuda_array_interface__: {error!r}"
+        ) from error
+
+
+def _read(interface: dict[str, Any], owner: Any) -> Borrowed:
+    shape = tuple(map(operator.index, interface["shape"]))
+    dtype = np.dtype(interface["typestr"])
+    address = operator.index(interface["data"][0] or 0)
+    strides = interface.get("strides")
+    if strides is not None:
+        # The stride of an axis of length 1 means nothing, and may be anything.
+        strides = tuple(operator.index(s) if n > 1 else 0 for n, s in zip(shape, strides, strict=True))
+    if min(shape, default=0) < 0 or not 0 <= address < 1 << 64:
+        raise ValueError(f"shape {shape} at address {address}")
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"{_subject(owner)} has a mask, which symop cannot honour: fill it first")
+    dtype_name(dtype)
+    if not dtype.isnative:
+        raise DTypeError(f"{_subject(owner)} has dtype {dtype.str}, whose byte order is not the device's")
+    if 0 in shape:
+        strides = None
+    elif any(offset % dtype.itemsize for offset in (address, *(strides or ()))):
+        raise InvalidValueError(f"{_subject(owner)} is not aligned to the {dtype.itemsize} bytes of {dtype}")
+    elif strides == _dense_strides(shape, dtype.itemsize):
+        strides = None
+    return Borrowed(address, shape, dtype, strides, _stream(interface, owner), owner)
+
+
+def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize if n > 1 else 0 for axis, n in enumerate(shape))
+
+
+def _stream(interface: dict[str, Any], owner: Any) -> int | None:
+    """The stream on which the values may still be under way. PyTorch and JAX have to be asked."""
+    if (named := interface.get("stream")) is not None:
+        if not 0 < (stream := operator.index(named)) < 1 << 64:
+            raise ValueError(f"stream {stream} is not allowed")
+        return stream
+    if (torch := sys.modules.get("torch")) and isinstance(owner, torch.Tensor):
+        return int(torch.cuda.current_stream(owner.device).cuda_stream) or LEGACY_STREAM
+    if hasattr(owner, "block_until_ready"):
+        owner.block_until_ready()
+    return None
+
+
+def _subject(owner: object) -> str:
+    return f"the device array (a {type(owner).__name__})"

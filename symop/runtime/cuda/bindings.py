@@ -1,0 +1,101 @@
+"""The driver API through cuda-bindings."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import threading
+from typing import Any
+
+from numpy.typing import NDArray
+
+from symop.runtime.cuda.libraries import Libcuda
+
+_MOST_PARAMETER_BYTES = 32768
+_END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # CU_LAUNCH_PARAM_*
+
+
+class _Parameters(threading.local):
+    """This thread's `extra` argument of cuLaunchKernel, which has read it by the time that it returns."""
+
+    def __init__(self) -> None:
+        values, size = ctypes.create_string_buffer(_MOST_PARAMETER_BYTES), ctypes.c_size_t()
+        self._extra = (ctypes.c_void_p * 5)(
+            _BUFFER_POINTER, ctypes.addressof(values), _BUFFER_SIZE, ctypes.addressof(size), _END
+        )
+        self.parts = (memoryview(values).cast("B"), size, ctypes.addressof(self._extra))
+
+
+class Bindings:
+    """An Adapter."""
+
+    binding = "cuda-bindings"
+
+    def __init__(self, libcuda: Libcuda) -> None:
+        self._api = api = importlib.import_module("cuda.bindings.driver")
+        self._error = libcuda.error
+        self._parameters = _Parameters()
+        device = self._call("cuDeviceGet", 0)
+        major, minor, self.multiprocessors = (
+            self._call("cuDeviceGetAttribute", api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
+        self.architecture = 10 * major + minor
+        self.name = self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
+        self.memory = self._call("cuDeviceTotalMem", device)
+        self._context = self._call("cuDevicePrimaryCtxRetain", device)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        answer = getattr(self._api, name)(*arguments)
+        if answer[0]:
+            raise self._error(name, int(answer[0]))
+        return answer[-1]
+
+    def push(self) -> None:
+        self._call("cuCtxPushCurrent", self._context)
+
+    def pop(self) -> None:
+        self._call("cuCtxPopCurrent")
+
+    def create_stream(self) -> int:
+        self._stream = self._call("cuStreamCreate", 0)
+        return int(self._stream)
+
+    def load(self, image: bytes) -> Any:
+        return self._call("cuModuleLoadData", image)
+
+    def unload(self, module: Any) -> None:
+        self._call("cuModuleUnload", module)
+
+    def kernel(self, module: Any, name: str) -> Any:
+        return self._call("cuModuleGetFunction", module, name.encode())
+
+    def launch(self, kernel: Any, blocks: int, threads: int, parameters: bytes) -> None:
+        values, size, extra = self._parameters.parts
+        size.value = count = len(parameters)
+        values[:count] = parameters
+        (status,) = self._api.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, self._stream, 0, extra)
+        if status:
+            raise self._error("cuLaunchKernel", int(status))
+
+    def allocate(self, nbytes: int) -> int:
+        return int(self._call("cuMemAlloc", nbytes))
+
+    def free(self, address: int) -> None:
+        self._call("cuMemFree", address)
+
+    # Given the array itself, the binding would take the value of a 0-d integer one for the address.
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        self._call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        self._call("cuMemcpyDtoDAsync", to, source, nbytes, self._stream)
+
+    def clear(self, address: int, nbytes: int) -> None:
+        self._call("cuMemsetD8Async", address, 0, nbytes, self._stream)
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)

@@ -1,0 +1,149 @@
+"""Large matrix products with cuBLAS, through ctypes: neither binding of the driver has it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from symop.graph.errors import DeviceMemoryError
+from symop.runtime.cuda.driver import Device
+from symop.runtime.cuda.libraries import failure, load_library, usable_releases
+from symop.runtime.cuda.memory import pool_of
+
+_INT_MAX = 2**31 - 1
+_DEFAULT_MATH = 0  # At least the precision of the operands, so no TF32.
+_ALLOC_FAILED, _NOT_SUPPORTED = 3, 15
+_STATUSES = {
+    1: "NOT_INITIALIZED",
+    _ALLOC_FAILED: "ALLOC_FAILED",
+    7: "INVALID_VALUE",
+    8: "ARCH_MISMATCH",
+    11: "MAPPING_ERROR",
+    13: "EXECUTION_FAILED",
+    14: "INTERNAL_ERROR",
+    _NOT_SUPPORTED: "NOT_SUPPORTED",
+}
+_KINDS: dict[np.dtype[Any], tuple[str, Any]] = {
+    np.dtype("float32"): ("S", ctypes.c_float),
+    np.dtype("float64"): ("D", ctypes.c_double),
+}
+
+
+class _Layout(NamedTuple):
+    transposed: int  # CUBLAS_OP_N or CUBLAS_OP_T.
+    leading: int
+    step: int  # From one matrix of the batch to the next.
+
+
+def _layout(batch: int, rows: int, columns: int, strides: Sequence[int]) -> _Layout | None:
+    """How to name the matrix's transpose to cuBLAS, which thinks in columns."""
+    step, down, across = strides
+    if batch == 1:
+        step = 0
+    for transposed, (lines, apart, length, along) in enumerate(
+        [(rows, down, columns, across), (columns, across, rows, down)]
+    ):
+        leading = apart if lines > 1 else length
+        if (length == 1 or along == 1) and length <= leading <= _INT_MAX and step >= 0:
+            return _Layout(transposed, leading, step)
+    return None
+
+
+def _layouts(
+    batch: int, m: int, n: int, k: int, a_strides: Sequence[int], b_strides: Sequence[int]
+) -> tuple[_Layout, _Layout] | None:
+    if min(batch, m, n, k) < 1 or max(batch, m, n, k) > _INT_MAX:
+        return None
+    a, b = _layout(batch, m, k, a_strides), _layout(batch, k, n, b_strides)
+    return (a, b) if a and b else None
+
+
+def accepts(batch: int, m: int, n: int, k: int, a_strides: Sequence[int], b_strides: Sequence[int]) -> bool:
+    """Whether cuBLAS can express a product with these lengths and (batch, row, column) strides."""
+    return _layouts(batch, m, n, k, a_strides, b_strides) is not None
+
+
+class Cublas:
+    """A handle that works on the device's stream. It lasts as long as the process."""
+
+    accepts = staticmethod(accepts)
+
+    def __init__(self, device: Device, library: ctypes.CDLL) -> None:
+        self._library = library
+        # A product may be several kernels that share the handle's workspace, so two must not interleave.
+        self._lock = threading.Lock()
+        self._handle = ctypes.c_void_p()
+        pointer, integer, step = ctypes.c_void_p, ctypes.c_int, ctypes.c_longlong
+        for letter, _ in _KINDS.values():
+            start, matrix = [pointer, *[integer] * 5, pointer], [pointer, integer]
+            single = getattr(library, f"cublas{letter}gemm_v2")
+            single.argtypes = [*start, *matrix, *matrix, pointer, *matrix]
+            batched = getattr(library, f"cublas{letter}gemmStridedBatched")
+            batched.argtypes = [*start, *matrix, step, *matrix, step, pointer, *matrix, step, integer]
+        with device.current():
+            try:
+                self._call("cublasCreate_v2", ctypes.byref(self._handle))
+            except DeviceMemoryError:
+                pool_of(device).empty()
+                self._call("cublasCreate_v2", ctypes.byref(self._handle))
+            self._call("cublasSetStream_v2", self._handle, pointer(device.stream))
+            self._call("cublasSetMathMode", self._handle, _DEFAULT_MATH)
+
+    def product(
+        self,
+        dtype: DTypeLike,
+        batch: int,
+        m: int,
+        n: int,
+        k: int,
+        alpha: float,
+        beta: float,
+        a: int,
+        a_strides: Sequence[int],
+        b: int,
+        b_strides: Sequence[int],
+        c: int,
+    ) -> bool:
+        """Queues the dense c[batch, m, n] = alpha * a @ b + beta * c, inside `current()`.
+
+        If beta is 0, c is not read. False means that nothing was done, and the caller's kernel must serve.
+        """
+        kind, layouts = _KINDS.get(np.dtype(dtype)), _layouts(batch, m, n, k, a_strides, b_strides)
+        if kind is None or layouts is None:
+            return False
+        (letter, real), (left, right) = kind, layouts
+        scale, keep = real(alpha), ctypes.byref(real(beta))
+        if scale.value == 0:  # cuBLAS would not read the operands, and so lose their NaNs.
+            return False
+        # In columns, the transpose of c is that of b times that of a.
+        start = (self._handle, right.transposed, left.transposed, n, m, k, ctypes.byref(scale))
+        if batch == 1:
+            name, rest = "gemm_v2", [b, right.leading, a, left.leading, keep, c, n]
+        else:
+            name = "gemmStridedBatched"
+            rest = [b, right.leading, right.step, a, left.leading, left.step, keep, c, n, m * n, batch]
+        with self._lock:
+            return self._call(f"cublas{letter}{name}", *start, *rest, may_decline=True)
+
+    def _call(self, name: str, *arguments: Any, may_decline: bool = False) -> bool:
+        status = getattr(self._library, name)(*arguments)
+        if status and not (may_decline and status == _NOT_SUPPORTED):
+            raise failure(name, f"CUBLAS_STATUS_{_STATUSES.get(status, status)}", status == _ALLOC_FAILED)
+        return not status
+
+
+def find_library() -> ctypes.CDLL | None:
+    return next(filter(None, (load_library("cublas", release) for release in usable_releases())), None)
+
+
+@functools.cache
+def find_cublas(device: Device) -> Cublas | None:
+    """The device's handle, or None if the library is not installed."""
+    library = find_library()
+    return None if library is None else Cublas(device, library)

@@ -10,14 +10,10 @@ from typing import Any
 
 from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Sum, Symbol, bounds, render
 from symop.graph.origin import Origin
+from symop.loops.definitions import c_type as c_type
 from symop.loops.expressions import Expr, Helper, Indirect
 
 _LONGEST_NAME, _LONGEST_COMMENT = 24, 100
-
-
-def c_type(dtype: str) -> str:
-    """The name that c_code/types.h gives a dtype."""
-    return "b8" if dtype == "bool" else dtype[0] + dtype.lstrip("abcdefghijklmnopqrstuvwxyz")
 
 
 def c_literal(expr: Expr) -> str:

@@ -15,6 +15,8 @@ BLOCK_THREADS = 256
 MOST_SHARED_BYTES = 40 * 1024
 #: Enough blocks to fill the largest GPU several times over.
 MOST_BLOCKS = 2**16
+#: With fewer blocks than this a large GPU is partly idle, so it pays to cut a long sum into parts.
+ENOUGH_BLOCKS = 512
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class DeviceRoutine:
     error: Callable[[int, int, int, str], Exception] | None = None
 
 
+def strides_within(batch_rank: int, position: int, ndim: int, core: int = 2) -> tuple[Stride | Length, ...]:
+    """The strides of an input with `core` axes of its own, as one of a batch that has `batch_rank` axes."""
+    return (*[0] * (batch_rank + core - ndim), *(Stride(position, axis) for axis in range(ndim)))
+
+
 def _count_blocks(items: int, each: int, most: int) -> int:
     return min(-(-items // max(each, 1)), most)
 
@@ -56,3 +63,8 @@ def _count_blocks(items: int, each: int, most: int) -> int:
 def blocks_for(items: Length, each: Length = BLOCK_THREADS, most: Length = MOST_BLOCKS) -> Length:
     """Enough blocks to take `items` at `each` to a block, but at most `most`: each must loop over its share."""
     return helper(_count_blocks, items, each, most)
+
+
+def pieces(items: Length, each: Length) -> Length:
+    """How many pieces of `each` it takes to hold `items`."""
+    return blocks_for(items, each, 2**62)

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, ShapeError, SymopError
-from symop.graph.lengths import Shape, product
+from symop.graph.lengths import Shape, maximum, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
-from symop.loops.definitions import Definition, Pointer, Routine
+from symop.loops.definitions import Definition, Pointer, Routine, c_type
+from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, Launch, blocks_for
 from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor, constant
@@ -21,6 +22,9 @@ from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.ranges import Iota
 from symop.tensor.shapes import as_length, out_of_range, values_of
 from symop.tensor.views import DimShuffle, Unchanged
+
+# What a GPU's block checks, so that its barrier is paid for by several elements for each thread.
+_CHECKED_BY_A_BLOCK = 4 * BLOCK_THREADS
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,13 @@ class Assert(Primitive):
     def lower(self, node: Apply) -> Definition:
         arguments = [Pointer("input"), product(node.inputs[0].type.shape), Pointer("output")]
         return Routine("assert.h", "so_assert", arguments, error=lambda *_: self._error(node))
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        count = product(node.inputs[0].type.shape)
+        blocks = blocks_for(maximum(count, 1), _CHECKED_BY_A_BLOCK)
+        launch = Launch("so_assert", [Pointer("input"), count, Pointer("output")], blocks, can_fail=True)
+        return DeviceRoutine("checks.cuh", [launch], error=lambda *_: self._error(node))
 
     def __str__(self) -> str:
         return f"assert{{{self.message!r}}}"
@@ -177,6 +188,20 @@ class CheckIndex(Primitive):
             [Pointer("input"), product(index.type.shape), size.type.value, int(self.wrap), Pointer("output")],
             {"T": index.dtype},
             error=lambda value, length, _: self._error(node, value, length),
+        )
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        index, size = node.inputs
+        count = product(index.type.shape)
+        launch = Launch(
+            f"so_check_index<{c_type(index.dtype)}>",
+            [Pointer("input"), count, size.type.value, int(self.wrap), Pointer("output")],
+            blocks_for(count, _CHECKED_BY_A_BLOCK),
+            can_fail=True,
+        )
+        return DeviceRoutine(
+            "checks.cuh", [launch], error=lambda value, length, *_: self._error(node, value, length)
         )
 
     def __str__(self) -> str:

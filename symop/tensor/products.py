@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import RankError
-from symop.graph.lengths import Shape, product, typical
+from symop.graph.lengths import Shape, minimum, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
-from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine, Stride
-from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, literal
+from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine, c_type
+from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, itemsize, literal
+from symop.loops.launches import ENOUGH_BLOCKS, DeviceRoutine, Launch, blocks_for, pieces, strides_within
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import cast, coerce, result_type
@@ -27,6 +28,10 @@ from symop.tensor.views import dimshuffle, expand_dims, reshape
 # GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
 _THINNEST_FOR_GEMM = 5
 _LEAST_WORK_FOR_GEMM = 8192
+# SO_SIDE of c_code/product.cuh.
+_SIDE = 16
+# A GPU's block takes at least this much of the inner axis, and a last step of at most this many parts is quick.
+_SHORTEST_PART, _MOST_PARTS = 512, 128
 
 
 def _product_shape(a: Shape, b: Shape) -> Shape:
@@ -39,25 +44,58 @@ def uses_gemm(a: Any, b: Any) -> bool:
     return is_float(a.dtype) and min(sizes) >= _THINNEST_FOR_GEMM and math.prod(sizes) >= _LEAST_WORK_FOR_GEMM
 
 
-def _gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
-    """The call of product.h, given the positions of the factors and of (addend, alpha, beta)."""
-    shape, inner = node.outputs[0].type.shape, node.inputs[a].type.shape[-1]
-    arguments: list[Any] = [len(shape), shape, inner]
+def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list[Any]:
+    """What product.h and product.cuh take, given the positions of the factors and of (addend, alpha, beta)."""
+    shape = node.outputs[0].type.shape
+    arguments: list[Any] = [shape, node.inputs[a].type.shape[-1]]
     for position in (a, b, addend[0]):
         if position is None:
-            arguments += [None, None]
+            arguments += [None, (0,) * len(shape)]
         else:
-            ndim = node.inputs[position].ndim
-            strides = (*[0] * (len(shape) - ndim), *(Stride(position, axis) for axis in range(ndim)))
+            strides = strides_within(len(shape) - 2, position, node.inputs[position].ndim)
             arguments += [Pointer("input", position), strides]
     arguments += [None if position is None else Pointer("input", position) for position in addend[1:]]
+    return [*arguments, Pointer("output")]
+
+
+def _gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
+    shape = node.outputs[0].type.shape
     return Routine(
         "product.h",
         "so_product_{T}",
-        [*arguments, Pointer("output")],
+        [len(shape), *_operands(node, a, b, addend)],
         {"T": node.outputs[0].dtype},
-        product_size=product(shape) * inner,
+        product_size=product(shape) * node.inputs[a].type.shape[-1],
     )
+
+
+def product_tile_bytes(dtype: str, rows: int, columns: int) -> int:
+    """The shared memory of `so_product_tile` in product.cuh."""
+    return _SIDE * (_SIDE + 1) * (rows + columns) * itemsize(dtype)
+
+
+def _parts_of_inner_axis(tiles: int, inner: int) -> int:
+    return max(min(ENOUGH_BLOCKS // max(tiles, 1), inner // _SHORTEST_PART, _MOST_PARTS), 1)
+
+
+def _partial_products(parts: int, size: int) -> int:
+    return parts * size if parts > 1 else 0
+
+
+def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> DeviceRoutine:
+    dtype, (*batch, m, n) = node.outputs[0].dtype, node.outputs[0].type.shape
+    rows, columns = (1 if typical(x) <= _SIDE else 2 if typical(x) <= 2 * _SIDE else 4 for x in (m, n))
+    tiles = product([*batch, pieces(m, _SIDE * rows), pieces(n, _SIDE * columns)])
+    parts = helper(_parts_of_inner_axis, tiles, node.inputs[a].type.shape[-1])
+    launch = Launch(
+        f"so_product<{c_type(dtype)}, {len(batch)}, {rows}, {columns}>",
+        [*_operands(node, a, b, addend), parts, Pointer("scratch")],
+        blocks_for(tiles * parts, 1),
+        product_tile_bytes(dtype, rows, columns),
+        rounds=minimum(parts, 2),
+    )
+    partial = helper(_partial_products, parts, product([*batch, m, n]))
+    return DeviceRoutine("product.cuh", [launch], [(dtype, partial)])
 
 
 @dataclass(frozen=True)
@@ -109,6 +147,10 @@ class MatMul(Primitive):
         *outer, columns = node.outputs[0].type.shape
         return Assembled(literal(0, a.dtype), [Pass((*outer, a.type.shape[-1], columns), write, ADD)])
 
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU without cuBLAS, where `lower` gives a routine."""
+        return _device_routine(node, 0, 1, [None] * 3)
+
     def __str__(self) -> str:
         return "matmul"
 
@@ -150,6 +192,10 @@ class Gemm(Primitive):
 
     def lower(self, node: Apply) -> Definition:
         return _gemm_routine(node, 1, 2, [0, 3, 4])
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU without cuBLAS."""
+        return _device_routine(node, 1, 2, [0, 3, 4])
 
     def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
         return "a product reads each element of a factor many times" if input else None

@@ -14,6 +14,10 @@ import numpy as np
 import symop
 import symop.tensor as st
 from symop.runtime import cache
+from symop.runtime.cuda.compiler import find_compiler
+from symop.runtime.cuda.cublas import find_library
+from symop.runtime.cuda.driver import get_device
+from symop.runtime.cuda.libraries import driver_version
 from symop.runtime.threads import thread_count
 from symop.runtime.toolchain import find_toolchain, has_cffi
 
@@ -88,11 +92,7 @@ def _cublas() -> str:
 def _trial() -> str:
     if (toolchain := find_toolchain()) is None:
         return "not tried without a compiler"
-    from symop.runtime.cuda.compiler import find_compiler
-from symop.runtime.cuda.cublas import find_library
-from symop.runtime.cuda.driver import get_device
-from symop.runtime.cuda.libraries import driver_version
-from symop.runtime.support import entry_module
+    from symop.runtime.support import entry_module
 
     x = st.vector("x")
     if (result := symop.function([x], (x * x).sum())([1.0, 2.0])) != 5:

@@ -75,9 +75,15 @@ class Names:
 
 
 def c_length(
-    length: Length, symbol: Callable[[Symbol], str], element: Callable[[Expr], str] | None = None
+    length: Length,
+    symbol: Callable[[Symbol], str],
+    element: Callable[[Expr], str] | None = None,
+    chosen: Callable[[Helper], str] | None = None,
 ) -> str:
-    """A length as a C expression, given the text of symbols and of indices that are read from memory."""
+    """A length as a C expression, given the text of symbols and of indices that are read from memory.
+
+    `chosen` names the value of a helper, where that is not to be called.
+    """
 
     def text(part: Length) -> str:
         return render(part, atom_text)
@@ -87,6 +93,8 @@ def c_length(
             return symbol(atom)
         if isinstance(atom, Indirect) and element:
             return element(atom.expr)
+        if isinstance(atom, Helper) and chosen:
+            return chosen(atom)
         arguments = [text(argument) for argument in atom.arguments]
         if isinstance(atom, Quotient):
             dividend, divisor = atom.arguments

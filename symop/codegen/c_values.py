@@ -49,7 +49,7 @@ class Headers:
     inlined: int = 0
 
 
-class _Value(NamedTuple):
+class Value(NamedTuple):
     """C text. `mask` is the bytes per lane of a vector of bools."""
 
     text: str
@@ -80,7 +80,7 @@ class ValuePrinter:
         self.bound: dict[Symbol, str] = {}
         self._own = Names()
         self._inlined = 0
-        self._values: ChainMap[tuple[Expr, int | None], _Value] = ChainMap()
+        self._values: ChainMap[tuple[Expr, int | None], Value] = ChainMap()
         self._locals: dict[Local, list[str]] = {}
         self._varying: set[Local] = set()
         self._loop: Loop | None = None
@@ -108,7 +108,7 @@ class ValuePrinter:
             if not self._loop or self._loop.axis not in expr.symbols:
                 return self._value(expr, None).text
             if expr.kind == "call":
-                return f"({self._call(expr, [_Value(element(x)) for x in expr.operands]).text})"
+                return f"({self._call(expr, [Value(element(x)) for x in expr.operands]).text})"
             if expr.kind == "load":
                 return f"{self.pointer(expr.subject)}[{self.length(expr.subject.offset(expr.point), lane)}]"
             if expr.kind == "inside":
@@ -140,11 +140,11 @@ class ValuePrinter:
 
     # Expressions
 
-    def _value(self, expr: Expr, copy: Copy | None) -> _Value:
+    def _value(self, expr: Expr, copy: Copy | None) -> Value:
         if expr.kind == "literal":
-            return _Value(c_literal(expr))
+            return Value(c_literal(expr))
         if expr.kind == "inside":
-            return _Value(self._guarded("1", "0", [expr.subject], copy))
+            return Value(self._guarded("1", "0", [expr.subject], copy))
         number = copy.number if copy else None
         if found := self._values.get((expr, None)) or self._values.get((expr, number)):
             return found
@@ -152,8 +152,8 @@ class ValuePrinter:
             if not expr.subject.spread:
                 varying = expr.subject in self._varying
                 name = self._locals[expr.subject][number if varying and number else 0]
-                return _Value(name, varying, self._loop.widest if self._loop and varying else 0)
-            value = _Value(self._folded(expr.subject))
+                return Value(name, varying, self._loop.widest if self._loop and varying else 0)
+            value = Value(self._folded(expr.subject))
         elif expr.kind == "call":
             value = self._call(expr, [self._value(x, copy) for x in expr.operands])
         elif copy and self._loop and self._loop.axis in expr.symbols:
@@ -165,9 +165,9 @@ class ValuePrinter:
         elif expr.kind == "load":
             text = f"{self.pointer(expr.subject)}[{self.length(expr.subject.offset(expr.point))}]"
             text = self._guarded(text, "0", expr.point, copy)
-            value = _Value(f"{text} != 0" if expr.dtype == "bool" else text)
+            value = Value(f"{text} != 0" if expr.dtype == "bool" else text)
         else:
-            value = _Value(self.length(expr.subject))
+            value = Value(self.length(expr.subject))
         name = self._own.fresh("t")
         declared = self._vector(expr.dtype, value.mask) if value.varying else c_type(expr.dtype)
         self.code.line(f"const {declared} {name} = {value.text};")
@@ -176,7 +176,7 @@ class ValuePrinter:
         result = self._values[expr, None if alike else number] = value._replace(text=name)
         return result
 
-    def _as_vector(self, value: _Value, dtype: str, mask: int = 0) -> str:
+    def _as_vector(self, value: Value, dtype: str, mask: int = 0) -> str:
         """A value as a vector; a bool one as a mask of `mask` bytes, by default the loop's widest."""
         wanted = self._vector(dtype, mask)
         if not value.varying:
@@ -184,19 +184,19 @@ class ValuePrinter:
         found = self._vector(dtype, value.mask)
         return value.text if found == wanted else f"SO_CONVERT({value.text}, {found}, {wanted})"
 
-    def _call(self, expr: Expr, values: Sequence[_Value]) -> _Value:
+    def _call(self, expr: Expr, values: Sequence[Value]) -> Value:
         function, dtype = expr.subject, expr.operands[-1].dtype
         if not any(value.varying for value in values):
             texts = [value.text for value in values]
             if function is CAST:
-                return _Value(
+                return Value(
                     f"{texts[0]} != 0" if expr.dtype == "bool" else f"({c_type(expr.dtype)}){texts[0]}"
                 )
-            return _Value(function.code.format(*texts, T=c_type(dtype)))
+            return Value(function.code.format(*texts, T=c_type(dtype)))
         assert self._loop is not None
         if function is WHERE and not values[0].varying:
             chosen, other = (self._as_vector(value, dtype) for value in values[1:])
-            return _Value(
+            return Value(
                 f"{values[0].text} ? {chosen} : {other}", True, self._loop.widest * (dtype == "bool")
             )
         if function is CAST:
@@ -213,8 +213,8 @@ class ValuePrinter:
             code = self._costly(function, kind, len(texts))
         text = code.format(*texts, T=kind)
         if expr.dtype != "bool":
-            return _Value(text, True)
-        return _Value(text if dtype == "bool" else f"({self._vector('bool', mask)})({text})", True, mask)
+            return Value(text, True)
+        return Value(text if dtype == "bool" else f"({self._vector('bool', mask)})({text})", True, mask)
 
     def _costly(self, function: Function, kind: str, arity: int) -> str:
         """The code for a long function: its own while the budget for inlining lasts, then a call."""
@@ -230,15 +230,15 @@ class ValuePrinter:
         headers.wrappers[name] = f"{head} {{ return {function.code.format(*parameters, T=kind)}; }}"
         return f"{name}({', '.join(f'{{{k}}}' for k in range(arity))})"
 
-    def _vector_cast(self, value: _Value, source: str, target: str) -> _Value:
+    def _vector_cast(self, value: Value, source: str, target: str) -> Value:
         if target == "bool":
             mask = itemsize(source)
-            return _Value(f"({self._vector('bool', mask)})({value.text} != 0)", True, mask)
+            return Value(f"({self._vector('bool', mask)})({value.text} != 0)", True, mask)
         kind = self._vector(target)
         if source == "bool":
             chosen = self._as_vector(value, "bool", itemsize(target))
-            return _Value(f"so_select_{kind}({chosen}, so_splat_{kind}(1), so_splat_{kind}(0))", True)
-        return _Value(f"SO_CONVERT({value.text}, {self._vector(source)}, {kind})", True)
+            return Value(f"so_select_{kind}({chosen}, so_splat_{kind}(1), so_splat_{kind}(0))", True)
+        return Value(f"SO_CONVERT({value.text}, {self._vector(source)}, {kind})", True)
 
     def _each_lane(self, kind: str, copy: Copy, element: Callable[[str], str]) -> str:
         """A vector put together lane by lane. Dead lanes repeat the last live one, which is safe to read."""
@@ -246,24 +246,24 @@ class ValuePrinter:
         lane = f"so_least(lane, {copy.live} - 1)" if copy.live else "lane"
         return f"SO_EACH_{self._loop.lanes}({kind}, lane, {element(f'({copy.start} + {lane})')})"
 
-    def _vector_index(self, index: Length, copy: Copy) -> _Value:
+    def _vector_index(self, index: Length, copy: Copy) -> Value:
         assert self._loop is not None
         kind, step = self._vector("int64"), coefficient(index, self._loop.axis)
         if step is None:
-            return _Value(self._each_lane(kind, copy, lambda lane: self.length(index, lane)), True)
+            return Value(self._each_lane(kind, copy, lambda lane: self.length(index, lane)), True)
         steps = f"so_iota_{kind}()" + ("" if step == 1 else f" * (i64)({self.length(step)})")
-        return _Value(f"{steps} + (i64)({self.length(index, copy.start)})", True)
+        return Value(f"{steps} + (i64)({self.length(index, copy.start)})", True)
 
-    def _vector_load(self, expr: Expr, copy: Copy) -> _Value:
+    def _vector_load(self, expr: Expr, copy: Copy) -> Value:
         assert self._loop is not None
         text = self._read_lanes(expr.subject, expr.point, copy)
         zeros = f"({self._vector('uint8' if expr.dtype == 'bool' else expr.dtype)}){{0}}"
         text = self._guarded(text, zeros, expr.point, copy)
         if expr.dtype != "bool":
-            return _Value(text, True)
+            return Value(text, True)
         mask = self._vector("bool")
         text = text if self._loop.widest == 1 else f"SO_CONVERT({text}, {self._vector('uint8')}, {mask})"
-        return _Value(f"({mask})({text} != 0)", True, self._loop.widest)
+        return Value(f"({mask})({text} != 0)", True, self._loop.widest)
 
     def _live_lanes(self, buffer: Buffer, point: Point, copy: Copy) -> str | None:
         """How many lanes an access may touch, if not all. The dead ones may run over into padding."""

@@ -105,6 +105,9 @@ class Template:
     operands: tuple[Operand, ...]
     parameters: tuple[tuple[str, Parameter], ...]
     vectors: Literal["basic", "maths"] | None
+    #: For CUDA: the functions that are launched, and whether their failures count.
+    functions: tuple[str, ...] = ()
+    can_fail: bool = True
 
 
 @dataclass(frozen=True)

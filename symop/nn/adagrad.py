@@ -10,10 +10,12 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.errors import DTypeError, InvalidValueError, RankError
-from symop.graph.lengths import Length, Shape
+from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.loops.launches import BLOCK_THREADS, blocks_for
+from symop.loops.radix_sort import key_bits, sort_launch, sort_scratch
 from symop.nn.bags import Bags
 from symop.tensor.c_op import COp
 from symop.tensor.checks import require_same_length
@@ -41,6 +43,7 @@ class SequentialAdagrad(COp):
     inplace: bool | tuple[int, ...] = False
 
     c_template = "adagrad.c"
+    cuda_template = "adagrad.cu"
     c_inputs = ("param", "moment", "rows", "bags", "grad", "weights", "lr", "eps", "decay")
     c_outputs: ClassVar[Sequence[str]] = ("new_param", "new_moment")
     c_contiguous = ("param", "moment", "rows", "bags", "grad")
@@ -82,6 +85,18 @@ class SequentialAdagrad(COp):
     def c_work(self, node: Apply) -> Length:
         work: Length = node.inputs[2].type.shape[0] * (4 * node.inputs[0].type.shape[1] + 32)
         return work
+
+    def cuda_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        return {"pairs": sort_scratch(node.inputs[2].type.shape[0])}
+
+    def cuda_launches(self, node: Apply) -> Mapping[str, Any]:
+        size, count = node.inputs[0].type.shape[0], node.inputs[2].type.shape[0]
+        copied = [product(node.inputs[i].type.shape) for i in (0, 1) if i not in self.destroy_map]
+        return {
+            **({"copy_tables": blocks_for(sum(copied))} if copied else {}),
+            "sort_rows": sort_launch("", (), count, key_bits(size)),
+            "update_rows": blocks_for(count, BLOCK_THREADS // 32),
+        }
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -15,6 +16,9 @@ from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
+from symop.loops.expressions import helper
+from symop.loops.launches import BLOCK_THREADS, blocks_for
+from symop.loops.radix_sort import key_bits, sort_launch, sort_scratch
 from symop.rewrite.patterns import made_by
 from symop.tensor.c_op import COp
 from symop.tensor.checks import CheckIndex, checked_index, require_same_length
@@ -39,6 +43,16 @@ _AXES = {
 _INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
 # An so_keyed of c_code/blocks.h is two int64, and sorting needs room for each twice.
 _SORTING_ROOM = 4
+# A thread of a GPU takes this many elements of a block at least, and there are seldom threads for more blocks.
+_THREAD_ELEMENTS, _RESIDENT_BLOCKS = 4, 4096
+# The sums of pieces in c_code/blockger.cu have at most this many elements, which are enough to fill a GPU.
+_MOST_PIECE_ELEMENTS, _SHORTEST_PIECE = 2**22, 32
+
+
+def _count_later_pieces(triples: int, block_size: int) -> int:
+    """With as many pieces as each has triples, the longest chain of additions is shortest."""
+    pieces = min(math.isqrt(triples), triples // _SHORTEST_PIECE, _MOST_PIECE_ELEMENTS // max(block_size, 1))
+    return max(pieces - 1, 0)
 
 
 def _operand(role: str, value: Any, dtype: str | None = None) -> Any:
@@ -122,6 +136,7 @@ class SparseBlockGemv(_BlockProduct):
     """The op of `sparse_block_gemv`, with the same inputs. The `inplace` variant overwrites `o`."""
 
     c_template: ClassVar[str] = "blockgemv.c"
+    cuda_template: ClassVar[str] = "blockgemv.cu"
     c_inputs: ClassVar[Sequence[str]] = ("o", "W", "h", "in_idx", "out_idx")
     c_contiguous: ClassVar[Sequence[str]] = ("h", "in_idx", "out_idx")
     _action: ClassVar[str] = "multiply by blocks"
@@ -148,12 +163,16 @@ class SparseBlockGemv(_BlockProduct):
     def c_work(self, node: Apply) -> Length:
         return self._lengths(node, "BPQmn") + self._lengths(node, "BQn")
 
+    def cuda_launches(self, node: Apply) -> Mapping[str, Any]:
+        return {"run": blocks_for(self.c_work(node), _THREAD_ELEMENTS * BLOCK_THREADS, _RESIDENT_BLOCKS)}
+
 
 @dataclass(frozen=True)
 class SparseBlockOuter(_BlockProduct):
     """The op of `sparse_block_outer`, with the same inputs. The `inplace` variant overwrites `W`."""
 
     c_template: ClassVar[str] = "blockger.c"
+    cuda_template: ClassVar[str] = "blockger.cu"
     c_inputs: ClassVar[Sequence[str]] = ("W", "h", "y", "in_idx", "out_idx", "alpha")
     c_contiguous: ClassVar[Sequence[str]] = ("h", "y", "in_idx", "out_idx")
     _action: ClassVar[str] = "add outer products to blocks"
@@ -178,6 +197,27 @@ class SparseBlockOuter(_BlockProduct):
 
     def c_work(self, node: Apply) -> Length:
         return self._lengths(node, "BPQmn") + (0 if self.inplace else self._lengths(node, "IOmn"))
+
+    def _piece_elements(self, node: Apply) -> Length:
+        size = self._lengths(node, "mn")
+        return helper(_count_later_pieces, self._lengths(node, "BPQ"), size) * size
+
+    def cuda_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        pieces = node.outputs[0].dtype, self._piece_elements(node)
+        return {"pairs": sort_scratch(self._lengths(node, "BPQ")), "pieces": pieces}
+
+    def cuda_launches(self, node: Apply) -> Mapping[str, Any]:
+        # A thread of the last two takes 4 rows of a block, and 16 bytes of each if they are aligned.
+        each = 4 * 16 // np.dtype(node.outputs[0].dtype).itemsize * BLOCK_THREADS
+        copied = blocks_for(self._lengths(node, "IOmn"), _THREAD_ELEMENTS * BLOCK_THREADS)
+        return {
+            **({} if self.inplace else {"copy_blocks": copied}),
+            "sort_triples": sort_launch(
+                "", (), self._lengths(node, "BPQ"), key_bits(self._lengths(node, "IO"))
+            ),
+            "sum_pieces": blocks_for(self._piece_elements(node), each),
+            "update_blocks": blocks_for(self._lengths(node, "BPQmn"), each),
+        }
 
 
 def _times(W: Any, h: Any, in_idx: Any, out_idx: Any, like: Any) -> Any:

@@ -1,4 +1,4 @@
-"""COp: an op that runs natively from a C template. docs/howto/c-op.md gives the convention."""
+"""COp: an op that runs from a C template, and perhaps a CUDA one. docs/howto/c-op.md has the conventions."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ import numpy as np
 
 from symop.graph.errors import IndexingError, InvalidValueError, OpError
 from symop.graph.interpreter import found_lengths
-from symop.graph.lengths import Length, positive, product
+from symop.graph.lengths import Length, minimum, positive, product
 from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op, to_length
 from symop.graph.origin import located
 from symop.loops.definitions import Definition, Operand, Parameter, Pointer, Routine, Stride, Template
+from symop.loops.launches import MOST_BLOCKS, MOST_SHARED_BYTES, DeviceRoutine, Launch, blocks_for
 from symop.tensor.dtypes import dtype_name
 
 CONVENTIONS = (1,)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_Arrays = list[tuple[str, str, Length]]
 
 
 class COp(Op):
@@ -46,6 +48,12 @@ class COp(Op):
     c_contiguous: ClassVar[Sequence[str]] = ()
     #: For each output that may take over an input's memory: that input's position, in a list.
     inplace_map: ClassVar[Mapping[int, Sequence[int]]] = {0: [0]}
+    #: The path of the template for the "cuda" target. With none, the op runs on the host.
+    cuda_template: ClassVar[str | os.PathLike[str] | None] = None
+    #: The version of the convention that it is written in.
+    cuda_convention: ClassVar[int] = 1
+    #: How many bytes of `block.shared` its functions use.
+    cuda_shared_bytes: ClassVar[int] = 0
 
     @property
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
@@ -66,7 +74,18 @@ class COp(Op):
         """Like `c_scratch`, for arrays of which each worker of a parallel loop has its own."""
         return {}
 
-    # The rest is for symop's own ops, and is not public.
+    def cuda_launches(self, node: Apply) -> Mapping[str, Any]:
+        """The CUDA template's functions, in the order of their launches, each with its number of blocks.
+
+        By default `run`, with a thread for each element of the first output.
+        """
+        return {"run": blocks_for(product(node.outputs[0].type.shape))}
+
+    def cuda_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        """Like `c_scratch`, for the CUDA template. The launches of one run share these arrays."""
+        return {}
+
+    # The rest is for symop's own ops, and is not public. Their `cuda_launches` may also give whole Launches.
 
     #: Gives each float operand x the macros VECTOR_x and LANES_x, and includes c_code/vector.h for them,
     #: or with "maths" vector_math.h too. `SO_NAME(so_load, VECTOR_x)` is then such a vector's load.
@@ -106,10 +125,60 @@ class COp(Op):
         return variant
 
     def lower(self, node: Apply) -> Definition:
-        """The call of the template. Each operand is a pointer, and then a shape and strides, or a size."""
-        if self.c_convention not in CONVENTIONS:
-            problem = f"is written in version {self.c_convention!r} of the C convention"
-            raise _broken(node, f"{problem}, but this symop knows only {', '.join(map(str, CONVENTIONS))}")
+        """The call of the template."""
+        _check_convention(node, "C", self.c_convention)
+        scratch, per_worker = _sized(node, self.c_scratch(node)), _sized(node, self.c_worker_scratch(node))
+        template, arguments = self._instantiate(node, "c_template", scratch, per_worker)
+        if not re.search(r"SO_OWN\s*\(\s*run\s*\)", template.text):
+            raise _broken(node, f"needs `static int SO_OWN(run)(const so_args *args)` in {template.file}")
+        return Routine(
+            dataclasses.replace(template, vectors=self.c_vectors),
+            "",
+            arguments,
+            scratch=[entry[1:] for entry in scratch],
+            worker_scratch=[entry[1:] for entry in per_worker],
+            error=partial(_failure, node) if self.can_fail else None,
+            work=self.c_work(node),
+        )
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine | None:
+        """The launches of the CUDA template, if there is one."""
+        if self.cuda_template is None:
+            return None
+        _check_convention(node, "CUDA", self.cuda_convention)
+        scratch, launches = _sized(node, self.cuda_scratch(node)), self._launches(node)
+        template, arguments = self._instantiate(node, "cuda_template", scratch, [])
+        for name in launches:
+            if not re.search(rf"\b{name}\s*\(", template.text):
+                wanted = f"__device__ void {name}(const so_block &block, const so_args *args)"
+                raise _broken(node, f"needs `{wanted}` in {template.file}")
+        return DeviceRoutine(
+            dataclasses.replace(template, functions=tuple(launches), can_fail=self.can_fail),
+            [
+                dataclasses.replace(
+                    x, function=f"so_launch_{name}", arguments=arguments, can_fail=self.can_fail
+                )
+                for name, x in launches.items()
+            ],
+            [entry[1:] for entry in scratch],
+            partial(_device_failure, node) if self.can_fail else None,
+        )
+
+    def _launches(self, node: Apply) -> dict[str, Launch]:
+        shared, given = self.cuda_shared_bytes, self.cuda_launches(node)
+        if not isinstance(shared, int | np.integer) or not 0 <= shared <= MOST_SHARED_BYTES:
+            raise _broken(node, f"needs cuda_shared_bytes from 0 to {MOST_SHARED_BYTES}, not {shared!r}")
+        try:
+            launches = {name: _launch(blocks, int(shared)) for name, blocks in given.items()}
+        except (AttributeError, TypeError, ValueError) as error:
+            raise _broken(node, "must give its launches as a dict from names to numbers of blocks") from error
+        _check_names(node, list(launches))
+        return launches
+
+    def _instantiate(
+        self, node: Apply, attribute: str, scratch: _Arrays, per_worker: _Arrays
+    ) -> tuple[Template, list[Any]]:
+        """A template and its arguments: for each operand a pointer, then a shape and strides, or a size."""
         inputs = _names(node, "c_inputs", self.c_inputs, "in", len(node.inputs))
         outputs = _names(node, "c_outputs", self.c_outputs, "out", len(node.outputs))
         contiguous = [self.c_contiguous] if isinstance(self.c_contiguous, str) else self.c_contiguous
@@ -128,7 +197,6 @@ class COp(Op):
         for i, (name, x) in enumerate(zip(outputs, node.outputs, strict=True)):
             operands.append(Operand(name, "output", x.dtype, x.ndim, i in self.destroy_map))
             arguments += [Pointer("output", i), x.type.shape, _dense(x)]
-        scratch, per_worker = _sized(node, self.c_scratch(node)), _sized(node, self.c_worker_scratch(node))
         for i, (name, dtype, size) in enumerate([*scratch, *per_worker]):
             operands.append(Operand(name, "scratch" if i < len(scratch) else "worker scratch", dtype))
             arguments += [Pointer("scratch", i), size]
@@ -137,24 +205,16 @@ class COp(Op):
         given = {name: value for name, value in self.c_parameters(node).items() if value is not None}
         _check_names(node, list(given))
         parameters = tuple((name, _parameter(node, name, value)) for name, value in given.items())
-        file, text = self._read_template(node)
-        if not re.search(r"SO_OWN\s*\(\s*run\s*\)", text):
-            raise _broken(node, f"needs `static int SO_OWN(run)(const so_args *args)` in {file}")
-        return Routine(
-            Template(type(self).__name__, file, text, tuple(operands), parameters, self.c_vectors),
-            "",
-            arguments,
-            scratch=[entry[1:] for entry in scratch],
-            worker_scratch=[entry[1:] for entry in per_worker],
-            error=partial(_failure, node) if self.can_fail else None,
-            work=self.c_work(node),
-        )
+        file, text = self._read_template(node, attribute)
+        return Template(type(self).__name__, file, text, tuple(operands), parameters, None), arguments
 
-    def _read_template(self, node: Apply) -> tuple[str, str]:
-        """The name under which the compiler is to report the template, and its text."""
-        if not isinstance(name := getattr(self, "c_template", None), str | os.PathLike):
-            raise _broken(node, "needs c_template, the path of its C file")
-        owner = next((cls for cls in type(self).__mro__ if "c_template" in vars(cls)), type(self))
+    def _read_template(self, node: Apply, attribute: str) -> tuple[str, str]:
+        """The name under which the compiler is to report a template, and its text."""
+        if not isinstance(name := getattr(self, attribute, None), str | os.PathLike):
+            raise _broken(
+                node, f"needs {attribute}, the path of its {attribute.partition('_')[0].upper()} file"
+            )
+        owner = next((cls for cls in type(self).__mro__ if attribute in vars(cls)), type(self))
         if owner.__module__.startswith("symop."):
             resource = importlib.resources.files("symop.c_code") / os.fspath(name)
             return resource.name, resource.read_text(encoding="utf-8")
@@ -175,6 +235,18 @@ def _broken(node: Apply, problem: str) -> OpError:
     return OpError(located(f"{node.op} {problem}", node.origin))
 
 
+def _check_convention(node: Apply, language: str, version: Any) -> None:
+    if version not in CONVENTIONS:
+        problem = f"is written in version {version!r} of the {language} convention"
+        raise _broken(node, f"{problem}, but this symop knows only {', '.join(map(str, CONVENTIONS))}")
+
+
+def _launch(blocks: Any, shared_bytes: int) -> Launch:
+    if isinstance(blocks, Launch):
+        return blocks
+    return Launch("", (), minimum(positive(to_length(blocks)), MOST_BLOCKS), shared_bytes)
+
+
 def _dense(x: Variable) -> tuple[Length, ...]:
     return tuple(product(x.type.shape[axis + 1 :]) for axis in range(x.ndim))
 
@@ -192,7 +264,7 @@ def _check_names(node: Apply, names: Sequence[str]) -> None:
             raise _broken(node, f"cannot use the name {name!r} in C: it is taken, or is not an identifier")
 
 
-def _sized(node: Apply, arrays: Mapping[str, tuple[Any, Any]]) -> list[tuple[str, str, Length]]:
+def _sized(node: Apply, arrays: Mapping[str, tuple[Any, Any]]) -> _Arrays:
     try:
         return [(name, dtype_name(dtype), positive(to_length(n))) for name, (dtype, n) in arrays.items()]
     except (AttributeError, TypeError, ValueError) as error:
@@ -217,7 +289,15 @@ def _failure(node: Apply, address: int, first: int, second: int) -> Exception:
     """The error for what c_code/op.h reported. `address` is a string in the loaded library."""
     if not address:
         return _broken(node, f"failed with status {first}")
-    text = ctypes.string_at(address).decode(errors="replace")
+    return _reported(node, ctypes.string_at(address).decode(errors="replace"), first, second)
+
+
+def _device_failure(node: Apply, first: int, second: int, _: int, text: str) -> Exception:
+    """The error for what c_code/op.cuh reported."""
+    return _reported(node, text, first, second)
+
+
+def _reported(node: Apply, text: str, first: int, second: int) -> Exception:
     message = text[1:].replace("{0}", str(first)).replace("{1}", str(second))
     error = IndexingError if text[0] == "I" else InvalidValueError
     return error(located(f"{type(node.op).__name__}: {message}", node.origin))

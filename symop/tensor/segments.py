@@ -19,6 +19,8 @@ from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
 from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
+from symop.loops.launches import DeviceRoutine, Launch, blocks_for
+from symop.loops.radix_sort import key_bits, share_rounds, shares, sort_launch, sort_scratch
 from symop.tensor.joining import Concatenate
 from symop.tensor.primitive import Primitive
 from symop.tensor.scatter import Gather, Scatter
@@ -71,6 +73,15 @@ class SegmentStarts(Primitive):
             error=lambda *values: self._error(node, *values),
         )
 
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        (count,), total = node.inputs[0].type.shape, node.inputs[1].type.value
+        arguments = [Pointer("input"), count, total, Pointer("scratch"), Pointer("output")]
+        launch = Launch("so_segment_starts", arguments, shares(count), 0, share_rounds(count), can_fail=True)
+        tallies = ("uint64", 2 * shares(count))
+        return DeviceRoutine(
+            "segments.cuh", [launch], [tallies], lambda *found: self._error(node, *found[:3])
+        )
+
     def __str__(self) -> str:
         return "segment_starts"
 
@@ -91,6 +102,11 @@ class SegmentIds(Primitive):
     def lower(self, node: Apply) -> Definition:
         segments, total = node.inputs[0].type.shape[0] - 1, node.inputs[1].type.value
         return Routine("segments.h", "so_segment_ids", [Pointer("input"), segments, total, Pointer("output")])
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        segments, (total,) = node.inputs[0].type.shape[0] - 1, node.outputs[0].type.shape
+        arguments = [Pointer("input"), segments, total, Pointer("output")]
+        return DeviceRoutine("segments.cuh", [Launch("so_segment_ids", arguments, blocks_for(total))])
 
     def __str__(self) -> str:
         return "segment_ids"
@@ -182,6 +198,14 @@ class GroupByRow(Op):
             [*arguments, Pointer("scratch"), *outputs],
             scratch=[("int64", 2 * count)],
         )
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        (count,), (size, *lengths) = node.inputs[0].type.shape, values_of(node.inputs[1:])
+        arguments: list[Any] = [Pointer("input"), count, size, len(lengths), tuple(lengths)]
+        arguments += [Pointer("scratch", 0), Pointer("scratch", 1), *(Pointer("output", i) for i in range(4))]
+        launch = sort_launch("so_group_by_row", arguments, count, key_bits(size), later_rounds=2)
+        tallies = ("uint64", (len(lengths) + 1) * shares(count))
+        return DeviceRoutine("segments.cuh", [launch], [sort_scratch(count), tallies])
 
     def __str__(self) -> str:
         return "group_by_row"

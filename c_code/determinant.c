@@ -1,6 +1,6 @@
 /* From the factors that lu.c gives: out = the determinant, or with PARAM_log the log of its size, and its sign. */
 #include "matrices.h"
-#include "pivot_product.h"
+#include "scaled.h"
 #define RANK (NDIM_a - 2)
 
 SO_STEP void SO_OWN(entries)(const void *context, i64 begin, i64 end, int worker) {

@@ -4,7 +4,7 @@
  * "adjugate" is that times the determinant, which a singular matrix has too.
  */
 #include "matrices.h"
-#include "pivot_product.h"
+#include "scaled.h"
 #define T TYPE_out
 #define RANK (NDIM_out - 2)
 #define COLUMNS(args) (PARAM_k >= 0 ? PARAM_k : (args)->out.shape[RANK + 1])

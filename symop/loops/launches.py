@@ -11,6 +11,7 @@ from symop.loops.expressions import helper
 
 #: SO_THREADS of c_code/device.cuh.
 BLOCK_THREADS = 256
+WARP = 32
 #: What a launch may ask for. With the 2 KB of `so_fold` it stays below the 48 KB that every GPU allows.
 MOST_SHARED_BYTES = 40 * 1024
 #: Enough blocks to fill the largest GPU several times over.
@@ -61,10 +62,24 @@ def _count_blocks(items: int, each: int, most: int) -> int:
 
 
 def blocks_for(items: Length, each: Length = BLOCK_THREADS, most: Length = MOST_BLOCKS) -> Length:
-    """Enough blocks to take `items` at `each` to a block, but at most `most`: each must loop over its share."""
+    """Enough blocks to take `items` at `each` to a block, but at most `most`: each loops over its share."""
     return helper(_count_blocks, items, each, most)
 
 
 def pieces(items: Length, each: Length) -> Length:
     """How many pieces of `each` it takes to hold `items`."""
     return blocks_for(items, each, 2**62)
+
+
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _size_of_parts(parts: int, size: int) -> int:
+    return parts * size if parts > 1 else 0
+
+
+def room_for_parts(parts: Length, size: Length) -> Length:
+    """The scratch for `size` partial results from each of `parts`. One part alone needs none."""
+    return helper(_size_of_parts, parts, size)

@@ -13,7 +13,9 @@ from symop.graph.lengths import Length, Shape, positive, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, matching
-from symop.loops.definitions import Definition, Pointer, Routine
+from symop.loops.definitions import Definition, Pointer, Routine, c_type
+from symop.loops.expressions import itemsize
+from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.creation import ones_like
 from symop.tensor.elemwise import cast
@@ -22,6 +24,7 @@ from symop.tensor.joining import concatenate
 from symop.tensor.primitive import Primitive, at_axis, normalize_axis
 from symop.tensor.rearranging import atleast_1d, ravel
 from symop.tensor.reduce import accumulator_dtype
+from symop.tensor.sweeps import sweep_routine
 
 
 def _tail(axis: int) -> tuple[Any, ...]:
@@ -44,12 +47,20 @@ class _Sweep(Primitive):
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[-1]]
 
-    def _routine(self, node: Apply, name: str, *flags: int) -> Routine:
+    def _extents(self, node: Apply) -> list[Length]:
         shape, axis = node.outputs[0].type.shape, self.axis
-        extents: list[Length] = [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])]
+        return [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])]
+
+    def _routine(self, node: Apply, name: str, *flags: int) -> Routine:
         inputs = [Pointer("input", position) for position in range(len(node.inputs))]
-        arguments = [*inputs, *extents, *flags, Pointer("output")]
+        arguments = [*inputs, *self._extents(node), *flags, Pointer("output")]
         return Routine("cumulative.h", f"so_{name}_{{T}}", arguments, {"T": node.outputs[0].dtype})
+
+    def _device_routine(self, node: Apply, piece: str, reverse: bool = False) -> DeviceRoutine:
+        dtype, count = node.outputs[0].dtype, len(node.inputs)
+        operands = [Pointer("input") if count > 1 else None, Pointer("input", count - 1), Pointer("output")]
+        function = f"so_cumulative<{c_type(dtype)}, so_running_{piece}>"
+        return sweep_routine(function, operands, self._extents(node), reverse, count * itemsize(dtype))
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,10 @@ class CumSum(_Sweep):
     def lower(self, node: Apply) -> Definition:
         return self._routine(node, "cumsum", int(self.reverse))
 
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        return self._device_routine(node, "sum", self.reverse)
+
     def __str__(self) -> str:
         return f"cumsum{{axis={self.axis}{', reverse' * self.reverse}}}"
 
@@ -85,6 +100,10 @@ class CumProd(_Sweep):
 
     def lower(self, node: Apply) -> Definition:
         return self._routine(node, "cumprod")
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        return self._device_routine(node, "product")
 
     def __str__(self) -> str:
         return f"cumprod{{axis={self.axis}}}"
@@ -125,6 +144,10 @@ class Recurrence(_Sweep):
 
     def lower(self, node: Apply) -> Definition:
         return self._routine(node, "recurrence", int(self.reverse))
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        return self._device_routine(node, "recurrence", self.reverse)
 
     def __str__(self) -> str:
         return f"recurrence{{axis={self.axis}{', reverse' * self.reverse}}}"

@@ -17,7 +17,15 @@ from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine, c_type
 from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, itemsize, literal
-from symop.loops.launches import ENOUGH_BLOCKS, DeviceRoutine, Launch, blocks_for, pieces, strides_within
+from symop.loops.launches import (
+    ENOUGH_BLOCKS,
+    DeviceRoutine,
+    Launch,
+    blocks_for,
+    pieces,
+    room_for_parts,
+    strides_within,
+)
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import cast, coerce, result_type
@@ -30,7 +38,7 @@ _THINNEST_FOR_GEMM = 5
 _LEAST_WORK_FOR_GEMM = 8192
 # SO_SIDE of c_code/product.cuh.
 _SIDE = 16
-# A GPU's block takes at least this much of the inner axis, and a last step of at most this many parts is quick.
+# Limits on cutting the inner axis among a GPU's blocks.
 _SHORTEST_PART, _MOST_PARTS = 512, 128
 
 
@@ -45,7 +53,7 @@ def uses_gemm(a: Any, b: Any) -> bool:
 
 
 def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list[Any]:
-    """What product.h and product.cuh take, given the positions of the factors and of (addend, alpha, beta)."""
+    """The arguments for C and CUDA, given the positions of the factors and of (addend, alpha, beta)."""
     shape = node.outputs[0].type.shape
     arguments: list[Any] = [shape, node.inputs[a].type.shape[-1]]
     for position in (a, b, addend[0]):
@@ -78,10 +86,6 @@ def _parts_of_inner_axis(tiles: int, inner: int) -> int:
     return max(min(ENOUGH_BLOCKS // max(tiles, 1), inner // _SHORTEST_PART, _MOST_PARTS), 1)
 
 
-def _partial_products(parts: int, size: int) -> int:
-    return parts * size if parts > 1 else 0
-
-
 def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> DeviceRoutine:
     dtype, (*batch, m, n) = node.outputs[0].dtype, node.outputs[0].type.shape
     rows, columns = (1 if typical(x) <= _SIDE else 2 if typical(x) <= 2 * _SIDE else 4 for x in (m, n))
@@ -94,7 +98,7 @@ def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -
         product_tile_bytes(dtype, rows, columns),
         rounds=minimum(parts, 2),
     )
-    partial = helper(_partial_products, parts, product([*batch, m, n]))
+    partial = room_for_parts(parts, product([*batch, m, n]))
     return DeviceRoutine("product.cuh", [launch], [(dtype, partial)])
 
 

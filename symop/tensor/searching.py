@@ -9,11 +9,13 @@ from typing import Any, Literal
 import numpy as np
 
 from symop.graph.errors import InvalidValueError, RankError
-from symop.graph.lengths import Shape, product
+from symop.graph.lengths import Shape, minimum, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.loops.definitions import Definition, Pointer, Routine
+from symop.loops.definitions import Definition, Pointer, Routine, c_type
+from symop.loops.expressions import helper, itemsize
+from symop.loops.launches import BLOCK_THREADS, ENOUGH_BLOCKS, DeviceRoutine, Launch, blocks_for, pieces
 from symop.tensor.checks import checked_index
 from symop.tensor.elemwise import cast, result_type
 from symop.tensor.inputs import as_tensor, constant
@@ -23,11 +25,24 @@ from symop.tensor.rearranging import atleast_1d, moveaxis, ravel
 from symop.tensor.reduce import sum
 from symop.tensor.scatter import Gather
 from symop.tensor.shapes import as_length, values_of
+from symop.tensor.sweeps import sweep_routine
 from symop.tensor.taking import gather_along
 from symop.tensor.views import specify_shape
 
 # An entry of the sort is a key and a position, and the sort moves entries between two arrays.
 _SCRATCH_PER_ELEMENT = 4
+# SO_SORT_TILE of c_code/sort.cuh.
+_SORT_TILE = 2048
+
+
+def _rows_in_sort_tile(rows: int, n: int) -> int:
+    """As many as fit, unless that leaves too few blocks, but enough to give each thread an element."""
+    n = max(n, 1)
+    return max(min(_SORT_TILE // n, max(rows // ENOUGH_BLOCKS, BLOCK_THREADS // n)), 1)
+
+
+def _merge_rounds(tiles: int) -> int:
+    return max(tiles - 1, 0).bit_length()
 
 
 class _Positions(Primitive):
@@ -62,6 +77,21 @@ class ArgSort(_Positions):
         scratch = [("uint64", _SCRATCH_PER_ELEMENT * product(x.shape))]
         return Routine("sort.h", "so_argsort_{T}", arguments, {"T": x.dtype}, scratch)
 
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        x = node.inputs[0].type
+        rows, n = product(x.shape[:-1]), x.shape[-1]
+        each, tiles = helper(_rows_in_sort_tile, rows, n), pieces(n, _SORT_TILE)
+        merges = helper(_merge_rounds, tiles)
+        launch = Launch(
+            f"so_argsort<{c_type(x.dtype)}>",
+            [Pointer("input"), rows, n, each, merges, Pointer("scratch"), Pointer("output")],
+            blocks_for(pieces(rows, each) * tiles, 1),
+            _SORT_TILE * (max(itemsize(x.dtype), 4) + 2),
+            rounds=merges + 1,
+        )
+        return DeviceRoutine("sort.cuh", [launch], [("int64", 3 * rows * n * minimum(merges, 1))])
+
     def __str__(self) -> str:
         return "argsort"
 
@@ -75,11 +105,20 @@ class SearchSorted(_Positions):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.searchsorted(inputs[0], inputs[1], self.side)]
 
-    def lower(self, node: Apply) -> Definition:
+    def _arguments(self, node: Apply) -> list[Any]:
         table, values = (x.type for x in node.inputs)
         inputs = [Pointer("input"), table.shape[0], Pointer("input", 1), product(values.shape)]
-        arguments = [*inputs, int(self.side == "right"), Pointer("output")]
-        return Routine("searchsorted.h", "so_searchsorted_{T}", arguments, {"T": table.dtype})
+        return [*inputs, int(self.side == "right"), Pointer("output")]
+
+    def lower(self, node: Apply) -> Definition:
+        types = {"T": node.inputs[0].dtype}
+        return Routine("searchsorted.h", "so_searchsorted_{T}", self._arguments(node), types)
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        values = node.inputs[1].type
+        function, blocks = f"so_searchsorted<{c_type(values.dtype)}>", blocks_for(product(values.shape))
+        return DeviceRoutine("sort.cuh", [Launch(function, self._arguments(node), blocks)])
 
     def __str__(self) -> str:
         return f"searchsorted{{{self.side}}}"
@@ -99,6 +138,12 @@ class FlatNonzero(_Positions):
         mask, count = (x.type for x in node.inputs)
         arguments = [Pointer("input"), product(mask.shape), count.value, Pointer("output")]
         return Routine("nonzero.h", "so_nonzero", arguments)
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        """How it runs on a GPU."""
+        mask, count = (x.type for x in node.inputs)
+        operands = [Pointer("input"), count.value, Pointer("output")]
+        return sweep_routine("so_nonzero", operands, [1, product(mask.shape), 1], False, itemsize("int64"))
 
     def __str__(self) -> str:
         return "nonzero"

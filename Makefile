@@ -8,7 +8,7 @@ SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: docs demo test lint fuzz bench
+.PHONY: docs demo test lint fuzz bench test-pycuda gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/digits.py
@@ -33,6 +33,23 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,.venv-bench/bin/python -m benchmarks.gaussian_process)
 
+# The CUDA tests through the other binding, with neither cuda-bindings nor cffi installed.
+test-pycuda: .venv-pycuda/.built
+	.venv-pycuda/bin/python -m pytest tests/cuda $(ARGS)
+
+# The CUDA tests and then the benchmarks, on a real GPU.
+gpu: .venv-gpu/.installed
+	.venv-gpu/bin/python -m benchmarks.gpu $(ARGS)
+
+.venv-pycuda/.built: tools/build_pycuda.py
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable . \
+		pytest "setuptools>=70.1" "nvidia-cuda-nvrtc>=13,<14"
+	$(@D)/bin/python -m pip uninstall --quiet --yes cffi
+	$(@D)/bin/python tools/build_pycuda.py
+	@touch $@
+
+.venv-gpu/.installed: EXTRAS := cuda,test,bench-gpu
 .venv/.installed: EXTRAS := test,lint
 .venv-bench/.installed: EXTRAS := bench
 

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.mode == "convolve":
         return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
-    workloads = [workload for workload in _workloads(options.only) if _applies(options.mode, workload)]
+    workloads = [workload for workload in workloads_named(options.only) if _applies(options.mode, workload)]
     if not workloads:
         sys.exit(f"The {options.mode} mode applies to none of these workloads.")
     own_timings = run(workloads, options)
@@ -95,7 +95,7 @@ def _collect(results: Iterable[Result]) -> list[Result]:
     return collected
 
 
-def _workloads(names: list[str] | None) -> list[Workload | Training]:
+def workloads_named(names: list[str] | None) -> list[Workload | Training]:
     return [
         workload
         for group, members in GROUPS.items()
@@ -116,8 +116,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("mode", nargs="?", choices=list(DEFAULT_ROUNDS), default="throughput")
-    add("--only", type=_names([*GROUPS, *WORKLOADS]), help="workloads or groups, with commas between")
-    add("--engines", type=_names(ENGINES), help=f"some of {', '.join(ENGINES)}, with commas between")
+    add("--only", type=name_list([*GROUPS, *WORKLOADS]), help="workloads or groups, with commas between")
+    add("--engines", type=name_list(ENGINES), help=f"some of {', '.join(ENGINES)}, with commas between")
     add("--rounds", type=int, help="how many turns each engine gets")
     add("--scale", type=float, default=1.0, help="multiply every workload's rows by this")
     add("--chart", type=Path, help="where to draw the chart (a complete run draws docs/performance.png)")
@@ -138,7 +138,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _names(known: Collection[str]) -> Callable[[str], list[str]]:
+def name_list(known: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
         names = [name.strip() for name in text.split(",")]
         for name in names:

@@ -25,10 +25,10 @@ def throughput(rows: Sequence[Row]) -> str:
         body = [
             [
                 row.workload,
-                *(_time(row.timings[name], 1e6) if name in row.timings else MISSING for name in engines),
+                *(time_cell(row.timings[name], 1e6) if name in row.timings else MISSING for name in engines),
                 _peer(row),
-                _ratio(row.speedup),
-                _ratio(row.ratio("symop-any", to="symop")),
+                ratio_cell(row.speedup),
+                ratio_cell(row.ratio("symop-any", to="symop")),
             ]
             for row in members
         ]
@@ -37,7 +37,7 @@ def throughput(rows: Sequence[Row]) -> str:
             _mean([row.ratio("symop-any", to="symop") for row in members]),
         ]
         body.append(["**geometric mean**", *[""] * (len(engines) + 1), *means])
-        parts += [f"### {group.capitalize()} models", _table(header, body, text=(0, len(engines) + 1))]
+        parts += [f"### {group.capitalize()} models", aligned(header, body, text=(0, len(engines) + 1))]
         if left_out := [engine.label for engine in general if engine.name not in engines]:
             parts.append(f"Not run: {', '.join(left_out)}.")
     for row in rows:
@@ -50,7 +50,7 @@ def throughput(rows: Sequence[Row]) -> str:
     problems = (
         (f"{row.workload}, {ENGINES[name].label}", row.timings[name]) for row in rows for name in row.timings
     )
-    return "\n\n".join([*parts, *_problems(problems)])
+    return "\n\n".join([*parts, *problem_list(problems)])
 
 
 def start_up(rows: Sequence[Row]) -> str:
@@ -58,8 +58,8 @@ def start_up(rows: Sequence[Row]) -> str:
     body = [
         [
             row.workload,
-            *(_time(row.timings[name], 1) for name in startup.RUNS),
-            *(_ratio(row.ratio(name, to=startup.JAX)) for name in caches),
+            *(time_cell(row.timings[name], 1) for name in startup.RUNS),
+            *(ratio_cell(row.ratio(name, to=startup.JAX)) for name in caches),
         ]
         for row in rows
     ]
@@ -67,10 +67,10 @@ def start_up(rows: Sequence[Row]) -> str:
     body.append(["**geometric mean**", *[""] * len(startup.RUNS), *means])
     parts = [
         "Median seconds from the start of a fresh process to its first result.",
-        _table(["workload", *startup.RUNS, "empty / JAX", "warm / JAX"], body),
+        aligned(["workload", *startup.RUNS, "empty / JAX", "warm / JAX"], body),
     ]
     problems = ((f"{row.workload}, {name}", timing) for row in rows for name, timing in row.timings.items())
-    return "\n\n".join([*parts, *_problems(problems)])
+    return "\n\n".join([*parts, *problem_list(problems)])
 
 
 def memory(rows: Sequence[Scaling]) -> str:
@@ -85,14 +85,14 @@ def memory(rows: Sequence[Scaling]) -> str:
     parts = [
         "symop's memory in MiB, and median microseconds per call. The extra is the rise in peak resident "
         "size during a first call, less its outputs; it is good to a few tenths of a MiB.",
-        _table(header, body),
+        aligned(header, body),
     ]
     problems = (
         (f"{row.workload} at {size}x", footprint.timing)
         for row in rows
         for size, footprint in ((1, row.small), (GROWTH, row.large))
     )
-    return "\n\n".join([*parts, *_problems(problems)])
+    return "\n\n".join([*parts, *problem_list(problems)])
 
 
 def table_sizes(rows: Sequence[Growth]) -> str:
@@ -107,17 +107,20 @@ def table_sizes(rows: Sequence[Growth]) -> str:
     ]
     body = []
     for row in rows:
-        cells, before = [row.workload, f"{row.size / MIB:.0f}", _time(row.small, 1e6)], row.small.seconds
+        cells, before = [row.workload, f"{row.size / MIB:.0f}", time_cell(row.small, 1e6)], row.small.seconds
         for timing in (row.large, row.spread):
-            cells += [_time(timing, 1e6), _ratio(before and timing.seconds and timing.seconds / before)]
+            cells += [
+                time_cell(timing, 1e6),
+                ratio_cell(before and timing.seconds and timing.seconds / before),
+            ]
         body.append(cells)
     parts = [
         "symop's median microseconds per step, with the same batches on a larger table. "
         "Spread over all of it, their rows no longer share caches and pages.",
-        _table(header, body),
+        aligned(header, body),
     ]
     problems = ((row.workload, timing) for row in rows for timing in (row.small, row.large))
-    return "\n\n".join([*parts, *_problems(problems)])
+    return "\n\n".join([*parts, *problem_list(problems)])
 
 
 def convolutions(rows: Sequence[convolution.Comparison]) -> str:
@@ -125,14 +128,16 @@ def convolutions(rows: Sequence[convolution.Comparison]) -> str:
     body = [
         [
             row.workload,
-            *(_time(row.timings[name], 1e6) if name in row.timings else MISSING for name in names),
-            _ratio(row.speedup),
+            *(time_cell(row.timings[name], 1e6) if name in row.timings else MISSING for name in names),
+            ratio_cell(row.speedup),
         ]
         for row in rows
     ]
     problems = ((f"{row.workload}, {name}", row.timings[name]) for row in rows for name in row.timings)
     caption = "Median microseconds per full convolution. SciPy runs on one thread, as it does by default."
-    return "\n\n".join([caption, _table(["signals by taps", *names, "speed-up"], body), *_problems(problems)])
+    return "\n\n".join(
+        [caption, aligned(["signals by taps", *names, "speed-up"], body), *problem_list(problems)]
+    )
 
 
 def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -153,11 +158,11 @@ def _mean(ratios: Sequence[float | None]) -> str:
     return f"**{mean:.2f}**" if mean else MISSING
 
 
-def _ratio(ratio: float | None) -> str:
+def ratio_cell(ratio: float | None) -> str:
     return f"{ratio:.2f}" if ratio else MISSING
 
 
-def _time(timing: Timing, per_second: float) -> str:
+def time_cell(timing: Timing, per_second: float) -> str:
     if timing.seconds is None:
         return f"**{timing.verdict}**"
     value = timing.seconds * per_second
@@ -173,16 +178,16 @@ def _footprint(footprint: Footprint) -> list[str]:
     sizes = [footprint.inputs, footprint.outputs, footprint.extra, footprint.compiled]
     return [
         *(MISSING if size is None else f"{size / MIB:z.1f}" for size in sizes),
-        _time(footprint.timing, 1e6),
+        time_cell(footprint.timing, 1e6),
     ]
 
 
-def _problems(timings: Iterable[tuple[str, Timing]]) -> list[str]:
+def problem_list(timings: Iterable[tuple[str, Timing]]) -> list[str]:
     lines = [f"- {place}: {problem}" for place, timing in timings for problem in timing.problems]
     return ["Problems (`--verbose` shows the engines' own output):", "\n".join(lines)] if lines else []
 
 
-def _table(header: list[str], body: list[list[str]], text: tuple[int, ...] = (0,)) -> str:
+def aligned(header: list[str], body: list[list[str]], text: tuple[int, ...] = (0,)) -> str:
     """A table that is aligned as plain text too. Columns not in `text` hold numbers."""
     widths = [max(4, *map(len, column)) for column in zip(header, *body, strict=True)]
     rule = ["-" * width if i in text else "-" * (width - 1) + ":" for i, width in enumerate(widths)]

@@ -10,6 +10,7 @@ import traceback
 
 import numpy as np
 
+from benchmarks import place
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.engines.engine import Call, Variants
 from benchmarks.timing import time_call, wait_until_idle
@@ -45,7 +46,11 @@ class Worker:
         return results
 
     def time(self, variant: str, seconds: float) -> float:
-        median = time_call(self.calls[variant], seconds)
+        call = self.calls[variant]
+        if place.device() == "cuda":
+            start, finish = call.function, self.engine.code().wait_for_gpu
+            call = Call(lambda *arguments: (start(*arguments), finish()), call.arguments)
+        median = time_call(call, seconds)
         wait_until_idle()
         return median
 

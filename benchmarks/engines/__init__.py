@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass, field
+from types import ModuleType
 
 from benchmarks.engines.engine import Variants
 from benchmarks.workloads.training import Training
@@ -44,7 +45,10 @@ class Engine:
     def variants(self, workload: Workload | Training) -> Variants:
         if isinstance(workload, Training):
             return workload.variants(self.name)
-        return getattr(importlib.import_module(f"{__name__}.{self.module}"), self.function)(workload)
+        return getattr(self.code(), self.function)(workload)
+
+    def code(self) -> ModuleType:
+        return importlib.import_module(f"{__name__}.{self.module}")
 
 
 # Compiling in one process leaves no pool of helpers awake while another engine is timed.

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks import place
 from benchmarks.engines.engine import Call, Variants, spellings
 from benchmarks.namespace import Array, Namespace, Step
 from benchmarks.workloads.workload import Inputs, Workload, wrt_positions
 
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", place.device())
 jax.config.update("jax_enable_x64", True)
 # Every result is waited for, so handing the call to another thread could only add latency.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -97,6 +98,10 @@ def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
         return results
 
     return Call(call, tuple(_device_array(argument.value) for argument in inputs.values()))
+
+
+def wait_for_gpu() -> None:
+    """Each call has waited for its own results."""
 
 
 def _device_array(value: np.ndarray) -> Array:

@@ -1,13 +1,16 @@
 """symop, with its defaults and every argument check. Layers are always written out, as a user's would be."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import symop as so
 import symop.tensor as st
+from benchmarks import place
 from benchmarks.engines.engine import Call, Variants
 from benchmarks.namespace import Array, Namespace, Step
 from benchmarks.workloads.workload import Input, Inputs, Workload, wrt_positions
+from symop.runtime.cuda.driver import get_device
 
 
 class SymopNamespace(Namespace):
@@ -27,16 +30,35 @@ class SymopNamespace(Namespace):
         return so.linalg.cho_solve(factor, b, lower=True)
 
 
+def target() -> dict[str, Any]:
+    """The arguments of `so.function` for this process's device."""
+    return {"target": "cuda", "device_results": True} if place.device() == "cuda" else {}
+
+
+def resident(arrays: Iterable[Array]) -> tuple[Array, ...]:
+    return tuple(map(so.to_device, arrays) if place.device() == "cuda" else arrays)
+
+
+def wait_for_gpu() -> None:
+    device = get_device()
+    with device.current():
+        device.synchronize()
+
+
 def build(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> Call:
     """Compile a workload. The call's `function` is symop's own, for reading its `source` or `profile`."""
+    function = value_and_gradients(workload, inputs, any_batch=any_batch)
+    return Call(function, resident(argument.value for argument in inputs.values()))
+
+
+def value_and_gradients(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> so.Function:
     variables = [
         st.tensor(name, shape=_shape(argument, any_batch), dtype=argument.value.dtype.name)
         for name, argument in inputs.items()
     ]
     value = workload.model(SymopNamespace(), *variables)
     gradients = so.grad(value, [variables[position] for position in wrt_positions(inputs)])
-    function = so.function(variables, [value, *gradients])
-    return Call(function, tuple(argument.value for argument in inputs.values()))
+    return so.function(variables, [value, *gradients], **target())
 
 
 def _shape(argument: Input, any_batch: bool) -> tuple[int | str, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks import place
 from benchmarks.engines.engine import Call, Variants, spellings
 from benchmarks.namespace import Array, Axis, Namespace
 from benchmarks.workloads.workload import Inputs, Workload, wrt_positions
@@ -75,12 +76,21 @@ class TorchLayers(TorchNamespace):
         return functional.conv1d(x.mT, kernel.T[:, None, :], groups=x.shape[2]).mT
 
 
+def resident(array: np.ndarray) -> Array:
+    return torch.tensor(array, device=place.device())
+
+
+def wait_for_gpu() -> None:
+    torch.cuda.synchronize()
+
+
 def _tensors(inputs: Inputs) -> tuple[Array, ...]:
-    return tuple(torch.tensor(argument.value) for argument in inputs.values())
+    torch.cuda.empty_cache()  # The other engines need what the last workload left.
+    return tuple(resident(argument.value) for argument in inputs.values())
 
 
-def _to_numpy(tensor: Array) -> np.ndarray:
-    return tensor.detach().numpy()
+def to_numpy(tensor: Array) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
 
 
 def _compile(model: Model) -> Model:
@@ -95,7 +105,7 @@ def _with_autograd(model: Model, inputs: Inputs) -> Call:
         value = model(*arguments)
         return value, *torch.autograd.grad(value, leaves)
 
-    return Call(call, tensors, _to_numpy)
+    return Call(call, tensors, to_numpy)
 
 
 def _with_compiled_forward(model: Model, inputs: Inputs) -> Call:
@@ -109,7 +119,7 @@ def _with_grad_and_value(model: Model, inputs: Inputs) -> Call:
         gradients, value = differentiate(*arguments)
         return value, *gradients
 
-    return Call(_compile(call), _tensors(inputs), _to_numpy)
+    return Call(_compile(call), _tensors(inputs), to_numpy)
 
 
 def _models(workload: Workload) -> dict[str, Model]:

@@ -4,6 +4,7 @@ from functools import partial
 
 import symop as so
 import symop.tensor as st
+from benchmarks.engines import with_symop
 from benchmarks.workloads.sparse import BAG_EPS, BAG_LR
 from benchmarks.workloads.training import Data, State, Trainer
 
@@ -23,9 +24,10 @@ def build(data: Data, *, any_batch: bool = False) -> Trainer:
             variable.set_value(state[name])
 
     return Trainer(
-        so.function([indices, lengths, target], [loss], updates=updates),
+        so.function([indices, lengths, target], [loss], updates=updates, **with_symop.target()),
         lambda: {name: variable.get_value() for name, variable in variables.items()},
         set_state,
+        with_symop.resident,
     )
 
 

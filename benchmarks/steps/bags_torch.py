@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.engines.with_torch import resident, to_numpy
 from benchmarks.namespace import Array
 from benchmarks.workloads.sparse import BAG_EPS, BAG_LR
 from benchmarks.workloads.training import Batch, Data, State, Trainer
@@ -13,18 +14,20 @@ from benchmarks.workloads.training import Batch, Data, State, Trainer
 
 def trainer(step: Callable[..., list[Array]], table: Array, moment: Array, index: type = np.int64) -> Trainer:
     """For a `step(indices, offsets, target)` that updates two tensors in place."""
-    views = {"table": table.detach().numpy(), "moment": moment.detach().numpy()}
+    views = {"table": table.detach(), "moment": moment.detach()}
 
     def set_state(state: State) -> None:
         for name, view in views.items():
-            view[...] = state[name]
+            view.copy_(torch.from_numpy(state[name]))
 
     def convert(batch: Batch) -> tuple[Array, ...]:
         indices, lengths, target = batch
         offsets = np.concatenate([[0], np.cumsum(lengths)])
-        return tuple(map(torch.tensor, (indices.astype(index), offsets.astype(index), target)))
+        return tuple(map(resident, (indices.astype(index), offsets.astype(index), target)))
 
-    return Trainer(step, lambda: views, set_state, convert, lambda x: x.detach().numpy())
+    return Trainer(
+        step, lambda: {name: to_numpy(x) for name, x in views.items()}, set_state, convert, to_numpy
+    )
 
 
 def half_squared_error(pooled: Array, target: Array) -> Array:
@@ -35,7 +38,7 @@ def half_squared_error(pooled: Array, target: Array) -> Array:
 
 
 def _with_optimizer(data: Data) -> Trainer:
-    table = torch.tensor(data.state["table"], requires_grad=True)
+    table = resident(data.state["table"]).requires_grad_()
     optimizer = torch.optim.Adagrad([table], lr=BAG_LR, eps=BAG_EPS)
 
     def step(indices: Array, offsets: Array, target: Array) -> list[Array]:
@@ -51,7 +54,7 @@ def _with_optimizer(data: Data) -> Trainer:
 
 
 def _by_hand(data: Data) -> Trainer:
-    table, moment = (torch.tensor(data.state[name]) for name in ("table", "moment"))
+    table, moment = (resident(data.state[name]) for name in ("table", "moment"))
 
     def step(indices: Array, offsets: Array, target: Array) -> list[Array]:
         error = functional.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)

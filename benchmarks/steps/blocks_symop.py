@@ -4,6 +4,7 @@ from functools import partial
 
 import symop as so
 import symop.tensor as st
+from benchmarks.engines import with_symop
 from benchmarks.workloads.blocks import BLOCK_LR
 from benchmarks.workloads.training import Data, Trainer
 
@@ -18,9 +19,10 @@ def build(data: Data, *, any_batch: bool = False) -> Trainer:
     loss = 0.5 * st.sum((output - target) ** 2)
     for_W, for_h = so.grad(loss, [W, h])
     return Trainer(
-        so.function(inputs, [loss, for_h], updates={W: W - BLOCK_LR * for_W}),
+        so.function(inputs, [loss, for_h], updates={W: W - BLOCK_LR * for_W}, **with_symop.target()),
         lambda: {"W": W.get_value()},
         lambda state: W.set_value(state["W"]),
+        with_symop.resident,
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.engines.with_torch import resident, to_numpy
 from benchmarks.namespace import Array
 from benchmarks.workloads.blocks import BLOCK_LR
 from benchmarks.workloads.training import Data, Trainer
@@ -36,7 +36,7 @@ def _by_bags(W: Array, h: Array, in_idx: Array, out_idx: Array, target: Array) -
     """A row of the output is a weighted bag of the blocks' rows, so that no block is copied."""
     (batch, _, m), (_, outputs, n) = h.shape, target.shape
     numbers = _numbers(W, in_idx, out_idx)
-    rows = (numbers.mT[..., None] * m + torch.arange(m)).reshape(batch * outputs, -1)
+    rows = (numbers.mT[..., None] * m + torch.arange(m, device=W.device)).reshape(batch * outputs, -1)
     x = h.detach().requires_grad_()
     weights = x[:, None].expand(-1, outputs, -1, -1).reshape(rows.shape)
     output = functional.embedding_bag(rows, W.view(-1, n), per_sample_weights=weights, mode="sum")
@@ -80,13 +80,13 @@ def _with_eager_update() -> Step:
 
 
 def _build(make_step: Callable[[], Step], data: Data) -> Trainer:
-    W = torch.tensor(data.state["W"])
+    W = resident(data.state["W"])
     return Trainer(
         partial(make_step(), W),
-        lambda: {"W": W.numpy()},
-        lambda state: np.copyto(W.numpy(), state["W"]),
-        lambda batch: tuple(map(torch.tensor, batch)),
-        torch.Tensor.numpy,
+        lambda: {"W": to_numpy(W)},
+        lambda state: W.copy_(torch.from_numpy(state["W"])),
+        lambda batch: tuple(map(resident, batch)),
+        to_numpy,
     )
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import symop as so
 import symop.tensor as st
+from benchmarks.engines import with_symop
 from benchmarks.workloads.training import Data, Trainer
 
 
@@ -15,7 +16,8 @@ def build(data: Data, *, any_batch: bool = False) -> Trainer:
         for name, value in zip(("indices", "values", "x"), by_row, strict=True)
     )
     kernel = so.lazy.Interpolated(so.lazy.Toeplitz(column), indices, values, indices, values)
-    return Trainer(so.function([column, indices, values, x], [kernel @ x]), dict, lambda state: None)
+    step = so.function([column, indices, values, x], [kernel @ x], **with_symop.target())
+    return Trainer(step, dict, lambda state: None, with_symop.resident)
 
 
 STATIC = {"Interpolated": build}

@@ -39,7 +39,7 @@ def zipf(draw: Draw, rows: int) -> Callable[[int], np.ndarray]:
 
 
 def _bag_arguments(distribution: Callable[[Draw, int], Callable[[int], np.ndarray]], draw: Draw) -> Data:
-    rows, bags, width = draw.rows(1_000_000), 2048, 64
+    rows, bags, width = draw.rows(1_000_000), max(2048, draw.rows(2048)), 64
     table, indices = draw.normal(rows, width), distribution(draw, rows)
     lengths = [draw.indices(bags, 41) for _ in range(16)]
     return Data(

@@ -17,7 +17,7 @@ from symop.rewrite.rules import STAGES
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?", re.M | re.S)
-C_FILE = re.compile(r"^```c\n(?P<text>/\* (?P<name>\w+\.c)\b.*?)^```\n", re.M | re.S)
+C_FILE = re.compile(r"^```c(?:uda)?\n(?P<text>/\* (?P<name>\w+\.cu?)\b.*?)^```\n", re.M | re.S)
 PUBLIC_MODULES = [so, *(x for name in so.__all__ if isinstance(x := getattr(so, name), ModuleType))]
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

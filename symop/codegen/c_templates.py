@@ -57,7 +57,7 @@ def operand_values(template: Template) -> Iterator[str]:
 def print_text(
     code: Code, template: Template, macros: Mapping[str, str], first_line: int, program: str
 ) -> None:
-    """Adds the template's text, under its macros, to code that starts at `first_line` of the file `program`."""
+    """Adds the text, under its macros, to code that starts at `first_line` of the file `program`."""
     code.line(*(f"#define {macro} {value}" for macro, value in macros.items()))
     code.line(f"#line 1 {c_string(template.file)}", *template.text.rstrip().split("\n"), "")
     code.line(f"#line {first_line + len(code.lines) + 1} {c_string(program)}")

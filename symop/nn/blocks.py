@@ -43,7 +43,7 @@ _AXES = {
 _INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
 # An so_keyed of c_code/blocks.h is two int64, and sorting needs room for each twice.
 _SORTING_ROOM = 4
-# A thread of a GPU takes this many elements of a block at least, and there are seldom threads for more blocks.
+# The fewest elements for a thread of a GPU, and a few times as many blocks of threads as it runs at once.
 _THREAD_ELEMENTS, _RESIDENT_BLOCKS = 4, 4096
 # The sums of pieces in c_code/blockger.cu have at most this many elements, which are enough to fill a GPU.
 _MOST_PIECE_ELEMENTS, _SHORTEST_PIECE = 2**22, 32

@@ -22,7 +22,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *arguments; /* the constructor's, which keep all that is borrowed alive */
-    PyObject *lock_order, *workspaces, *explain;
+    PyObject *lock_order, *workspaces, *explain, *on_main_thread;
     phase plan, run;
     const so_runtime *runtime, *blas_runtime;
     i64 blas_work;
@@ -33,7 +33,10 @@ typedef struct {
 
 /* What one call holds. */
 typedef struct {
-    so_call call;
+    so_call call; /* first, so that its address is the frame's */
+    so_watch watch;
+    Entry *entry;
+    PyThreadState *thread; /* while the GIL is let go */
     PyObject **cell_arrays;
     i64 *cell_shapes, *output_shapes;
     PyObject *results;
@@ -227,6 +230,36 @@ static void raise_for(Entry *self, int status, const i64 *failure)
     }
 }
 
+static u64 sum_of_versions(Entry *self)
+{
+    u64 sum = 0;
+    for (Py_ssize_t index = self->first_cell; index < self->first_constant; index++)
+        sum += (u64)self->operands[index].counters[VERSION];
+    return sum;
+}
+
+/* A so_watch.ask. If it stops the program with no exception set, the call has to be made again. */
+static int run_handlers(so_call *call)
+{
+    frame *paused = (frame *)call;
+    Entry *self = paused->entry;
+    if (paused->thread)
+        PyEval_RestoreThread(paused->thread);
+    paused->thread = NULL;
+    /* A call that looked short has no locks, and needs them before any other thread can run. */
+    u64 versions = sum_of_versions(self);
+    if (!paused->locks && (!lock_cells(self, paused) || sum_of_versions(self) != versions))
+        return 1;
+    PyObject *on_main_thread = PyErr_CheckSignals() ? NULL : PyObject_CallNoArgs(self->on_main_thread);
+    if (!on_main_thread)
+        return 1;
+    if (on_main_thread == Py_False)
+        call->interrupted = NULL;
+    Py_DECREF(on_main_thread);
+    paused->thread = PyEval_SaveThread();
+    return 0;
+}
+
 /* Plans and runs, and returns a status, or -1 with an exception set. */
 static int execute(Entry *self, frame *frame, PyObject **workspace)
 {
@@ -258,10 +291,12 @@ static int execute(Entry *self, frame *frame, PyObject **workspace)
         i64 capacity = workspace_capacity(*workspace);
         call->workspace = memory + -(size_t)memory % LINE_BYTES;
         call->workspace_bytes = capacity;
-        PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
+        frame->thread = is_long ? PyEval_SaveThread() : NULL;
         status = self->run(call);
-        if (thread)
-            PyEval_RestoreThread(thread);
+        if (frame->thread)
+            PyEval_RestoreThread(frame->thread);
+        if (status == SO_INTERRUPTED)
+            return PyErr_Occurred() ? -1 : SO_MISMATCH;
         if (status != SO_NEEDS_WORKSPACE)
             return status;
         Py_CLEAR(*workspace);
@@ -282,7 +317,12 @@ static PyObject *entry_call(PyObject *object, PyObject *const *arguments, size_t
     i64 shapes[self->lengths + 1];
     scalar scalars[self->first_cell + 1];
     PyObject *cell_arrays[cells + 1], *workspace = NULL;
-    frame frame = {.call = {.arrays = arrays, .shapes = shapes}, .cell_arrays = cell_arrays};
+    frame frame = {
+        .call = {.arrays = arrays, .shapes = shapes, .interrupted = so_ask_now_and_then, .host = &frame.watch},
+        .watch = {run_handlers},
+        .entry = self,
+        .cell_arrays = cell_arrays,
+    };
     if (!read_inputs(self, &frame, arguments, scalars))
         Py_RETURN_NOTIMPLEMENTED;
     for (Py_ssize_t index = 0; index < cells; index++)

@@ -46,6 +46,9 @@ SO_INLINE int so_fail(so_call *call, i64 check, i64 left, i64 right) {
     return SO_FAILED;
 }
 
+/* Ends the calling function too, unless the status is SO_OK. */
+#define SO_TRY(status) do { const int so_status = (status); if (so_status) return so_status; } while (0)
+
 /* How many rows of `row_bytes` fit in `cache_bytes`: a power of two from `least` to `most`. */
 SO_INLINE i64 so_strip(i64 cache_bytes, i64 row_bytes, i64 least, i64 most) {
     const i64 rows = so_least(so_most(cache_bytes / so_most(row_bytes, 1), least), most);

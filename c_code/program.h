@@ -19,7 +19,8 @@ enum {
     SO_FAILED = 2,          /* run: a check failed; see so_call.failure */
     SO_NEEDS_WORKSPACE = 3, /* run: call it again with at least workspace_bytes */
     SO_TOO_LARGE = 4,       /* plan or run: an array's size does not fit the address space */
-    SO_CALLBACK_FAILED = 5  /* run: the callback returned non-zero */
+    SO_CALLBACK_FAILED = 5, /* run: the callback returned non-zero */
+    SO_INTERRUPTED = 6      /* run: so_call.interrupted returned non-zero */
 };
 
 /* One chunk of a parallel loop. `worker` is below so_runtime.threads, and no two chunks of one loop
@@ -63,7 +64,10 @@ typedef struct so_call {
     /* Runs the op numbered `op` in the host language, on contiguous operands (inputs, then outputs)
      * whose shapes lie end to end. */
     int (*callback)(struct so_call *call, i64 op, void **operands, const i64 *shapes);
-    void *host; /* the caller's own, for the callback */
+    /* Asked between the turns of long loops, while no cell has been written. Null for never. Run may clear
+     * it, and if it stops the call, it may leave `arrays` changed. */
+    int (*interrupted)(struct so_call *call);
+    void *host; /* the caller's own, for those two functions */
 } so_call;
 
 #endif

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,6 +18,9 @@ from symop.graph.requirements import Requirement
 from symop.loops.definitions import Routine, Template
 
 Callback = Literal["run", "measure", "collect"]
+
+# What differs between kernels that do the same: comments, the kernel's number and the user's names.
+_INCIDENTAL = re.compile(r"/\*.*?\*/|\b(\w+_|v\d+)\b|\bkernel\d+")
 
 
 @dataclass
@@ -52,6 +56,9 @@ class CProgram:
     steps: list[ProgramStep] = field(default_factory=list)
     #: Where a timed program writes the time: before each step, and before and after its commit.
     clock: Constant | None = None
+    #: How many loops ask if the call is interrupted, and whether copies may stand in for cells meanwhile.
+    pauses: int = 0
+    stands_in: bool = False
 
 
 class CFile:
@@ -60,8 +67,13 @@ class CFile:
     def __init__(self, result: CProgram, vector_bytes: int) -> None:
         self.result, self.vector_bytes = result, vector_bytes
         self.names, self.headers, self.body = Names(), Headers(), Code(1)
+        #: The functions that symop_run calls.
         self.kernels: list[str] = []
         self.kernel_count = 0
+        self._kernel_by_text: dict[str, str] = {}
+        #: The ids of the steps whose calls are in `kernels` and not in `body`.
+        self.moved: set[int] = set()
+        self.length_names: set[str] = set()
         self.templates: dict[tuple[str, tuple[tuple[str, str], ...]], None] = {}
         self.instances: dict[str, tuple[str, Template]] = {}
         self.lapack_sizes: list[Length] = []
@@ -71,9 +83,28 @@ class CFile:
 
     def length(self, length: Length) -> str:
         """A length as C."""
-        return c_length(
-            length, lambda s: "call->runtime->threads" if s is THREADS else self.names.of(s, s.hint)
+        return c_length(length, self._symbol)
+
+    def rough_length(self, length: Length) -> str:
+        """A length as C in floating point, where a product cannot wrap around."""
+        return c_length(length, lambda s: f"(f64){self._symbol(s)}")
+
+    def _symbol(self, symbol: Symbol) -> str:
+        if symbol is THREADS:
+            return "call->runtime->threads"
+        self.length_names.add(name := self.names.of(symbol, symbol.hint))
+        return name
+
+    def add_kernel(self, name: str, lines: Sequence[str]) -> None:
+        """Defines a kernel, as another name for an earlier one if that has the same code."""
+        numbers: dict[str, int] = {}
+        text = _INCIDENTAL.sub(
+            lambda found: f"${numbers.setdefault(found[1], len(numbers))}" if found[1] else "",
+            "\n".join(lines),
         )
+        if (twin := self._kernel_by_text.setdefault("".join(text.split()), name)) != name:
+            lines = [*(line for line in lines if line.startswith("/*")), f"#define {name} {twin}", ""]
+        self.kernels += lines
 
     def includes(self) -> list[str]:
         """The lines that bring in the headers and templates needed."""
@@ -85,6 +116,7 @@ class CFile:
         for template, types in self.templates:
             lines += [f"#define {macro} {kind}" for macro, kind in types]
             lines += [f'#include "{template}"', *(f"#undef {macro}" for macro, _ in types)]
+        lines += ['#include "interrupts.h"'] * bool(self.result.pauses)
         return lines + ['#include "op.h"'] * bool(self.instances)
 
     def slot_bytes(self, slot: Slot) -> str:
@@ -114,9 +146,7 @@ class CFile:
         if any(
             len(monomial) > 1 or abs(factor) > 64 for monomial, factor in terms_of(left - right) if monomial
         ):
-            # A product can wrap around in integers, and cannot in floating point.
-            sides = (c_length(side, lambda s: f"(f64){self.length(s)}") for side in (left, right))
-            test += " || " + f" {relation} ".join(sides)
+            test += f" || {self.rough_length(left)} {relation} {self.rough_length(right)}"
         return test
 
     def function_of(self, routine: Routine) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -16,6 +16,8 @@ from symop.graph.cell import aligned_copy
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, depends_on_data
 from symop.graph.nodes import Constant, Type
+
+_MOST_WITHOUT_TABLE = 128
 
 
 def print_program(graph: FunctionGraph, name: str, vector_bytes: int, timed: bool = False) -> CProgram:
@@ -77,9 +79,10 @@ class _ProgramPrinter:
         pending = list(self.file.result.steps)
         while pending:
             pending += (step := pending.pop()).inner
+            call_at = kernels_at if id(step) in self.file.moved else body_at
             step.definition, step.call = (
                 range(starts[at + span.start], starts[at + span.stop])
-                for at, span in ((kernels_at, step.definition), (body_at, step.call))
+                for at, span in ((kernels_at, step.definition), (call_at, step.call))
             )
 
     def _lengths(self) -> list[str]:
@@ -89,29 +92,27 @@ class _ProgramPrinter:
         code.line(comment("Where each slot of the workspace starts. Returns the bytes that they take."))
         with code.block("SO_INLINE i64 lay_out(const so_call *call, i64 *at)"):
             code.line(*self._lengths(), "i64 used = 0;")
-            for slot, number in self.file.slot_numbers.items():
-                if not slot.late:
-                    code.line(f"at[{number}] = so_reserve(&used, {self.file.slot_bytes(slot)});")
+            sizes = {
+                n: self.file.slot_bytes(slot) for slot, n in self.file.slot_numbers.items() if not slot.late
+            }
+            _for_each(code, sizes, "at[{0}] = so_reserve(&used, {1});")
             code.line("return used;")
         code.line("")
 
     def _plan(self, code: Code, shapes: Sequence[Length]) -> None:
-        tests = [
-            f"call->shapes[{i}] != {self.length(n)}" for i, n in enumerate(shapes) if self.known.get(n) != i
-        ]
-        tests += [self.file.broken(r) for r in self.graph.requirements if not r.late]
+        expected = {i: self.length(n) for i, n in enumerate(shapes) if self.known.get(n) != i}
+        tests = dict.fromkeys(self.file.broken(r) for r in self.graph.requirements if not r.late)
         with code.block("int symop_plan(so_call *call)"):
-            code.line(*self._lengths(), *(f"if ({test}) return SO_MISMATCH;" for test in tests))
-            position = len(shapes)
-            for x in self.memory.results:
-                if not depends_on_data(*x.type.shape):
-                    code.line(
-                        *(
-                            f"call->shapes[{position + i}] = {self.length(n)};"
-                            for i, n in enumerate(x.type.shape)
-                        )
-                    )
-                position += x.ndim
+            code.line(*self._lengths())
+            _for_each(code, expected, "if (call->shapes[{0}] != {1}) return SO_MISMATCH;")
+            code.line(*(f"if ({test}) return SO_MISMATCH;" for test in tests))
+            lengths = [(x, n) for x in self.memory.results for n in x.type.shape]
+            planned = {
+                position: self.length(n)
+                for position, (x, n) in enumerate(lengths, len(shapes))
+                if not depends_on_data(*x.type.shape)
+            }
+            _for_each(code, planned, "call->shapes[{0}] = {1};")
             code.line(
                 f"i64 at[{len(self.file.slot_numbers) or 1}];",
                 "call->workspace_bytes = lay_out(call, at);",
@@ -120,3 +121,19 @@ class _ProgramPrinter:
                 "return call->workspace_bytes < SO_HUGE ? SO_OK : SO_TOO_LARGE;",
             )
         code.line("")
+
+
+def _for_each(code: Code, values: Mapping[int, str], statement: str) -> None:
+    """Prints a statement for each position and its value. Very many become a loop over a table."""
+    if len(values) <= _MOST_WITHOUT_TABLE:
+        code.line(*(statement.format(*pair) for pair in values.items()))
+        return
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values.values()))}
+    rows = [f"{{{position}, {numbers[value]}}}," for position, value in values.items()]
+    with code.block():
+        with code.block("const i64 values[] =", "};"):
+            code.line(*(f"{value}," for value in numbers))
+        with code.block("static const int table[][2] =", "};"):
+            code.line(*(" ".join(rows[start : start + 8]) for start in range(0, len(rows), 8)))
+        with code.block(f"for (int k = 0; k < {len(rows)}; k++)"):
+            code.line(statement.format("table[k][0]", "values[table[k][1]]"))

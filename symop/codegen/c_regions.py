@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
 
+from symop.codegen.c_file import CFile
 from symop.codegen.c_text import Code, Names, c_size, c_type
 from symop.codegen.memory_plan import in_registers
 from symop.control.branch import Cond
 from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, product
+from symop.graph.lengths import Length, product, terms_of
 from symop.graph.nodes import Apply, Variable
 from symop.loops.expressions import itemsize
+
+#: What a step whose length depends on data is taken to cost, in operations.
+UNKNOWN_WORK = 2**20
+# As in c_code/interrupts.h.
+_LEAST_PER_TURN, _WORK_PER_PAUSE = 1024, 2**22
+_LIKELY_TURNS = 1024
+# No estimate has a larger factor, so that it is a literal that C can read.
+_MOST_WORK = 2**48
+
+
+class Work(NamedTuple):
+    """About how many operations a region takes: as the plan is told, and at a generous guess."""
+
+    planned: Length
+    likely: Length
 
 
 class GraphPrinter(Protocol):
     """What a region needs from the printer of the graph around it."""
 
+    file: CFile
     body: Code
     names: Names
+    #: How many of the routines printed so far do not say what they cost.
+    unmeasured: int
 
     def length(self, length: Length) -> str:
         """A length as C."""
@@ -32,8 +52,8 @@ class GraphPrinter(Protocol):
         """Prints a graph that reads and writes at these addresses. Returns about how much work it does."""
 
 
-def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
-    """Prints one node. Returns about how much work it does, if that can be told beforehand."""
+def print_region(printer: GraphPrinter, node: Apply) -> Work:
+    """Prints one node."""
     op, code = node.op, printer.body
     inputs = [_address(printer, x) for x in node.inputs]
     outputs = [printer.pointer(y) for y in node.outputs]
@@ -45,7 +65,8 @@ def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
         with code.block(f"if (*({inputs[0]}))"):
             work = printer.inner_graph(op.graphs[0], parameters, results)
         with code.block("else"):
-            return work + printer.inner_graph(op.graphs[1], parameters, results)
+            work += printer.inner_graph(op.graphs[1], parameters, results)
+        return Work(work, work)
     assert isinstance(op, Scan | While)
     with code.block():
         limit = f"*({inputs[0]})" if control is None else printer.length(control)
@@ -54,28 +75,60 @@ def print_region(printer: GraphPrinter, node: Apply) -> Length | None:
             for both in zip(node.inputs[1:], node.outputs[: op.carries], strict=False)
         ]
         turn = printer.names.fresh("turn")
-        total: Length | None = None
+        code.line(f"i64 {turn} = 0;")
         if isinstance(op, Scan):
             step = f"({limit} - 1 - {turn})" if op.reverse else turn
             _, sequences, _ = op.split(node.inputs[1:])
-            with code.block(f"for (i64 {turn} = 0; {turn} < {limit}; {turn}++)"):
+            with _loop(printer, turn, limit, control) as each:
                 current = [_element(printer, x, step) for x in sequences]
                 results = [_element(printer, y, step) for y in node.outputs[op.carries :]]
                 parameters = [*carries, *current, *op.split(inputs[1:])[2]]
-                total = control * printer.inner_graph(op.graphs[0], parameters, results)
+                each.append(printer.inner_graph(op.graphs[0], parameters, results))
+            total = Work(_limited(control * each[0]), _limited(control * (sum(each) + 1)))
         else:
             parameters, go = [*carries, *inputs[1 + op.carries :]], printer.names.fresh("go_on")
-            code.line(f"i64 {turn} = 0;")
-            with code.block(f"for (b8 {go}[1]; {turn} < {limit}; {turn}++)"):
+            code.line(f"b8 {go}[1] = {{1}};")
+            with _loop(printer, turn, limit, control, f"{go}[0] && ") as each:
                 with code.block():
-                    printer.inner_graph(op.graphs[0], parameters, [go])
+                    each.append(printer.inner_graph(op.graphs[0], parameters, [go]))
                 code.line(f"if (!{go}[0]) break;")
-                printer.inner_graph(op.graphs[1], parameters, [])
+                each.append(printer.inner_graph(op.graphs[1], parameters, []))
             code.line(f"*{outputs[-1]} = {turn};")
+            total = Work(UNKNOWN_WORK, _limited(_LIKELY_TURNS * sum(each) + _WORK_PER_PAUSE))
         for carry, final, address in zip(carries, node.outputs, outputs, strict=False):
             if carry != address:
                 code.line(f"__builtin_memcpy({address}, {carry}, {_bytes(printer, final)});")
     return total
+
+
+@contextmanager
+def _loop(
+    printer: GraphPrinter, turn: str, limit: str, turns: Length | None, going: str = ""
+) -> Iterator[list[Length]]:
+    """A loop that pauses now and then to ask if it is interrupted. Its body adds its work to the list."""
+    code, pause, unmeasured = printer.body, printer.names.fresh("pause"), printer.unmeasured
+    each: list[Length] = []
+    with code.block(f"while ({going}{turn} < {limit})"):
+        code.line(f"if ({turn} && so_interrupted(call)) return SO_INTERRUPTED;", f"const i64 {pause} = ")
+        at = len(code.lines) - 2
+        with code.block(f"for (; {turn} < {pause}; {turn}++)"):
+            yield each
+    each.append(UNKNOWN_WORK // 4 * (printer.unmeasured > unmeasured))
+    work = sum(each)
+    if (
+        isinstance(turns, int)
+        and isinstance(work, int)
+        and turns * max(work, _LEAST_PER_TURN) <= _WORK_PER_PAUSE
+    ):
+        code.lines[at] = code.lines[at].partition("if")[0] + "/* Too short to be worth interrupting. */"
+        code.lines[at + 1] += f"{limit};"
+    else:
+        code.lines[at + 1] += f"so_next_pause({turn}, {limit}, {printer.length(work)});"
+        printer.file.result.pauses += 1
+
+
+def _limited(work: Length) -> Length:
+    return work if all(abs(factor) <= _MOST_WORK for _, factor in terms_of(work)) else _MOST_WORK
 
 
 def _address(printer: GraphPrinter, variable: Variable) -> str:

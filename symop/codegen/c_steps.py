@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from symop.codegen.c_file import Callback, CFile, ProgramStep
 from symop.codegen.c_kernel import print_kernel
-from symop.codegen.c_regions import print_region
+from symop.codegen.c_parts import MOST_UNSPLIT, PART_WEIGHT, move_to_part, weight
+from symop.codegen.c_regions import UNKNOWN_WORK, print_region
 from symop.codegen.c_text import c_size, c_type, comment, origin_comments
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
 from symop.codegen.schedule import THREADS, TICKS, schedule_kernel
+from symop.control.branch import Cond
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Length, Symbol, depends_on_data, product
+from symop.graph.lengths import Length, Symbol, depends_on_data, product, sum_of
 from symop.graph.nodes import Apply, Variable
-from symop.graph.region import RegionOp
+from symop.graph.region import RegionOp, nested_nodes
 from symop.graph.requirements import Requirement, take_ready
-from symop.loops.definitions import Pointer, Routine, Stride
+from symop.loops.definitions import Pointer, Routine, Stride, Template
 from symop.loops.expressions import Buffer, itemsize
 
-# What a step whose length depends on data is taken to cost, in operations.
-_UNKNOWN_WORK = 2**20
+T = TypeVar("T")
 
 
 class StepPrinter:
@@ -43,13 +44,24 @@ class StepPrinter:
     ) -> None:
         self.file, self.memory, self._addresses = file, memory, addresses or {}
         self.body, self.names = file.body, file.names
-        #: About how many operations the steps so far take.
-        self.work: Length = 0
+        self.unmeasured = 0
+        self._works: list[Length] = []
+        self._region_works: list[Length] = []
         # The function's own requirements on its arguments are for symop_plan to check.
         self._pending = [r for r in graph.requirements if r.late or memory.around]
         self._defined = set(defined)
-        self._declared: set[Variable] = set()
+        #: The names of the addresses that are in scope.
+        self._declared: dict[Variable, str] = {}
+        self._moves = 0  # An address that is declared again after a move needs another name.
         self._step = ProgramStep(graph.sink)
+        self._in_parts = sum(weight(node, bool(memory.around)) for node in graph.nodes) > MOST_UNSPLIT
+        self._tables = self._tabulate_addresses() if self._in_parts else []
+        self._local_slots: dict[Variable, Slot] = {}
+
+    @property
+    def work(self) -> Length:
+        """About how many operations the steps so far take."""
+        return sum_of(self._works)
 
     def length(self, length: Length) -> str:
         """A length as C."""
@@ -57,7 +69,14 @@ class StepPrinter:
 
     def run_all(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
         """Prints `nodes`, and appends to `steps` those that do something."""
-        for node in nodes:
+        start, stop = (0, 0) if self.memory.around else self._loops_in_commit(nodes)
+        self._run_each(nodes[:start], steps)
+        if start < stop:
+            self._run_on_copies(nodes[start:stop], steps)
+        self._run_each(nodes[stop:], steps)
+
+    def _run_each(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
+        for node in self._by_parts(nodes, steps):
             self._step = step = ProgramStep(node, memory=self.memory if self.memory.around else None)
             if not runs_nothing(node):
                 if steps is self.file.result.steps:
@@ -69,18 +88,85 @@ class StepPrinter:
                 step.call = range(called, len(self.body.lines))
             self.memory.release(node, step.scratch)
 
+    def _by_parts(self, items: Sequence[T], steps: Sequence[ProgramStep] = ()) -> Iterator[T]:
+        """Yields the items to be printed. In a large graph, their lines go into functions of their own."""
+        position = 0
+        while position < len(items):
+            # A length must stay in scope for all the steps after the one that finds it.
+            if not self._in_parts or _finds_length(items[position]):
+                yield items[position]
+                position += 1
+                continue
+            line, step, room = len(self.body.lines), len(steps), PART_WEIGHT
+            outside, self._declared = self._declared, {}
+            while position < len(items) and room > 0 and not _finds_length(item := items[position]):
+                yield item
+                position, room = position + 1, room - (weight(item, False) if isinstance(item, Apply) else 1)
+            self._declared = outside
+            move_to_part(self.file, line, steps[step:], self._tables)
+
+    def _tabulate_addresses(self) -> list[str]:
+        """Puts a region's addresses into arrays, which its parts are given. Returns their names."""
+        tables = {kind: self.names.fresh(f"inner_{kind}s") for kind in self._addresses}
+        for kind, addresses in self._addresses.items():
+            self.body.line(f"SO_UNUSED void *{tables[kind]}[] = {{{', '.join(addresses) or 0}}};")
+        self._addresses = {
+            kind: [f"{tables[kind]}[{k}]" for k in range(len(addresses))]
+            for kind, addresses in self._addresses.items()
+        }
+        return list(tables.values())
+
+    def _overwritten(self, node: Apply) -> list[Variable]:
+        """The shared variables that a node writes into."""
+        return [
+            x
+            for x in map(self.memory.owner, node.outputs)
+            if x in self.memory.commits and node.op.destroy_map
+        ]
+
+    def _loops_in_commit(self, nodes: Sequence[Apply]) -> tuple[int, int]:
+        """The range of nodes from the first that writes a shared variable to the last loop, if any."""
+        start = next((i for i, node in enumerate(nodes) if self._overwritten(node)), len(nodes))
+        loops = [i for i in range(start, len(nodes)) if _has_loop(nodes[i])]
+        return (start, loops[-1] + 1) if loops else (0, 0)
+
+    def _run_on_copies(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
+        """Prints nodes that write shared variables. If their loops are long, copies stand in for those."""
+        cells = dict.fromkeys(x for node in nodes for x in self._overwritten(node))
+        at, pauses, self._region_works = len(self.body.lines), self.file.result.pauses, []
+        self.body.line("")
+        self._forget(cells)
+        self._run_each(nodes, steps)
+        self._forget(cells)
+        if self.file.result.pauses == pauses:
+            return
+        self.file.result.stands_in = True
+        rows = ", ".join(f"{{{self._place(x)[1]}, {self._bytes(x)}, 0}}" for x in cells)
+        work = self.file.rough_length(sum_of(self._region_works))
+        self.body.lines[at] = (
+            f"    so_overwritten overwritten[] = {{{rows}}};\n"
+            f"    SO_TRY(so_stand_in(call, overwritten, {len(cells)}, used, {work}));"
+        )
+        self.body.line(f"so_write_back(call, overwritten, {len(cells)});")
+
+    def _forget(self, moved: Iterable[Variable]) -> None:
+        self._moves += 1
+        for x in moved:
+            self._declared.pop(x, None)
+
     def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Length:
         """Prints a region's graph, which reads and writes at these addresses. Returns about its work."""
         nodes, mark = graph.toposort(), self.names.fresh("used_before")
         memory = MemoryPlan(graph, nodes, self.memory)
         inner = StepPrinter(self.file, graph, memory, self._defined, {"input": inputs, "result": results})
         # Room for what depends on the graph's own data is given back after each run of it.
-        grows = any(node.op.defines_length or found_lengths(node) for node in nodes)
+        grows = any(map(_finds_length, nodes))
         self.body.line(*[f"const i64 {mark} = used;"] * grows)
         inner._check_ready()
         inner.run_all(nodes, self._step.inner)
         inner.commit()
         self.body.line(*[f"used = {mark};"] * grows)
+        self.unmeasured += inner.unmeasured
         return inner.work
 
     def read_clock(self, position: int) -> None:
@@ -91,21 +177,31 @@ class StepPrinter:
     def pointer(self, variable: Variable) -> str:
         """The address of a variable's first element."""
         owner, offset = self.memory.owner(variable), self.memory.layout(variable).offset
-        name = self.names.of(owner, owner.name or "")
         if owner not in self._declared:
-            self._declared.add(owner)
-            place = self.memory.place(owner)
+            name = self._declared[owner] = self.names.of((owner, self._moves), owner.name or "")
+            place = self._place(owner)
             if isinstance(place, Slot):
-                address = self.file.slot_address(place)
+                declarator = f"*const {name} = {self.file.slot_address(place)}"
+            elif place[0] == "local":
+                declarator = f"{name}[{place[1]}] __attribute__((aligned(64)))"
             else:
                 kind, number = place
                 address = self._addresses[kind][number] if kind in self._addresses else f"{kind}s[{number}]"
-            local = not isinstance(place, Slot) and kind == "local"
-            declarator = (
-                f"{name}[{number}] __attribute__((aligned(64)))" if local else f"*const {name} = {address}"
-            )
+                declarator = f"*const {name} = {address}"
             self.body.line(f"{c_type(owner.dtype)} {declarator};")
-        return name if offset == 0 else f"{name} + ({self.length(offset)})"
+        return self._declared[owner] if offset == 0 else f"{self._declared[owner]} + ({self.length(offset)})"
+
+    def _place(self, owner: Variable) -> Any:
+        """As `MemoryPlan.place`. A local array would end with the part that it is in, and so gets a slot."""
+        place = self.memory.place(owner)
+        if not self._in_parts or isinstance(place, Slot) or place[0] != "local":
+            return place
+        if owner not in self._local_slots:
+            self._local_slots[owner] = self.memory.take((place[1], itemsize(owner.dtype)))
+        return self._local_slots[owner]
+
+    def _bytes(self, variable: Variable) -> str:
+        return c_size((*variable.type.shape, itemsize(variable.dtype)), self.length)
 
     def _run(self, node: Apply) -> list[Slot]:
         """Prints one step. Returns the slots that it borrowed."""
@@ -116,7 +212,8 @@ class StepPrinter:
             self._define(symbol, node)
         elif isinstance(node.op, RegionOp):
             work = print_region(self, node)
-            self._add_work(_UNKNOWN_WORK if work is None else work)
+            self._add_work(work.planned)
+            self._region_works.append(work.likely)
         elif isinstance(routine := definition_of(node), Routine):
             return self._routine(node, routine)
         else:
@@ -124,16 +221,15 @@ class StepPrinter:
         return []
 
     def _add_work(self, work: Length) -> None:
-        self.work += _UNKNOWN_WORK if depends_on_data(work) else work
+        self._works.append(UNKNOWN_WORK if depends_on_data(work) else work)
 
     def _kernel(self, node: Apply, kernel: Kernel) -> list[Slot]:
         schedule = schedule_kernel(kernel, self.file.vector_bytes)
         self.file.kernel_count += 1
-        printed = print_kernel(
-            f"kernel{self.file.kernel_count}", kernel, schedule, self.file.headers, bool(self.memory.around)
-        )
+        inline = self.memory.around is not None and not self._in_parts
+        printed = print_kernel(f"kernel{self.file.kernel_count}", kernel, schedule, self.file.headers, inline)
         self._step.name, self._step.schedule = printed.name, schedule
-        self.file.kernels += [comment(f"kernel{self.file.kernel_count}: {kernel}"), *printed.lines]
+        self.file.add_kernel(printed.name, [comment(f"{printed.name}: {kernel}"), *printed.lines])
         self._add_work(schedule.work if not isinstance(schedule.work, int) else schedule.work // TICKS * 4)
         variables: dict[Buffer | None, Variable] = dict(
             zip((*kernel.inputs, *kernel.outputs), (*node.inputs, *node.outputs), strict=True)
@@ -204,6 +300,7 @@ class StepPrinter:
         if routine.product_size != 0:
             self.file.result.products.append(routine.product_size)
         usual = routine.product_size + 4 * sum(product(x.type.shape) for x in (*node.inputs, *node.outputs))
+        self.unmeasured += routine.work is None and isinstance(routine.template, Template)
         self._add_work(usual if routine.work is None else routine.work)
         return slots
 
@@ -241,10 +338,21 @@ class StepPrinter:
 
     def commit(self) -> None:
         """Copies in the updates that were not made in place."""
-        for target, value in self.memory.commits.items():
-            if self.memory.owner(value) is not target:
-                size = c_size((*target.type.shape, itemsize(target.dtype)), self.length)
-                self.body.line(f"__builtin_memcpy({self.pointer(target)}, {self.pointer(value)}, {size});")
+        copied = [(x, new) for x, new in self.memory.commits.items() if self.memory.owner(new) is not x]
+        self._in_parts |= self.memory.around is None and len(copied) > MOST_UNSPLIT
+        for x, new in self._by_parts(copied):
+            self.body.line(f"__builtin_memcpy({self.pointer(x)}, {self.pointer(new)}, {self._bytes(x)});")
+
+
+def _finds_length(item: object) -> bool:
+    return isinstance(item, Apply) and (item.op.defines_length or bool(found_lengths(item)))
+
+
+def _has_loop(node: Apply) -> bool:
+    inner = (
+        [n for graph in node.op.graphs for n in nested_nodes(graph)] if isinstance(node.op, Cond) else [node]
+    )
+    return any(isinstance(n.op, RegionOp) and not isinstance(n.op, Cond) for n in inner)
 
 
 def _requirement_error(requirement: Requirement, left: int, right: int, unused: int) -> Exception:

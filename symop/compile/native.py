@@ -84,11 +84,13 @@ class CompiledProgram:
                 ArraySpec(x.dtype, x.ndim, depends_on_data(*x.type.shape)) for x in generated.memory.results
             ],
             host_ops=[_host_op(node, kind) for node, kind in generated.callbacks],
-            restarts=any(slot.late for slot in generated.memory.slots),
+            restarts=generated.stands_in or any(slot.late for slot in generated.memory.slots),
+            pauses=generated.pauses > 0,
             largest_product=max(sizes, default=0) if len(sizes) == len(generated.products) else -1,
             explain=lambda check, *values: generated.failures[check](*values),
             form="list" if self._resized else form,
         )
+        self.direct_call = self._native.direct_call
         self.fast: Callable[..., Any] = never if self._resized else self._native.fast
 
     def run(self, arrays: Sequence[Array]) -> Any:

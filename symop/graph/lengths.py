@@ -261,6 +261,11 @@ def product(lengths: Iterable[Length]) -> Length:
     return result
 
 
+def sum_of(lengths: Iterable[Length]) -> Length:
+    """All the lengths added, in time that grows only with their number."""
+    return _from_terms(term for length in lengths for term in terms_of(length))
+
+
 def split_off(length: Length, divisor: Length) -> tuple[Length, Length]:
     """(q, r) with length = q * divisor + r, where q takes the terms that `divisor` divides."""
     if len(terms_of(divisor)) != 1:

@@ -12,7 +12,7 @@ from typing import Any
 
 import _cffi_backend
 
-OK, MISMATCH, FAILED, NEEDS_WORKSPACE, TOO_LARGE, CALLBACK_FAILED = range(6)
+OK, MISMATCH, FAILED, NEEDS_WORKSPACE, TOO_LARGE, CALLBACK_FAILED, INTERRUPTED = range(7)
 #: The `work` of a call that asks for LAPACK.
 HUGE = 2**56
 
@@ -58,8 +58,11 @@ CALL = _pointer_to_struct(
     work="int64_t",
     failure="int64_t[4]",
     callback="void *",
+    interrupted="void *",
     host="void *",
 )
+WATCH = _pointer_to_struct("so_watch", ask="void *", due="int64_t")
+QUESTION = ffi.typeof("int(*)(void *)")
 CALLBACK = ffi.typeof("int(*)(void *, int64_t, void **, int64_t *)")
 
 

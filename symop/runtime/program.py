@@ -15,7 +15,8 @@ from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked
 from symop.graph.errors import SymopError
 from symop.runtime import abi
 from symop.runtime.abi import Library, address, ffi
-from symop.runtime.operands import ArraySpec, HostOp
+from symop.runtime.interrupts import new_watch, on_main_thread, take_raised
+from symop.runtime.operands import ArraySpec, DirectCall, HostOp
 from symop.runtime.support import Runtimes, entry_module, prefetch
 from symop.runtime.toolchain import Toolchain
 
@@ -43,7 +44,8 @@ class NativeProgram:
 
     `written` says which cells the program updates. `largest_product` is m * n * k of its largest gemm:
     0 if it has none and -1 if that is unknown. `explain` turns `so_call.failure` into an exception.
-    `restarts` says whether it may ask for more workspace after a host op has run.
+    `restarts` says whether it may ask for more workspace after a host op has run, and `pauses`
+    whether it has a loop that asks if it is interrupted.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class NativeProgram:
         explain: Callable[[int, int, int, int], Exception],
         form: Form,
         restarts: bool = False,
+        pauses: bool = False,
     ) -> None:
         if form == "single" and len(outputs) != 1:
             raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
@@ -72,7 +75,7 @@ class NativeProgram:
         self._outputs = tuple(outputs)
         self._output_dtypes = [np.dtype(spec.dtype) for spec in outputs]
         self._output_lengths = sum(spec.ndim for spec in outputs)
-        self._host_ops, self._restarts = tuple(host_ops), restarts
+        self._host_ops, self._restarts, self._pauses = tuple(host_ops), restarts, pauses
         self._explain = explain
         self._form = form
         self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
@@ -108,9 +111,16 @@ class NativeProgram:
             array_slot=vars(Cell)["array"],
             workspaces=self._workspaces,
             explain=self._explain,
+            on_main_thread=on_main_thread,
             form=("single", "list", "tuple").index(self._form),
             keep_alive=(self._library, runtimes),
         )
+
+    def direct_call(self) -> DirectCall:
+        """What a caller in C needs. It is valid for as long as this object lives."""
+        plan, run, runtime = map(address, (self._plan, self._run, self._runtimes.plain))
+        constants = [constant.ctypes.data for constant in self._constants]
+        return DirectCall(plan, run, runtime, constants, self._runtimes.blas_work)
 
     def run(self, arrays: Sequence[Array]) -> Any:
         """The results, or NotImplemented if the program was not built for these shapes.
@@ -170,6 +180,8 @@ class NativeProgram:
         raised: list[BaseException] = []
         if self._host_ops:
             call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised, log)  # noqa: F841
+        if self._pauses and (watch := new_watch()):
+            call.interrupted, call.host = self._runtimes.ask_now_and_then, watch
         status = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
         try:
             status = self._run(call)
@@ -210,7 +222,9 @@ class NativeProgram:
                 raise
             return _new_workspace(size)
 
-    def _error(self, status: int, call: Any) -> Exception:
+    def _error(self, status: int, call: Any) -> BaseException:
+        if status == abi.INTERRUPTED:
+            return take_raised()
         if status == abi.FAILED:
             return self._explain(*call.failure)
         if status == abi.TOO_LARGE:

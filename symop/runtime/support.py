@@ -63,11 +63,11 @@ def _load_for_good(build: Build) -> Library:
     return build.load(functools.partial(Library, permanent=True))
 
 
-def _load_pool(build: Build) -> tuple[int, Any]:
+def _load_pool(build: Build) -> tuple[int, Any, Any]:
     threads = thread_count()
     library = _load_for_good(build)
     library.function("so_pool_init", "void(*)(int)")(threads)
-    return threads, library.function("so_parallel")
+    return threads, library.function("so_parallel"), library.function("so_ask_now_and_then")
 
 
 @functools.cache
@@ -107,7 +107,9 @@ def _load_entry(build: Build) -> ModuleType | None:
         return None
 
 
-_pool = _Part(lambda toolchain: toolchain.build('#include "pool.c"\n', ["-pthread"]), _load_pool)
+_pool = _Part(
+    lambda toolchain: toolchain.build('#include "pool.c"\n#include "watch.c"\n', ["-pthread"]), _load_pool
+)
 _gemm = _Part(
     lambda toolchain: toolchain.build('#include "gemm.c"\n', ["-pthread", "-ffp-contract=fast"]),
     _load_for_good,
@@ -140,7 +142,7 @@ class Runtimes:
     """
 
     def __init__(self, toolchain: Toolchain, largest_product: int) -> None:
-        threads, parallel = _pool.get(toolchain)
+        threads, parallel, self.ask_now_and_then = _pool.get(toolchain)
         self.plain = ffi.new(RUNTIME, [threads, parallel])
         self.with_blas = ffi.new(RUNTIME)  # Filled in at first need; until then `threads` is 0.
         self.blas_work = HUGE - 1

@@ -35,9 +35,9 @@ class Bindings:
         self._api = api = importlib.import_module("cuda.bindings.driver")
         self._error = libcuda.error
         self._parameters = _Parameters()
-        device = self._call("cuDeviceGet", 0)
+        device, kinds = self._call("cuDeviceGet", 0), api.CUdevice_attribute
         major, minor, self.multiprocessors = (
-            self._call("cuDeviceGetAttribute", api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)
+            self._call("cuDeviceGetAttribute", getattr(kinds, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         self.architecture = 10 * major + minor

@@ -1,8 +1,12 @@
-"""Gives the test run a cache of its own, unless SYMOP_CACHE_DIR names one."""
+"""Adds --gpu, and gives the test run a cache of its own unless SYMOP_CACHE_DIR names one."""
 
 import os
 import shutil
 import tempfile
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the CUDA tests on a real GPU, not the emulator")
 
 
 def pytest_configure(config):

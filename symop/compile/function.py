@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symop.compile import profiling, questions
 from symop.compile.checking.program import CheckedProgram
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
-from symop.compile.pipeline import Variant, build_variant
+from symop.compile.pipeline import Variant, build_variant, lowered_for_c
 from symop.compile.programs import Form, never
 from symop.compile.recording import record
 from symop.compile.signature import Signature
@@ -26,6 +26,9 @@ from symop.inspect.report.document import write_report
 from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Trace
+
+if TYPE_CHECKING:
+    from symop.compile.export.cfunc import CFunc
 
 _MOST_SHAPES_REMEMBERED = 256
 
@@ -46,6 +49,8 @@ class Function(Displayed):
             # The guesses about which lengths are equal may be to blame, and not the graph.
             assumptions = without_guesses(signature.requirements)
             self._main = self._latest = self._build(assumptions)
+        self._assumptions = assumptions
+        self._cfuncs: list[CFunc] = []  # If two threads make one at once, both return the first.
         self._variants: dict[Any, Variant] = {assumptions.ones: self._main}
         self._by_shapes: dict[Any, Variant] = {}
         self._fast: Callable[..., Any] = never
@@ -81,6 +86,16 @@ class Function(Displayed):
         """The generated C, or for the "numpy" target the listing that is interpreted."""
         return self._main.program.source
 
+    @property
+    def cfunc(self) -> CFunc:
+        """A C function that calls this one, with its `address`, its `signature` and a `ctypes` wrapper."""
+        if not self._cfuncs:
+            from symop.compile.export.cfunc import make_cfunc
+
+            program = self._main.checked or self._main.program
+            self._cfuncs.append(make_cfunc(self._run, self._signature, self._keys, program))
+        return self._cfuncs[0]
+
     def why_not(self, name: str | Rule) -> str:
         """Where a rule, or each rule of a stage, was tried, and why it declined.
 
@@ -108,6 +123,22 @@ class Function(Displayed):
         program = self._main.program
         code = program.generated if isinstance(program, CompiledProgram) else program.source
         return write_report(path, self.name, self.trace, code)
+
+    def export(self, folder: str | os.PathLike[str], name: str | None = None, *, blas: bool = False) -> Path:
+        """Writes C sources that need no Python, with the shared variables' values. Returns the header's path.
+
+        Every file and public name starts with `name`, by default the function's. With `blas`, large matrix
+        products call a BLAS that you link to.
+        """
+        from symop.compile.export.names import checked_prefix
+        from symop.compile.export.sources import export
+
+        prefix, program = checked_prefix(name, self.name), self._main.program
+        if isinstance(program, CompiledProgram):
+            graph = program.graph
+        else:
+            graph = lowered_for_c(self._signature, self._assumptions, self._options)
+        return export(folder, prefix, bool(blas), self._signature, self._keys, graph)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if not keywords:

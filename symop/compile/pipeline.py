@@ -15,6 +15,7 @@ from symop.compile.signature import Signature
 from symop.control.overwriting import carry_through_cond
 from symop.control.pieces import part_of
 from symop.control.pruning import drop_unread_stacks
+from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
 from symop.rewrite.assumptions import Assumptions
@@ -65,6 +66,17 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
     )
     passes.lower(lowered)
     return Variant(trace, CompiledProgram(lowered.graph, options.name, form, options.toolchain))
+
+
+def lowered_for_c(signature: Signature, assumptions: Assumptions, options: Options) -> FunctionGraph:
+    """The graph that the C printer takes, whatever the target of `options`. It needs no compiler."""
+    inputs = [*signature.inputs, *signature.shared]
+    trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
+    passes = _Passes(options, assumptions)
+    passes.simplify(trace)
+    passes.fold_products(trace)
+    passes.lower(trace)
+    return trace.graph
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,17 @@ class ArraySpec:
 
 
 @dataclass(frozen=True)
+class DirectCall:
+    """The addresses with which C can call a program, for calls of up to `most_work` operations."""
+
+    plan: int
+    run: int
+    runtime: int
+    constants: list[int]
+    most_work: int
+
+
+@dataclass(frozen=True)
 class HostOp:
     """An op that runs in Python: `run(inputs, outputs)` fills the outputs, and keeps none of the views.
 

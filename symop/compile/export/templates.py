@@ -1,0 +1,42 @@
+"""Reads the C that an export is made of: the templates to fill in, and the headers that a source needs."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterable
+
+from symop.runtime.build import c_code_folder
+
+_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([\w.]+)"', re.M)
+
+
+def c_code(file: str) -> str:
+    """The text of a file in c_code."""
+    return (c_code_folder() / file).read_text(encoding="utf-8")
+
+
+def filled(file: str, name: str, **values: str | list[str]) -> str:
+    """A template with its values. A list is lines, and an empty one leaves no blank line behind."""
+    template = c_code(file)
+    for key in (key for key, value in values.items() if value == []):
+        template = template.replace(f"\n${key}\n", "\n")
+    texts = {key: value if isinstance(value, str) else "\n".join(value) for key, value in values.items()}
+    return string.Template(template).substitute(texts, name=name, NAME=name.upper())
+
+
+def including_from(folder: str, source: str) -> str:
+    """`source`, taking the headers of c_code from `folder`."""
+    return _INCLUDE.sub(rf'\1{folder}/\2"', source)
+
+
+def included(sources: Iterable[str]) -> dict[str, str]:
+    """The files of c_code that `sources` include, directly or not, with their texts."""
+    found: dict[str, str] = {}
+    pending = list(sources)
+    while pending:
+        for _, file in _INCLUDE.findall(pending.pop()):
+            if file not in found and (c_code_folder() / file).is_file():
+                found[file] = c_code(file)
+                pending.append(found[file])
+    return found

@@ -120,7 +120,8 @@ def call(stand_in, bench):
 
 
 def made(call, name, *arguments):
-    assert call(name, ctypes.byref(result := ctypes.c_int64()), *arguments) == 0
+    result = ctypes.c_int64()
+    assert call(name, ctypes.byref(result), *arguments) == 0
     return result.value
 
 

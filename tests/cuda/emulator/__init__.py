@@ -28,11 +28,12 @@ kernel and all later ones, as on a GPU, until `take_fault()`. Each test ends by 
 
     SYMOP_EMULATOR_REVERSE=1   starts with `reverse` set
     SYMOP_EMULATOR_NVRTC=0     skips the real compiler, which otherwise proves that each file builds
-    CC="gcc -fsanitize=..."    builds the kernels with those sanitizers
+    CC="gcc -fsanitize=..."    builds the kernels with those sanitizers, whose findings end the process
 
 A kernel is `extern "C" __global__ void`, with parameters of 8 bytes, on a grid of one axis and with static
-shared memory. Pointers must reach it as parameters, not through memory. Nothing here says anything of speed,
-of races between blocks or between atomics and plain accesses, or of the last digits of CUDA's maths.
+shared memory. Pointers must reach it as parameters, not through memory. An overrun is seen only at the
+ends of what cuMemAlloc gave, and memory that a pool recycles is not poisoned again. This says nothing
+of speed, of races between blocks, of the last digits of CUDA's maths, or of casts that are out of range.
 """
 
 import contextlib

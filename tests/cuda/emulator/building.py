@@ -91,11 +91,12 @@ def _build(library, source, flags, links=()):
 
 
 @functools.cache
-def build_driver(*flags):
+def build_driver():
     """The path of the stand-in libcuda.so.1."""
     files = [f"{part}.cpp" for part in DRIVER_PARTS]
-    flags = ("-O1", "-Wl,-Bsymbolic", "-fno-semantic-interposition", "-fcf-protection=none", *flags)
-    flags = [flag for flag in flags if platform.machine() == "x86_64" or "cf-protection" not in flag]
+    flags = ["-O1", "-Wl,-Bsymbolic", "-fno-semantic-interposition"]
+    if platform.machine() == "x86_64":
+        flags.append("-fcf-protection=none")  # A shadow stack would object to the switching.
     key = digest(_identity(*files, "cublas.cpp", "driver.h", "launch.h", "switching.h"), FLAGS, flags)
     source = "".join(f'#include "{name}"\n' for name in files)
     return _build(folder() / key / "libcuda.so.1", source, flags, ["-lstdc++", "-ldl"])

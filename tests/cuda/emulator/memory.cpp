@@ -14,7 +14,7 @@
 namespace emulator {
 namespace {
 
-constexpr Word ARENA = 1ULL << 38, GAP = 1 << 16, ALIGNMENT = 256;
+constexpr Word ARENA = 1ULL << 36, GAP = 1 << 16, ALIGNMENT = 256;
 constexpr int ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 using Allocations = std::map<Word, size_t>;

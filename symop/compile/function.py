@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +14,16 @@ from symop.compile.checking.program import CheckedProgram
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
 from symop.compile.pipeline import Variant, build_variant, lowered_for_c
-from symop.compile.programs import Form, never
+from symop.compile.programs import Form, NumpyProgram, never
 from symop.compile.recording import record
-from symop.compile.signature import Signature
+from symop.compile.signature import Converter, Signature
 from symop.graph.cell import locked
+from symop.graph.conversion import convert_argument
 from symop.graph.display import Displayed, printable
-from symop.graph.errors import CompileError, ShapeError
+from symop.graph.errors import CompileError, InvalidValueError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array
+from symop.graph.origin import located
 from symop.inspect.profile import Profile
 from symop.inspect.report.document import write_report
 from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
@@ -29,6 +32,7 @@ from symop.rewrite.trace import Trace
 
 if TYPE_CHECKING:
     from symop.compile.export.cfunc import CFunc
+    from symop.compile.saving.recipe import Recipe
 
 _MOST_SHAPES_REMEMBERED = 256
 
@@ -42,6 +46,11 @@ class Function(Displayed):
         self.name = options.name
         self._signature, self._options, self._form, self._keys = signature, options, form, keys
         self._cells = [x.cell for x in signature.shared]
+        self._convert: Converter = convert_argument
+        if options.cuda:
+            from symop.compile.on_device import convert_for_device
+
+            self._convert = partial(convert_for_device, lend=not options.check)
         assumptions = likeliest(signature.requirements)
         try:
             self._main = self._latest = self._build(assumptions)
@@ -83,7 +92,7 @@ class Function(Displayed):
 
     @property
     def source(self) -> str:
-        """The generated C, or for the "numpy" target the listing that is interpreted."""
+        """The generated C or CUDA, or for the "numpy" target the listing that is interpreted."""
         return self._main.program.source
 
     @property
@@ -109,7 +118,7 @@ class Function(Displayed):
 
     def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
         """Times each kernel and routine over several runs on these arguments. No update is applied."""
-        arrays = self._signature.bind(arguments, keywords)
+        arrays = self._signature.bind(arguments, keywords, self._convert)
         with locked(self._cells):
             shared = [cell.get() for cell in self._cells]
         shapes = tuple(array.shape for array in (*arrays, *shared))
@@ -121,7 +130,7 @@ class Function(Displayed):
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes one HTML file with the graph, each rewrite and the generated code. Returns its path."""
         program = self._main.program
-        code = program.generated if isinstance(program, CompiledProgram) else program.source
+        code = program.source if isinstance(program, NumpyProgram) else program.generated
         return write_report(path, self.name, self.trace, code)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None, *, blas: bool = False) -> Path:
@@ -140,19 +149,35 @@ class Function(Displayed):
             graph = lowered_for_c(self._signature, self._assumptions, self._options)
         return export(folder, prefix, bool(blas), self._signature, self._keys, graph)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph and the shared variables' values as one file, which `load` compiles again."""
+        from symop.compile.saving.guards import Guard
+        from symop.compile.saving.writing import save
+
+        save(self._recipe(skipped=Guard), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_recipe, (self._recipe(),)
+
+    def _recipe(self, skipped: Any = ()) -> Recipe:
+        from symop.compile.saving.recipe import recipe_of
+
+        options = {**self._options.asked, "check": self._options.check, "name": self.name}
+        return recipe_of(self._signature, self._form, self._keys, options, skipped)
+
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if not keywords:
             results = self._fast(*arguments)
             if results is not NotImplemented:
                 return results
-        results = self._run(self._signature.bind(arguments, keywords))
+        results = self._run(self._signature.bind(arguments, keywords, self._convert))
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _build(self, assumptions: Assumptions) -> Variant:
         variant = build_variant(self._signature, assumptions, self._options, self._form)
         if not self._options.check:
             return variant
-        checked = CheckedProgram(variant.program, variant.trace, self._options.toolchain)
+        checked = CheckedProgram(variant.program, variant.trace, self._options)
         return replace(variant, checked=checked)
 
     def _prefer(self, variant: Variant) -> None:
@@ -170,7 +195,7 @@ class Function(Displayed):
         if (results := (latest.checked or latest.program).run(arrays)) is not NotImplemented:
             return results
         with locked(self._cells):
-            shapes = tuple(array.shape for array in (*arrays, *(cell.array for cell in self._cells)))
+            shapes = tuple(each.shape for each in (*arrays, *self._cells))
             if (variant := self._by_shapes.get(shapes)) is not None:
                 self._prefer(variant)
                 return (variant.checked or variant.program).run(arrays)
@@ -201,6 +226,12 @@ class Function(Displayed):
         return f"<symop {printable(self.name)}({', '.join(map(printable, labels))}) on {self.target}>"
 
 
+def _from_recipe(recipe: Recipe) -> Function:
+    from symop.compile.saving.assembly import Assembler
+
+    return function(**Assembler(recipe).arguments())
+
+
 def function(
     inputs: Sequence[Any],
     outputs: Any = None,
@@ -213,6 +244,7 @@ def function(
     exclude: Any = (),
     check: bool = False,
     name: str | None = None,
+    device_results: bool = False,
 ) -> Function:
     """Compiles the graph from `inputs` to `outputs`: a variable, or a list, tuple or dict of them.
 
@@ -220,8 +252,12 @@ def function(
     applies all or none. `givens` replaces variables before compiling. `include` adds rules, `exclude` names
     rules or stages to leave out, and `optimize=False` leaves out all the built-in ones. `check=True` compares
     each call with the unrewritten graph in NumPy, and raises CheckError for a wrong answer or a new NaN.
+    With the target "cuda", `device_results=True` leaves the results on the GPU, as `DeviceArray`s.
     """
-    options = replace(checked_options(target, optimize, include, exclude, name), check=bool(check))
+    options = checked_options(target, optimize, include, exclude, name)
+    if device_results and not options.cuda:
+        raise InvalidValueError(located(f'device_results needs target="cuda", not {target!r}'))
+    options = replace(options, check=bool(check), device_results=bool(device_results))
     keys = list(outputs) if isinstance(outputs, Mapping) else None
     listed = list(outputs.values()) if isinstance(outputs, Mapping) else [] if outputs is None else outputs
     form: Form = "tuple" if isinstance(listed, tuple) else "list" if isinstance(listed, list) else "single"

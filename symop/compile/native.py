@@ -93,6 +93,12 @@ class CompiledProgram:
         self.direct_call = self._native.direct_call
         self.fast: Callable[..., Any] = never if self._resized else self._native.fast
 
+    @property
+    def clock(self) -> list[int]:
+        assert self.generated.clock is not None
+        times: list[int] = self.generated.clock.data.tolist()
+        return times
+
     def run(self, arrays: Sequence[Array]) -> Any:
         if not self._resized:
             results = self._native.fast(*arrays)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from symop.rewrite import inplace
 from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
 from symop.runtime.toolchain import Toolchain, find_toolchain, has_cffi
 
-TARGETS = ("c", "numpy")
+TARGETS = ("c", "cuda", "numpy")
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,15 @@ class Options:
     excluded: frozenset[str]
     name: str
     check: bool = False
+    cuda: bool = False
+    device_results: bool = False
+    #: The `target`, `optimize`, `include` and `exclude` that were asked for, which a copy asks for again.
+    asked: Mapping[str, Any] = field(default_factory=dict, compare=False, kw_only=True)
 
     @property
     def target(self) -> str:
         """The target that is really used."""
-        return "c" if self.toolchain else "numpy"
+        return "cuda" if self.cuda else "c" if self.toolchain else "numpy"
 
     def runs(self, *names: str) -> bool:
         """Whether none of these stages and rules was left out."""
@@ -69,10 +73,12 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
     for item in excluded:
         if (not isinstance(item, str) or item not in known) and not is_retired(item):
             raise unknown_name(item, known)
+    asked = {"target": target, "optimize": bool(optimize), "include": added, "exclude": list(excluded)}
     if not optimize:
         excluded += ["merge", "fusion", "inplace"]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
-    return Options(_toolchain() if target == "c" else None, rules, frozenset(excluded), name or "function")
+    toolchain, cuda = _toolchain() if target == "c" else None, target == "cuda"
+    return Options(toolchain, rules, frozenset(excluded), name or "function", cuda=cuda, asked=asked)
 
 
 def _toolchain() -> Toolchain | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from symop.batching import hoisting  # noqa: F401 (registers its rules)
 from symop.codegen.fusion import RULE as FUSE
 from symop.codegen.fusion import make_kernels
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
-from symop.compile.programs import Form, NumpyProgram, Program
+from symop.compile.programs import Form, NativeProgram, NumpyProgram, Program
 from symop.compile.signature import Signature
 from symop.control.overwriting import carry_through_cond
 from symop.control.pieces import part_of
@@ -36,7 +37,7 @@ class Variant:
     """One compiled program, and how its graph came about."""
 
     trace: Trace
-    program: Program
+    program: NativeProgram | NumpyProgram
     #: With `check=True`, what calls go through in place of `program`.
     checked: Program | None = None
 
@@ -56,7 +57,7 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
     passes = _Passes(options, assumptions)
     passes.simplify(trace)
     passes.fold_products(trace)
-    if options.toolchain is None:
+    if options.target == "numpy":
         return Variant(trace, NumpyProgram(graph, form))
     # With neither stage on there is nothing to show, so the function's graph keeps the user's nodes.
     lowered = (
@@ -65,7 +66,16 @@ def build_variant(signature: Signature, assumptions: Assumptions, options: Optio
         else Trace(trace.graph_at(len(trace)))
     )
     passes.lower(lowered)
-    return Variant(trace, CompiledProgram(lowered.graph, options.name, form, options.toolchain))
+    return Variant(trace, native_program(lowered.graph, options, form))
+
+
+def native_program(graph: FunctionGraph, options: Options, form: Form, **more: Any) -> NativeProgram:
+    """The C or CUDA program of a graph of kernels."""
+    if options.toolchain:
+        return CompiledProgram(graph, options.name, form, options.toolchain, **more)
+    from symop.compile.on_device import CudaProgram  # Most processes never need to import all this.
+
+    return CudaProgram(graph, options.name, form, options.device_results, **more)
 
 
 def lowered_for_c(signature: Signature, assumptions: Assumptions, options: Options) -> FunctionGraph:

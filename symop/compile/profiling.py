@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
-from symop.compile.programs import NumpyProgram, Program
+from symop.compile.pipeline import native_program
+from symop.compile.programs import NativeProgram, NumpyProgram
 from symop.graph.cell import Cell
 from symop.graph.nodes import Array
 from symop.graph.origin import Origin
@@ -24,13 +24,15 @@ _Trial = tuple[Sequence[tuple[str, Sequence[Origin]]], Callable[[], Sequence[int
 
 
 def profile(
-    program: Program, options: Options, arguments: Sequence[Array], shared: Sequence[Array]
+    program: NativeProgram | NumpyProgram,
+    options: Options,
+    arguments: Sequence[Array],
+    shared: Sequence[Array],
 ) -> Profile | None:
     """The times for these arguments and values of the shared variables, if the program serves them."""
-    if isinstance(program, CompiledProgram):
+    if not isinstance(program, NumpyProgram):
         steps, run = _native_trial(program, options, arguments, shared)
     else:
-        assert isinstance(program, NumpyProgram)
         steps = [(str(node.op), [node.origin]) for node in program.nodes]
         run = lambda: program.timed([*arguments, *shared])  # noqa: E731
     # The first run pays for the workspace, the threads and BLAS, and is not counted.
@@ -46,14 +48,12 @@ def profile(
 
 
 def _native_trial(
-    program: CompiledProgram, options: Options, arguments: Sequence[Array], shared: Sequence[Array]
+    program: NativeProgram, options: Options, arguments: Sequence[Array], shared: Sequence[Array]
 ) -> _Trial:
     """Builds the program once more, reading a clock between its steps."""
-    assert options.toolchain is not None
     graph, cells = program.graph, [Cell(value) for value in shared]
-    timed = CompiledProgram(graph, options.name, "list", options.toolchain, cells=cells, timed=True)
-    memory, clock = timed.generated.memory, timed.generated.clock
-    assert clock is not None
+    timed = native_program(graph, options, "list", cells=cells, timed=True)
+    memory = timed.generated.memory
     steps = [(step_title(step), origins_of(step.node)) for step in timed.generated.steps]
     if any(memory.owner(new) is not old for old, new in memory.commits.items()):
         steps.append(("copy updates to shared variables", []))
@@ -65,10 +65,11 @@ def _native_trial(
     def run() -> Sequence[int] | None:
         # Every run starts from the same values, so that it takes the same paths.
         for cell, value in updated:
-            if cell.array.shape == value.shape:
+            if cell.shape == value.shape:
                 np.copyto(cell.array, value)
+                cell.mark_written()
             else:
                 cell.set(value)
-        return None if timed.run(arguments) is NotImplemented else clock.data[: len(steps) + 1].tolist()
+        return None if timed.run(arguments) is NotImplemented else timed.clock[: len(steps) + 1]
 
     return steps, run

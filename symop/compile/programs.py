@@ -29,6 +29,17 @@ class Program(Protocol):
         """Takes converted arguments, and serves the shapes that the program was built for."""
 
 
+class NativeProgram(Program, Protocol):
+    """A program of kernels. `generated` has its source, its steps and its memory."""
+
+    graph: FunctionGraph
+    generated: Any
+
+    @property
+    def clock(self) -> Sequence[int]:
+        """If it is timed, the nanoseconds of its last call: before each step, and around its commit."""
+
+
 def never(*arguments: Any) -> Any:
     """The `fast` of a program that has no fast way."""
     return NotImplemented
@@ -37,6 +48,15 @@ def never(*arguments: Any) -> Any:
 def in_form(results: list[Array], form: Form) -> Any:
     """The results in the container that the user asked for."""
     return results[0] if form == "single" else tuple(results) if form == "tuple" else results
+
+
+def fitting_lengths(graph: FunctionGraph, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int] | None:
+    """The symbols' values for these shapes of the graph's inputs, if it was built for such shapes."""
+    pairs = [p for x, s in zip(graph.inputs, shapes, strict=True) for p in zip(x.type.shape, s, strict=True)]
+    values = {length: found for length, found in pairs if isinstance(length, Symbol)}
+    if any(evaluate(length, values) != found for length, found in pairs):
+        return None
+    return values if all(r.holds(values) for r in graph.requirements if not r.late) else None
 
 
 class NumpyProgram:
@@ -51,21 +71,10 @@ class NumpyProgram:
         self._updated = [x.cell for x in graph.updated if isinstance(x, Shared)]
         self._interpreter = Interpreter(graph.inputs, graph.outputs, nodes, graph.requirements)
 
-    def _lengths(self, arrays: Sequence[Array]) -> dict[Symbol, int] | None:
-        pairs = [
-            p
-            for x, a in zip(self._graph.inputs, arrays, strict=True)
-            for p in zip(x.type.shape, a.shape, strict=True)
-        ]
-        values = {length: found for length, found in pairs if isinstance(length, Symbol)}
-        if any(evaluate(length, values) != found for length, found in pairs):
-            return None
-        return values if all(r.holds(values) for r in self._graph.requirements if not r.late) else None
-
     def timed(self, arrays: Sequence[Array]) -> list[int] | None:
         """A clock's nanoseconds before the nodes and after each. `arrays` end with the shared values."""
         arrays = [array.view() for array in arrays]
-        if (lengths := self._lengths(arrays)) is None:
+        if (lengths := fitting_lengths(self._graph, [array.shape for array in arrays])) is None:
             return None
         for array in arrays:
             array.flags.writeable = False
@@ -76,7 +85,7 @@ class NumpyProgram:
     def run(self, arrays: Sequence[Array]) -> Any:
         with locked(self._cells):
             arrays = [array.view() for array in (*arrays, *(cell.array for cell in self._cells))]
-            if (lengths := self._lengths(arrays)) is None:
+            if (lengths := fitting_lengths(self._graph, [array.shape for array in arrays])) is None:
                 return NotImplemented
             for array in arrays:
                 array.flags.writeable = False

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from symop.codegen import fusion
-from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, unknown_name
 from symop.compile.pipeline import Variant
+from symop.compile.programs import NumpyProgram
 from symop.graph.display import printable
 from symop.inspect import why_not as answers
 from symop.inspect.explain import explain_native, explain_numpy
@@ -52,6 +52,6 @@ def _about_rule(trace: Trace, options: Options, rule: Rule) -> str:
 
 def explain(name: str, variant: Variant) -> str:
     """The steps of a variant's program, and its memory."""
-    if isinstance(variant.program, CompiledProgram):
+    if not isinstance(variant.program, NumpyProgram):
         return explain_native(printable(name), variant.program.generated, variant.trace.labels)
     return explain_numpy(printable(name), variant.trace.graph, variant.trace.labels)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symop.graph.conversion import convert_argument
@@ -15,6 +15,9 @@ from symop.graph.traversal import inlined, leaves, toposort
 from symop.rewrite.replace import as_pairs, fitted, graph_replace
 from symop.rewrite.specialize import open_requirements
 from symop.tensor.inputs import as_tensor
+
+#: Makes an array of the value for a variable, which messages call by a label.
+Converter = Callable[[Any, Variable, str], Any]
 
 
 class Signature:
@@ -63,7 +66,9 @@ class Signature:
         """How an input is named in a message."""
         return self.inputs[position].name or f"input {position}"
 
-    def bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Array]:
+    def bind(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], convert: Converter = convert_argument
+    ) -> list[Array]:
         """The arguments of a call as arrays, in the order of the inputs."""
         count = len(self.inputs)
         if len(arguments) > count:
@@ -84,7 +89,7 @@ class Signature:
             raise ArgumentError(
                 located(f"the function takes {count} argument(s), but got no value for {missing}")
             )
-        return [convert_argument(values[i], x, self.label(i)) for i, x in enumerate(self.inputs)]
+        return [convert(values[i], x, self.label(i)) for i, x in enumerate(self.inputs)]
 
     def lengths(self, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int]:
         """The symbols' values for these shapes of the inputs and shared variables, which must fit."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import array as stdlib_array
+import contextlib
 import itertools
 import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,29 @@ def aligned_copy(value: ArrayLike) -> NDArray[Any]:
 class Cell:
     """An array of fixed dtype and rank, with a lock and a version that rises on each write.
 
-    Use `array` only inside `locked`, and call `mark_written` after writing into it.
+    Use `array` only inside `locked`, and call `mark_written` after writing into it. A GPU may have a copy.
+    While only that is current, `array` is unset, and asking for it downloads it.
     """
 
     # The native entry reads `array` and `counters` in place. A call that keeps the GIL throughout
     # needs no lock if it sees no holders, so take `lock` only by way of `locked`, which counts them.
-    __slots__ = ("__weakref__", "array", "counters", "lock", "serial")
+    __slots__ = (
+        "__weakref__",
+        "_copy",
+        "_copy_version",
+        "array",
+        "counters",
+        "dtype",
+        "lock",
+        "ndim",
+        "serial",
+    )
 
     def __init__(self, array: ArrayLike) -> None:
         self.array = aligned_copy(array)
+        self.dtype, self.ndim = self.array.dtype, self.array.ndim
+        self._copy: Any = None
+        self._copy_version = -1
         self.counters = stdlib_array.array("q", [0, 0])
         self.lock = threading.RLock()
         self.serial = next(_serials)
@@ -59,6 +74,36 @@ class Cell:
     def mark_written(self) -> None:
         self.counters[_VERSION] += 1
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the value, wherever it is."""
+        shape: tuple[int, ...] = (self._copy if self._copy_version == self.version else self.array).shape
+        return shape
+
+    def on_device(self, upload: Callable[[NDArray[Any]], Any]) -> Any:
+        """The device's copy, which `upload` makes unless it is current. Needs the lock."""
+        if self._copy_version != self.version:
+            array, self._copy = self.array, None
+            self._copy, self._copy_version = upload(array), self.version
+        return self._copy
+
+    def mark_written_on_device(self, copy: Any) -> None:
+        """Makes `copy` the value. Needs the lock."""
+        self.mark_written()
+        self._copy, self._copy_version = copy, self.version
+        with contextlib.suppress(AttributeError):
+            del self.array
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name != "array":
+            raise AttributeError(name)
+        with locked([self]):
+            try:
+                array: NDArray[Any] = object.__getattribute__(self, name)
+            except AttributeError:
+                array = self.array = aligned_copy(self._copy.get())
+            return array
+
     def get(self) -> NDArray[Any]:
         """A copy of the value."""
         with locked([self]):
@@ -67,10 +112,10 @@ class Cell:
     def set(self, array: ArrayLike) -> None:
         """Take a copy of `array`, which may have other lengths, as the value."""
         # Never in place: a call that is under way on this thread may have checked the old value as indices.
-        new, old = aligned_copy(array), self.array
-        if new.dtype != old.dtype or new.ndim != old.ndim:
+        new = aligned_copy(array)
+        if new.dtype != self.dtype or new.ndim != self.ndim:
             raise TypeError(
-                f"cannot store {new.dtype} with {new.ndim} axes in a cell of {old.dtype} with {old.ndim}"
+                f"cannot store {new.dtype} with {new.ndim} axes in a cell of {self.dtype} with {self.ndim}"
             )
         with locked([self]):
             self.mark_written()

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from symop.codegen.c_file import CProgram, ProgramStep
+from symop.codegen.cuda.plan import DevicePlan, DeviceStep
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot
@@ -38,6 +39,8 @@ def step_title(step: ProgramStep) -> str:
         return f"{step.name}: {op}"
     if isinstance(op, RegionOp):
         return f"{op}: {counted(len(step.inner), 'step')} inside"
+    if isinstance(step, DeviceStep):
+        return f"{step.kind}: {op}"
     if isinstance(routine := definition_of(step.node), Routine):
         return f"{'GEMM' if routine.product_size != 0 else 'C routine'}: {op}"
     return f"{'length' if op.defines_length else 'Python'}: {op}"
@@ -51,7 +54,9 @@ def origins_of(node: Apply) -> list[Origin]:
 def _plain(length: Length) -> Length:
     """`length`, with a name in place of each formula by which the program cuts up a loop."""
     names: dict[str, Length] = {"so_chunks": _CHUNKS + 1, "so_strip": _STRIP}
-    named = {h: names[h.function.__name__] for h in _helpers(length) if h.function.__name__ in names}
+    named = {
+        h: names.get(h.function.__name__) or Symbol(h.function.__name__.strip("_")) for h in _helpers(length)
+    }
     return substitute(length, named)
 
 
@@ -106,7 +111,7 @@ def _loop_lines(schedule: Schedule) -> Iterator[str]:
 
 
 class _Explainer:
-    def __init__(self, program: CProgram, labels: Labels) -> None:
+    def __init__(self, program: CProgram | DevicePlan, labels: Labels) -> None:
         self.program, self.memory, self.labels = program, program.memory, labels
         self.numbers = {slot: i for i, slot in enumerate(self.memory.slots)}
         self.tenants: dict[Slot, list[str]] = {slot: [] for slot in self.memory.slots}
@@ -135,9 +140,17 @@ class _Explainer:
         read = dict.fromkeys(self.labels(memory.layout(x).base) for x in node.inputs)
         lines += _field("reads", [", ".join(read)] if read else ())
         lines += _field("writes", (self.written(x, memory) for x in node.outputs))
+        if isinstance(step, DeviceStep):
+            lines += _field("runs as", step.launches) + _field("moves", self._transfers(step))
         for slot in step.scratch:
             self.tenants[slot].append(f"scratch of {step.name or node.op}")
         return lines + [f"    {line}" for inner in step.inner for line in self.step(inner)]
+
+    def _transfers(self, step: DeviceStep) -> list[str]:
+        lines = list(step.transfers)
+        for way, variables in (("to the host", step.downloads), ("to the device", step.uploads)):
+            lines += [f"{self.labels(x)} {way}: {_size(_bytes_of(x))}" for x in variables]
+        return lines
 
     def workspace(self) -> list[str]:
         sizes = {slot: _plain(slot.bytes) for slot in self.memory.slots}
@@ -153,12 +166,13 @@ class _Explainer:
         return lines + ["  (? is a length that depends on data)"] * self.finds_lengths
 
 
-def explain_native(name: str, program: CProgram, labels: Labels) -> str:
-    """The text of `explain` for the "c" target."""
+def explain_native(name: str, program: CProgram | DevicePlan, labels: Labels) -> str:
+    """The text of `explain` for the "c" and "cuda" targets."""
+    language = "C" if isinstance(program, CProgram) else "CUDA"
     kernels = sum(isinstance(step.node.op, Kernel) for step in program.steps)
     others = len(program.steps) - kernels
     head = (
-        f"{name} runs in C as {counted(kernels, 'kernel')}"
+        f"{name} runs in {language} as {counted(kernels, 'kernel')}"
         + f" and {counted(others, 'other step')}" * bool(others)
     )
     explainer = _Explainer(program, labels)

@@ -37,7 +37,7 @@ def _gradients(loss: Any, params: Any, weight_decay: Any) -> list[tuple[Any, Any
 
 def _zeros(param: Any, role: str, rank: int | None = None) -> Any:
     """New state for a parameter, with its first `rank` axes."""
-    shape = param.cell.array.shape[:rank]
+    shape = param.cell.shape[:rank]
     declared = [n if isinstance(n, int) else None for n in param.type.shape[:rank]]
     return shared(np.zeros(shape, param.dtype), param.name and f"{param.name}.{role}", declared)
 

@@ -92,7 +92,7 @@ class NativeProgram:
         self.fast: Callable[..., Any] = self._make_fast(entry) if entry else _decline
 
     def _make_fast(self, entry: Any) -> Any:
-        ranks = [spec.ndim for spec in self._inputs + self._outputs] + [c.array.ndim for c in self._cells]
+        ranks = [spec.ndim for spec in self._inputs + self._outputs] + [c.ndim for c in self._cells]
         words = sum(ranks) + 3 * len(ranks) + len(self._constants)
         if self._host_ops or any(spec.late for spec in self._outputs) or words > _MOST_FAST_WORDS:
             return _decline
@@ -104,7 +104,7 @@ class NativeProgram:
             blas_runtime=address(runtimes.with_blas),
             blas_work=runtimes.blas_work,
             inputs=tuple((np.dtype(spec.dtype), spec.ndim) for spec in self._inputs),
-            cells=tuple((c.array.dtype, c.array.ndim, c, c.counters, c in written) for c in self._cells),
+            cells=tuple((c.dtype, c.ndim, c, c.counters, c in written) for c in self._cells),
             constants=self._constants,
             outputs=tuple((np.dtype(spec.dtype), spec.ndim) for spec in self._outputs),
             lock_order=tuple(lock_order(self._cells)),

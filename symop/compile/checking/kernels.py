@@ -7,13 +7,15 @@ against NumPy on the very inputs that it had.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from symop.codegen.fusion import make_kernels
 from symop.codegen.kernel import Kernel
 from symop.compile.checking.evaluation import Evaluation, input_lengths
 from symop.compile.checking.reference import Reference
-from symop.compile.native import CompiledProgram
+from symop.compile.options import Options
+from symop.compile.pipeline import native_program
 from symop.graph.errors import CheckError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import Interpreter, defined_symbol
@@ -24,7 +26,6 @@ from symop.graph.origin import located
 from symop.graph.region import nested_nodes
 from symop.graph.traversal import toposort
 from symop.rewrite.trace import Trace
-from symop.runtime.toolchain import Toolchain
 
 _MOST_LINES = 12
 
@@ -38,9 +39,7 @@ def _computes(node: Apply) -> bool:
     return isinstance(node.op, Kernel) or not (node.op.view_map or node.outputs[0].type.value is not None)
 
 
-def _native_values(
-    trace: Trace, k: int, arrays: Sequence[Array], toolchain: Toolchain
-) -> dict[Variable, Array]:
+def _native_values(trace: Trace, k: int, arrays: Sequence[Array], options: Options) -> dict[Variable, Array]:
     """The inputs, and the native value of everything that is computed after `k` steps."""
     nodes = trace.nodes_at(k)
     copies = {x: x.clone() for x in trace.graph.inputs}
@@ -54,7 +53,7 @@ def _native_values(
     )
     graph = FunctionGraph(inputs, outputs, effects, trace.graph.requirements)
     arguments = [a.copy() for x, a in zip(inputs, arrays, strict=True) if not isinstance(x, Shared)]
-    results = CompiledProgram(graph, "check", "list", toolchain).run(arguments)
+    results = native_program(graph, replace(options, device_results=False), "list").run(arguments)
     return dict(zip([*trace.graph.inputs, *wanted], [*arrays, *results], strict=True))
 
 
@@ -80,9 +79,7 @@ def _name(trace: Trace, node: Apply) -> str:
     return next(f"kernel{i}" for i, nests in enumerate(kernels, 1) if nests is node.op.nests)
 
 
-def kernel_error(
-    trace: Trace, arrays: Sequence[Array], toolchain: Toolchain, symptom: str
-) -> CheckError | None:
+def kernel_error(trace: Trace, arrays: Sequence[Array], options: Options, symptom: str) -> CheckError | None:
     """The error for the first native step that is wrong by itself, if there is one."""
     if steps_before(trace, "lowering", "fusion") == len(trace):
         # Without fusion and inplace, a function's trace stops short of its kernels.
@@ -90,7 +87,7 @@ def kernel_error(
         make_kernels(trace, fuse=False)
     last = next((step.index for step in trace if step.stage == "inplace" and not step.inner), len(trace))
     try:
-        native = _native_values(trace, last, arrays, toolchain)
+        native = _native_values(trace, last, arrays, options)
     except Exception:  # The program fails, and so shows none of its values.
         return None
     known = {x: native[x] for x in trace.graph.inputs}

@@ -12,6 +12,7 @@ from symop.compile.checking.evaluation import Evaluation, Outcome
 from symop.compile.checking.kernels import kernel_error, steps_before
 from symop.compile.checking.nans import has_nan, nan_error
 from symop.compile.checking.reference import Reference
+from symop.compile.options import Options
 from symop.compile.programs import Program, never
 from symop.graph.cell import locked, set_all
 from symop.graph.errors import CheckError, OpError, SymopError
@@ -19,7 +20,6 @@ from symop.graph.nodes import Array, Shared
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.rewrite.trace import Trace
-from symop.runtime.toolchain import Toolchain
 
 _MOST_LINES = 24
 
@@ -27,10 +27,11 @@ _MOST_LINES = 24
 class CheckedProgram:
     """Runs `program`, and raises CheckError, having changed nothing, unless its answer is right."""
 
-    def __init__(self, program: Program, trace: Trace, toolchain: Toolchain | None) -> None:
+    def __init__(self, program: Program, trace: Trace, options: Options) -> None:
         self.source = program.source
         self.fast: Callable[..., Any] = never
-        self._program, self._trace, self._toolchain = program, trace, toolchain
+        self._program, self._trace, self._options = program, trace, options
+        self._native = options.target != "numpy"
         graph = trace.graph
         self._cells = [x.cell for x in graph.inputs if isinstance(x, Shared)]
         positions = {x: position for position, x in enumerate(graph.inputs)}
@@ -54,7 +55,7 @@ class CheckedProgram:
                 raise
             if results is NotImplemented:
                 return results
-            found = [*(results if isinstance(results, list | tuple) else [results])]
+            found = [*map(np.asarray, results if isinstance(results, list | tuple) else [results])]
             found += [cell.array for cell in self._updated]
             # Until the verdict, the shared variables have their old values: for the search, and if it raises.
             set_all(self._updated, [before[position] for position in self._updated.values()])
@@ -95,7 +96,7 @@ class CheckedProgram:
             start = self._pass_licensed_step(at, reference, start)
             reference = Reference(at(start))
         # Where the formula as written overflows, the stable one can still vouch for the kernels.
-        worth_it = self._toolchain and start < last and reference.is_partly_blind
+        worth_it = self._native and start < last and reference.is_partly_blind
         if worth_it and (mismatch := Reference(at(last)).mismatch(found)):
             raise self._native_error(arrays, mismatch.text(self._labels))
 
@@ -116,10 +117,10 @@ class CheckedProgram:
         raise CheckError("\n".join([located(heading, step.origin), *lines]), "rule", step.rule, step.origin)
 
     def _native_error(self, arrays: Sequence[Array], symptom: str) -> CheckError:
-        if self._toolchain and (error := kernel_error(self._trace, arrays, self._toolchain, symptom)):
+        if self._native and (error := kernel_error(self._trace, arrays, self._options, symptom)):
             return error
         advice = "Does some op give different results for the same inputs?"
-        if self._toolchain:
+        if self._native:
             advice += ' If not, see whether exclude="inplace" or exclude="fusion" cures it.'
         message = f"{symptom}\nNo rule changed the answer, and no kernel is seen to be wrong alone. {advice}"
         return CheckError(located(message), "kernel")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from symop.codegen.c_file import CProgram
+from symop.codegen.cuda.plan import DevicePlan
 from symop.codegen.kernel import Kernel
 from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
@@ -19,7 +20,9 @@ from symop.rewrite.trace import Trace
 _SCRIPTS = ("links.js", "rows.js", "steps.js", "sources.js", "details.js", "search.js")
 
 
-def write_report(path: str | os.PathLike[str], name: str, trace: Trace, program: CProgram | str) -> Path:
+def write_report(
+    path: str | os.PathLike[str], name: str, trace: Trace, program: CProgram | DevicePlan | str
+) -> Path:
     """Writes the report and returns its full path. `program` is the C, or the listing that NumPy runs."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(located(f"a report needs the path of a file, not {path!r}"))
@@ -29,7 +32,8 @@ def write_report(path: str | os.PathLike[str], name: str, trace: Trace, program:
     if isinstance(program, str):
         code = {"target": "numpy", "source": program, "units": []}
     else:
-        code = {"target": "c", "source": program.source, "units": _units(tables, trace, program)}
+        target_name = "c" if isinstance(program, CProgram) else "cuda"
+        code = {"target": target_name, "source": program.source, "units": _units(tables, trace, program)}
     text = page("report", {"name": name, **history, **code, **tables.data()}, _SCRIPTS)
     target = Path(os.path.realpath(os.path.expanduser(path)))
     _write_atomically(target, text)
@@ -64,7 +68,7 @@ def _history(tables: Tables, trace: Trace) -> dict[str, Any]:
     }
 
 
-def _units(tables: Tables, trace: Trace, program: CProgram) -> list[dict[str, Any]]:
+def _units(tables: Tables, trace: Trace, program: CProgram | DevicePlan) -> list[dict[str, Any]]:
     """For each kernel or call in the C: its lines, its boxes (the last first), and those that it computes."""
     pure = {step.added[0]: step.removed[0] for step in trace if step.stage == "inplace" and step.added}
 

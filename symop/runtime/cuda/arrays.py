@@ -113,6 +113,32 @@ def to_device(array: ArrayLike) -> DeviceArray:
     return DeviceArray(allocation, host.shape, host.dtype)
 
 
+def address_of(array: DeviceArray) -> int:
+    """Where its first element is."""
+    return array._allocation.address
+
+
+def download_strided(
+    device: Device, address: int, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int] | None
+) -> NDArray[Any]:
+    """A dense copy of an array whose `strides` are in bytes. What lies between its elements is fetched."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    start, stop = _extent(address, shape, dtype.itemsize, strides)
+    device.download(memory := np.empty(stop - start, np.uint8), start)
+    return np.asarray(np.ndarray(shape, dtype, memory.data, address - start, strides), order="C")
+
+
+def _extent(
+    address: int, shape: Sequence[int], itemsize: int, strides: Sequence[int] | None
+) -> tuple[int, int]:
+    if strides is None:
+        return address, address + math.prod(shape) * itemsize
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return address + below, address + above + itemsize
+
+
 @dataclass(slots=True)
 class Borrowed:
     """An array that is on the device already, and stays there while `owner` lives.
@@ -141,7 +167,7 @@ class Borrowed:
             )
         if not pointer.memory_type or pointer.on_device != self.address:
             raise InvalidValueError(f"{subject} points to {self.address:#x}, which is not device memory")
-        start, stop = self._extent()
+        start, stop = _extent(self.address, self.shape, self.dtype.itemsize, self.strides)
         if pointer.size and (start < pointer.start or stop > pointer.start + pointer.size):
             raise InvalidValueError(
                 f"{subject} reaches outside its memory: bytes {start - pointer.start} to "
@@ -152,13 +178,6 @@ class Borrowed:
         """Sees to it that the owner's library cannot change or reuse the memory before we have read it."""
         if not device.is_ordered_with(self.stream):
             device.synchronize()
-
-    def _extent(self) -> tuple[int, int]:
-        if self.strides is None:
-            return self.address, self.address + math.prod(self.shape) * self.dtype.itemsize
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return self.address + below, self.address + above + self.dtype.itemsize
 
 
 def borrow(owner: Any) -> Borrowed | None:

@@ -31,7 +31,7 @@ class Report {
     const first = start.filter((id) => isNode(boxes[id])).length;
     const last = steps.reduce((count, step) => count + step.added.length - step.removed.length, first);
     const totals = [`${target} target`, counted(steps.length, "rewrite"), `${counted(first, "node")} → ${last.toLocaleString("en")}`];
-    if (target === "c") totals.push(counted(units.filter((unit) => unit.isKernel).length, "kernel"));
+    if (target !== "numpy") totals.push(counted(units.filter((unit) => unit.isKernel).length, "kernel"));
     document.title = `${name} · symop report`;
     byId("name").textContent = name;
     byId("totals").textContent = totals.join(" · ");

@@ -52,11 +52,11 @@ class Generated {
     this.rows = new Rows(byId("source"), TEXT_ROW, (line, row) => {
       const unit = unitAt[row];
       const click = unit && (() => select({ unit }, { keepSource: true }));
-      return textRow(row + 1, target === "c" ? coloured(line) : [line], this.lit.has(unit), click);
+      return textRow(row + 1, target !== "numpy" ? coloured(line) : [line], this.lit.has(unit), click);
     });
     this.rows.body.style.minWidth = `${longest(lines) + 9}ch`;
     this.rows.set(lines);
-    byId("source-title").textContent = target === "c" ? "Generated C" : "What NumPy runs";
+    byId("source-title").textContent = target === "numpy" ? "What NumPy runs" : `Generated ${target.toUpperCase()}`;
     byId("copy").addEventListener("click", () => this.copy(source));
   }
 

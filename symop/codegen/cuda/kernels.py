@@ -1,0 +1,246 @@
+"""Gathers a plan's calls into `__global__` functions, and leaves the host the rest.
+
+A call of many blocks is a kernel of its own. Calls of one block that follow each other share one. So does a
+whole loop or branch with little work in it: one block then plays every block of its calls in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from symop.codegen.c_text import Code, Names, c_length, c_type
+from symop.codegen.cuda.job_text import parameter_name
+from symop.codegen.cuda.plan import (
+    FAILURE,
+    Address,
+    Argument,
+    Base,
+    Branch,
+    Call,
+    Commit,
+    DeviceStep,
+    Either,
+    Loop,
+    Product,
+    Run,
+    Step,
+    Turn,
+    all_steps,
+    parts_of,
+)
+from symop.graph.lengths import Atom, Length, at_most
+from symop.graph.requirements import Requirement
+from symop.loops.expressions import helper
+
+# A kernel's parameters may take 4 KB.
+_MOST_PARAMETERS = 500
+# Longer runs of small calls would take the compiler longer than their share.
+_MOST_CALLS_JOINED = 16
+# A launch from the host takes about as long as this many blocks do one after another, and a wait twice that.
+_BLOCKS_PER_LAUNCH = 4
+# The multiply-adds of a product that count as one more block.
+_WORK_PER_BLOCK = 2**16
+
+
+def _is_at_most(cost: int, allowance: int) -> int:
+    return int(cost <= allowance)
+
+
+def _fails(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Call) and step.check for step in all_steps(steps))
+
+
+class Kernels:
+    """The kernels of one program, each as its lines and the steps that it runs a part of."""
+
+    def __init__(self) -> None:
+        self.texts: list[tuple[list[DeviceStep], list[str]]] = []
+        #: Whether something may have failed unknown to the host, so that a kernel has to look.
+        self._wary = False
+
+    def for_host(self, steps: Sequence[Step]) -> list[Step]:
+        """`steps`, with launches in place of the calls."""
+        result: list[Step] = []
+        for small, run in groupby(steps, lambda s: isinstance(s, Call) and s.sociable and s.blocks == 1):
+            group = list(run)
+            if not small:
+                result += [new for step in group for new in self._step(step)]
+                continue
+            for i in range(0, len(group), _MOST_CALLS_JOINED):
+                joined = self._kernel(part := group[i : i + _MOST_CALLS_JOINED], in_one_block=True)
+                result += [joined] if joined else [new for step in part for new in self._step(step)]
+        return result
+
+    def _step(self, step: Step) -> list[Step]:
+        match step:
+            case Call():
+                if step.blocks == 0 or step.rounds == 0:
+                    return []
+                run = self._kernel([step], in_one_block=False)
+                assert run is not None
+                return [run]
+            case Product():
+                return [
+                    replace(
+                        step, prepare=self.for_host(step.prepare), otherwise=self.for_host(step.otherwise)
+                    )
+                ]
+            case Loop() | Branch():
+                return [self._region(step)]
+            case Commit():
+                self._wary = False
+        return [step]
+
+    def _region(self, region: Loop | Branch) -> Step:
+        inside = list(all_steps([region]))
+        requirements = [step for step in inside if isinstance(step, Requirement)]
+        when = _suits_one_block(inside)
+        run = self._kernel([region], in_one_block=True) if when != 0 else None
+        if run and when == 1 and not requirements:
+            _note(region, "one kernel of one block")
+            return run
+        waits = isinstance(region, Branch) or region.go_on is not None
+        driven = "the host launches its steps" + ", and waits to read each condition" * waits
+        _note(region, f"one kernel of one block if its steps are small, or else {driven}" if run else driven)
+        self._wary |= _fails([region])
+        first, second = map(self.for_host, parts_of(region))
+        if isinstance(region, Loop):
+            region = replace(region, condition=first, body=second)
+        else:
+            region = replace(region, if_true=first, if_false=second)
+        return Either(when, requirements, run, [region]) if run else region
+
+    def _kernel(self, steps: Sequence[Step], in_one_block: bool) -> Run | None:
+        """Prints a kernel, unless it would have too many parameters."""
+        printer, fails = _KernelPrinter(), _fails(steps)
+        calls = [step for step in all_steps(steps) if isinstance(step, Call)]
+        if shared := max((call.shared_bytes for call in calls), default=0):
+            printer.code.line(f"static __shared__ __align__(16) char shared[{shared}];")
+        printer.shared = "shared" if shared else "nullptr"
+        if self._wary:
+            # Where other blocks may be failing just now, the threads of this one have to agree.
+            test = "so_has_failed({})" if fails else "{}->check"
+            printer.code.line(f"if ({test.format(printer.failure())}) return;")
+        if in_one_block:
+            printer.steps(steps)
+            run = Run(f"launch{len(self.texts) + 1}", 1, (), can_fail=fails)
+        else:
+            (call,) = calls
+            counter = None if call.rounds == 1 else Turn(hint="round")
+            printer.call(call, "blockIdx.x", "gridDim.x", printer.length(counter or 0))
+            run = Run(f"launch{len(self.texts) + 1}", call.blocks, (), call.rounds, counter, fails)
+        if len(printer.parameters) > _MOST_PARAMETERS and in_one_block:
+            return None
+        self._wary |= fails
+        declared = ", ".join(
+            ("void *" if isinstance(atom, Base) or atom is FAILURE else "i64 ") + name
+            for atom, name in printer.parameters.items()
+        )
+        head = f'extern "C" __global__ void __launch_bounds__(256) {run.kernel}({declared}) {{'
+        owners = (getattr(step, "owner", None) for step in all_steps(steps))
+        self.texts.append(([owner for owner in owners if owner], [head, *printer.code.lines, "}", ""]))
+        return replace(run, parameters=list(printer.parameters))
+
+
+def _note(region: Loop | Branch, text: str) -> None:
+    if region.owner and text not in region.owner.launches:
+        region.owner.launches.append(text)
+
+
+def _suits_one_block(inside: Sequence[Step]) -> Length:
+    """1 if one block is quicker through a region than launches from the host are, else 0."""
+    cost: Length = 0
+    allowance = 0
+    for step in inside:
+        if isinstance(step, Call):
+            cost += step.blocks * step.rounds
+            allowance += _BLOCKS_PER_LAUNCH
+        elif isinstance(step, Product):
+            cost += step.work // _WORK_PER_BLOCK
+        elif isinstance(step, Loop | Branch):
+            allowance += 2 * _BLOCKS_PER_LAUNCH * (isinstance(step, Branch) or step.go_on is not None)
+        elif not isinstance(step, Requirement):
+            return 0
+    return 1 if at_most(cost, allowance) else helper(_is_at_most, cost, allowance)
+
+
+class _KernelPrinter:
+    """Prints the body of one kernel. Whatever its lengths and addresses are made of becomes a parameter."""
+
+    def __init__(self) -> None:
+        self.code, self.names, self.shared = Code(1), Names(), "nullptr"
+        self.parameters: dict[Atom, str] = {}
+        self._turns: dict[Atom, str] = {}
+
+    def _name(self, atom: Atom) -> str:
+        return self._turns.get(atom) or self.parameters.setdefault(atom, parameter_name(self.names, atom))
+
+    def length(self, length: Length) -> str:
+        return c_length(length, self._name, None, self._name)
+
+    def failure(self) -> str:
+        return f"((so_failure *){self._name(FAILURE)})"
+
+    def _argument(self, argument: Argument) -> str:
+        if argument is None:
+            return "nullptr"
+        if isinstance(argument, Address):
+            start = f"({c_type(str(argument.dtype))} *){self._name(argument.base)}"
+            return start if argument.offset == 0 else f"{start} + ({self.length(argument.offset)})"
+        if isinstance(argument, tuple):
+            name = self.names.fresh("lengths")
+            self.code.line(f"const i64 {name}[] = {{{', '.join(map(self.length, argument)) or 0}}};")
+            return name
+        return self.length(argument) + "LL" * isinstance(argument, int)
+
+    def call(self, call: Call, index: str, count: str, round: str) -> None:
+        failure = self.failure() if call.check else "nullptr"
+        block = f"so_block{{{index}, {count}, {round}, {self.shared}, {failure}, {call.check}}}"
+        self.code.line(f"{call.function}({', '.join([block, *map(self._argument, call.arguments)])});")
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        """Prints steps for one block. Each ends with a barrier, so the next sees what it wrote."""
+        for step in steps:
+            if isinstance(step, Call):
+                self._every_block(step)
+            elif isinstance(step, Product):
+                self.steps(step.otherwise)
+            elif isinstance(step, Loop):
+                self._loop(step)
+            elif isinstance(step, Branch):
+                with self.code.block(f"if (so_read({self._argument(step.predicate)}))"):
+                    self.steps(step.if_true)
+                with self.code.block("else"):
+                    self.steps(step.if_false)
+
+    def _every_block(self, call: Call) -> None:
+        finish = f"if (so_has_failed({self.failure()})) return;" if call.check else "__syncthreads();"
+        count = self.length(call.blocks)
+        if call.blocks == 1 and call.rounds == 1:
+            self.call(call, "0", "1", "0")
+            self.code.line(finish)
+        elif call.blocks != 0:
+            with self.code.block(f"for (i64 k = 0; k < ({count}) * ({self.length(call.rounds)}); k++)"):
+                index, round = ("k", "0") if call.rounds == 1 else (f"k % ({count})", f"k / ({count})")
+                self.call(call, index, count, round)
+                self.code.line(finish)
+
+    def _loop(self, loop: Loop) -> None:
+        turn = self._turns[loop.turn] = self.names.fresh("turn")
+        if isinstance(loop.limit, Address):
+            limit = self.names.fresh("limit")
+            self.code.line(f"const i64 {limit} = so_read({self._argument(loop.limit)});")
+        else:
+            limit = self.length(loop.limit)
+        self.code.line(f"i64 {turn} = 0;")
+        with self.code.block(f"for (; {turn} < {limit}; {turn}++)"):
+            self.steps(loop.condition)
+            if loop.go_on:
+                self.code.line(f"if (!so_read({self._argument(loop.go_on)})) break;")
+            self.steps(loop.body)
+        if loop.count:
+            self.code.line(
+                f"if (SO_THREAD == 0) *({self._argument(loop.count)}) = {turn};", "__syncthreads();"
+            )

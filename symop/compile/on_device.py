@@ -1,0 +1,84 @@
+"""Joins a generated CUDA program to the runtime, which it first touches when it is called."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symop.codegen.cuda.source import print_device_program
+from symop.compile.programs import Form, fitting_lengths, in_form, never
+from symop.graph.cell import Cell, locked
+from symop.graph.conversion import convert_argument
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.nodes import Array, Shared, Variable
+from symop.runtime.cuda.arrays import Borrowed, borrow, download_strided
+from symop.runtime.cuda.driver import get_device
+from symop.runtime.cuda.program import DeviceProgram, Sizes
+
+_MOST_SHAPES_REMEMBERED = 256
+
+
+def convert_for_device(value: Any, variable: Variable, label: str, lend: bool = True) -> Any:
+    """An argument as it is if it is a dense array of the right type on the device, else as a NumPy array."""
+    if (found := borrow(value)) is None:
+        return convert_argument(value, variable, label)
+    device = get_device()
+    with device.current():
+        found.check(device)
+        if lend and (found.dtype, len(found.shape), found.strides) == (variable.dtype, variable.ndim, None):
+            return found
+        device.wait_for(found.stream)
+        value = download_strided(device, found.address, found.shape, found.dtype, found.strides)
+    return convert_argument(value, variable, label)
+
+
+class CudaProgram:
+    """A graph as CUDA. For a profile it is `timed`, and runs on `cells` in place of the shared ones."""
+
+    def __init__(
+        self,
+        graph: FunctionGraph,
+        name: str,
+        form: Form,
+        device_results: bool = False,
+        *,
+        cells: Sequence[Cell] | None = None,
+        timed: bool = False,
+    ) -> None:
+        self.graph = graph
+        self.generated = print_device_program(graph, name, timed)
+        self.source = self.generated.source
+        self.fast: Callable[..., Any] = never
+        #: The clock of a timed program's last call.
+        self.clock: list[int] = []
+        self._form, self._device_results = form, device_results
+        shared = [x for x in graph.inputs if isinstance(x, Shared)]
+        self._cells = list(cells or [x.cell for x in shared])
+        cell_of: dict[Variable, Cell] = dict(zip(shared, self._cells, strict=True))
+        self._written = [cell_of[x] for x in self.generated.memory.commits]
+        self._resized = [cell_of[x] for x, new in graph.updates.items() if new.type != x.type]
+        self._loaded: DeviceProgram | None = None
+        self._loading = threading.Lock()
+        self._sizes: dict[Any, Sizes | None] = {}
+
+    def run(self, arrays: Sequence[Array | Borrowed]) -> Any:
+        with locked(self._cells):
+            shapes = (*(array.shape for array in arrays), *(cell.shape for cell in self._cells))
+            if (sizes := self._sizes.get(shapes) or self._sizes_for(shapes)) is None:
+                return NotImplemented
+            results, self.clock = self._program().run(sizes, arrays)
+        return in_form(results if self._device_results else [y.get() for y in results], self._form)  # type: ignore[arg-type]
+
+    def _program(self) -> DeviceProgram:
+        with self._loading:
+            if self._loaded is None:
+                self._loaded = DeviceProgram(self.generated, self._cells, self._written, self._resized)
+        return self._loaded
+
+    def _sizes_for(self, shapes: tuple[tuple[int, ...], ...]) -> Sizes | None:
+        if len(self._sizes) >= _MOST_SHAPES_REMEMBERED:
+            self._sizes.clear()
+        known = fitting_lengths(self.graph, shapes)
+        sizes = self._sizes[shapes] = None if known is None else self._program().sizes(known)
+        return sizes

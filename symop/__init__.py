@@ -1,11 +1,13 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
-from symop import lazy, linalg, nn, optim, random, rewrite, tensor, testing
+from symop import distributed, lazy, linalg, nn, optim, random, rewrite, tensor, testing
 from symop.autodiff import grad, jvp, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
 from symop.batching.jacobians import hessian, jacobian
 from symop.batching.mapping import vmap
 from symop.compile.function import Function, function
+from symop.compile.saving.loading import load
+from symop.compile.saving.registry import register
 from symop.control import cond, scan, while_loop
 from symop.graph.errors import (
     ArgumentError,
@@ -15,6 +17,7 @@ from symop.graph.errors import (
     DeviceError,
     DisconnectedError,
     DTypeError,
+    FormatError,
     GradientError,
     IndexingError,
     InvalidValueError,
@@ -49,6 +52,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "DisconnectedError",
+    "FormatError",
     "Function",
     "FunctionGraph",
     "GradientError",
@@ -64,6 +68,7 @@ __all__ = [
     "Type",
     "Variable",
     "cond",
+    "distributed",
     "dprint",
     "function",
     "grad",
@@ -74,9 +79,11 @@ __all__ = [
     "jvp",
     "lazy",
     "linalg",
+    "load",
     "nn",
     "optim",
     "random",
+    "register",
     "rewrite",
     "scan",
     "shared",

@@ -87,6 +87,14 @@ class CheckError(SymopError, AssertionError):
         self.kind, self.culprit, self.origin = kind, culprit, origin
 
 
+class FormatError(SymopError, ValueError):
+    """A file that cannot be loaded, or a function that no file can hold."""
+
+
+class WorkerLostError(SymopError, RuntimeError):
+    """A call on a cluster that had no workers, or that kept losing them."""
+
+
 class CompileError(SymopError, RuntimeError):
     """A program that could not be built."""
 

@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from symop.graph.display import printable
@@ -130,6 +131,10 @@ class Symbol(Atom):
 
     def substituted(self, mapping: Mapping[Any, Length]) -> Length:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A serial number would mean another symbol in another process, so a copy draws its own.
+        return partial(Symbol, hint=self.hint), (self.name,)
 
     def __str__(self) -> str:
         return self.hint

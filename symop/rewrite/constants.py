@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from symop.graph.errors import SymopError
 from symop.graph.interpreter import check_result_shape, perform
+from symop.graph.lengths import Shape, at_most, product
 from symop.graph.nodes import Apply, Constant
 from symop.graph.op import Op
 from symop.rewrite.rules import Replacement, built_in, decline
@@ -18,6 +19,13 @@ from symop.tensor.ranges import Iota
 from symop.tensor.shapes import LengthValue
 
 _SMALL = 1024
+
+
+def worth_folding(shape: Shape, operands: Sequence[Shape]) -> bool:
+    """Whether a result has a static shape, and is not much larger than its constant operands."""
+    if not all(isinstance(n, int) for n in shape):
+        return False
+    return at_most(product(shape), _SMALL) or at_most(product(shape), sum(map(product, operands)))
 
 
 @built_in("constants", Op)
@@ -32,7 +40,7 @@ def fold_constants(node: Apply) -> Replacement:
     shape = node.outputs[0].type.shape
     if isinstance(node.op, BroadcastTo | Iota) or not all(isinstance(n, int) for n in shape):
         return decline("it is cheaper as a formula than as an array")
-    if math.prod(shape) > max(sum(x.data.size for x in node.inputs), _SMALL):
+    if not worth_folding(shape, [x.type.shape for x in node.inputs]):
         return decline("the result is much larger than the inputs")
     try:
         with np.errstate(all="ignore"):

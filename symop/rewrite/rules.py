@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import operator
+import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -60,6 +63,19 @@ class Rule:
     def tracks_op(self, op: Op) -> bool:
         """Whether the rule is tried on nodes of `op`."""
         return any(isinstance(op, t) if isinstance(t, type) else same_op(op, t) for t in self.tracks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if BUILT_IN.get(self.name) is self:
+            return _built_in_named, (self.name,)
+        # Pickle finds a function by its name, which as a decorator the rule has taken for itself.
+        with suppress(AttributeError, KeyError):
+            if operator.attrgetter(self.function.__qualname__)(sys.modules[self.function.__module__]) is self:
+                self.function.__qualname__ += ".function"
+        return Rule, (self.name, self.stage, self.tracks, self.function, self.doc)
+
+
+def _built_in_named(name: str) -> Rule:
+    return BUILT_IN[name]
 
 
 def rule(

@@ -31,6 +31,7 @@ from symop.tensor.primitive import Primitive
 from symop.tensor.variable import is_weak
 
 _LARGEST_LENGTH = 2**62
+_ROWS: dict[str, Elemwise] = {}
 
 
 class Broadcasting(Primitive):
@@ -103,6 +104,12 @@ class Elemwise(Broadcasting):
     like: np.ufunc | None = field(default=None, compare=False)
     for_integers: Callable[..., Expr] | None = field(default=None, compare=False)
     on_lengths: Callable[..., Length | None] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        _ROWS.setdefault(self.name, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _row_named, (self.name,)
 
     @property
     def reference(self) -> Any:
@@ -178,6 +185,11 @@ class Elemwise(Broadcasting):
             return super().format(*operands)
         parts = [f"({text})" if " " in text and not text.endswith((")", "]")) else text for text in operands]
         return f" {self.symbol} ".join(parts) if len(parts) == 2 else self.symbol + parts[0]
+
+
+def _row_named(name: str) -> Elemwise:
+    """Rows hold lambdas, so they pickle by name."""
+    return _ROWS[name]
 
 
 def _special(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Functions as data: for pickles, and for the files of `save` and `load`."""

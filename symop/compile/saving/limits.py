@@ -1,0 +1,68 @@
+"""The limits on a saved function. docs/saving.md states them. A later release may raise them, never lower."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from symop.graph.errors import FormatError
+from symop.graph.lengths import Atom, Length, Symbolic, terms_of
+from symop.graph.nodes import Variable
+from symop.tensor.inputs import LARGEST_SIZE
+
+#: The bytes of manifest.json, and those of graph.json.
+LARGEST_JSON = 2**27
+DEEPEST_JSON = 64
+MOST_ARRAYS = 100_000
+#: Compressed members may expand to this many times the file's size, or to `FREE_EXPANSION` bytes.
+MOST_EXPANSION, FREE_EXPANSION = 32, 2**24
+#: Those of a region count once for each use of it.
+MOST_NODES = 1_000_000
+DEEPEST_REGION = 32
+MOST_AXES = 64
+#: The size of the formula for a length, or for the number of elements of a tensor.
+MOST_TERMS = 10_000
+DEEPEST_LENGTH = 64
+
+
+def at_most(found: int, limit: int, what: str) -> None:
+    """Raises if `found`, which is a number of `what`, is past its limit."""
+    if found > limit:
+        raise FormatError(f"it has {found:,} {what}, and the limit is {limit:,}")
+
+
+def check_product(lengths: Iterable[Length]) -> None:
+    """Raises if multiplying out these lengths would take too long."""
+    at_most(math.prod(len(terms_of(n)) or 1 for n in lengths), MOST_TERMS, "terms in a product of lengths")
+
+
+class Sizes:
+    """Measures the types in one graph. Formulas share their parts, so each is measured once."""
+
+    def __init__(self) -> None:
+        self._measured: dict[Length, tuple[int, int]] = {}
+
+    def check(self, x: Variable) -> None:
+        """Raises if the type of `x` is past a limit."""
+        shape = x.type.shape
+        at_most(len(shape), MOST_AXES, "axes in a tensor")
+        at_most(math.prod(n for n in shape if isinstance(n, int) and n), LARGEST_SIZE, "elements in a tensor")
+        check_product(shape)
+        for length in (*shape, x.type.value or 0):
+            size, depth = self._measure(length)
+            at_most(size, MOST_TERMS, "terms in the formula for a length")
+            at_most(depth, DEEPEST_LENGTH, "levels in the formula for a length")
+
+    def _measure(self, length: Length) -> tuple[int, int]:
+        if not isinstance(length, Symbolic):
+            return 1 + length.bit_length() // 64, 0
+        if length not in self._measured:
+            nested = isinstance(length, Atom)
+            parts = length.arguments if isinstance(length, Atom) else _factors(length)
+            sizes, depths = zip((1, 0), *map(self._measure, parts), strict=True)
+            self._measured[length] = sum(sizes), max(depths) + nested
+        return self._measured[length]
+
+
+def _factors(length: Symbolic) -> tuple[Length, ...]:
+    return tuple(part for atoms, factor in length.terms for part in (*atoms, factor))

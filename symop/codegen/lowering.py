@@ -279,8 +279,9 @@ def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[R
         place = tuple(0 if n == 1 else index for index, n in zip(place, buffer.shape, strict=True))
         initial = start if isinstance(start, Expr) else None
         ragged = (cast(Axis, point[1]), sweep.count(readers, point[0])) if sweep.count else None
+        order = sweep.ordered, sweep.distinct
         stages.append(
-            Stage(axes, buffer, place, value, sweep.combine, initial, sweep.ordered, sweep.distinct, ragged)
+            Stage(axes, buffer, place, value, sweep.combine, initial, *order, ragged, sweep.skewed_terms)
         )
     return stages
 

@@ -42,6 +42,8 @@ class Stage:
     ordered: bool = False
     distinct: bool = False
     ragged: tuple[Axis, Expr] | None = None
+    #: As in a `Pass`.
+    skewed_terms: Length | None = None
 
     @cached_property
     def index_expressions(self) -> list[Expr]:

@@ -41,7 +41,8 @@ class Pass:
     the place are read from memory, and together differ for each value of the first axis.
 
     With `count`, the second axis is ragged: its extent is only an estimate, and at each value of the first
-    axis it really runs for as many steps as `count` gives.
+    axis it really runs for as many steps as `count` gives. If a few counts may dwarf the others,
+    `skewed_terms` is the sum of them all, and each is the difference of its end and its start among those.
     """
 
     extents: Shape
@@ -50,6 +51,7 @@ class Pass:
     ordered: bool = False
     distinct: bool = False
     count: Callable[[Sequence[Reader], Length], Expr] | None = None
+    skewed_terms: Length | None = None
 
 
 @dataclass(frozen=True)

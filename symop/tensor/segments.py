@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symop.graph.errors import InvalidValueError
-from symop.graph.lengths import Length, Shape, Symbol
+from symop.graph.lengths import Length, Shape, Symbol, depends_on_data
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -146,8 +146,11 @@ class SegmentSum(Primitive):
         def count(operands: Sequence[Reader], segment: Length) -> Expr:
             return call(SUBTRACT, operands[1]((segment + 1,)), operands[1]((segment,)))
 
-        estimate = node.inputs[0].type.shape[0] // (segments + 1) + _SHORTEST_ESTIMATE
-        summing = Pass((segments, estimate, *rest), write, ADD, count=count)
+        terms = node.inputs[0].type.shape[0]
+        estimate = terms // (segments + 1) + _SHORTEST_ESTIMATE
+        # Segments that the data has made are groups of equal indices, of which some may be very common.
+        skewed = terms if depends_on_data(segments) else None
+        summing = Pass((segments, estimate, *rest), write, ADD, count=count, skewed_terms=skewed)
         return Assembled(literal(0, node.outputs[0].dtype), [summing])
 
     def __str__(self) -> str:

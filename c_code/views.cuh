@@ -32,6 +32,14 @@ template <class T, int RANK> struct so_views {
         for (int axis = 0; axis < RANK; axis++) lengths[axis] = batch[axis], steps[axis] = strides[axis];
     }
 
+    SO_INLINE so_views with(so_view<T> view) const {
+        so_views changed = *this;
+        changed.first = view;
+        return changed;
+    }
+    SO_INLINE so_views from(i64 i, i64 j) const { return with(first.from(i, j)); }
+    SO_INLINE so_views transposed() const { return with(first.transposed()); }
+
     SO_INLINE i64 count() const {
         i64 entries = 1;
 #pragma unroll

@@ -15,6 +15,8 @@ from symop.graph.lengths import Length, Shape, at_most, minimum, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
+from symop.linalg.convolution_cuda import device_convolution
+from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 from symop.tensor.c_op import COp
 from symop.tensor.dtypes import is_float
@@ -96,6 +98,9 @@ class Convolve(COp):
 
     def c_work(self, node: Apply) -> Length:
         return 16 * sum(product(x.type.shape) for x in (*node.inputs[:2], *node.outputs))
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+        return device_convolution(node, _MOST_DIRECT if _may_use_fft(node) else None)
 
     def __str__(self) -> str:
         return "convolve"

@@ -19,7 +19,9 @@ from symop.linalg.matrices import (
     fold_into_triangle,
     scipy_routine,
 )
+from symop.linalg.matrices_cuda import device_factors
 from symop.linalg.systems import SolveTriangular, solve_for_columns, triangle_named
+from symop.loops.launches import DeviceRoutine
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Cholesky(MatrixOp):
         inner = st.where(st.eye(factor.shape[-1], dtype="bool"), inner / 2, st.tril(inner))
         by_transpose = SolveTriangular("lower", transposed=True)
         return [fold_into_triangle(by_transpose(factor, by_transpose(factor, inner).mT))]
+
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        return device_factors(node, pivoting=False)
 
     def __str__(self) -> str:
         return "cholesky"

@@ -13,7 +13,9 @@ from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
 from symop.linalg.lu import factored
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries
+from symop.linalg.matrices_cuda import device_determinant, device_solve
 from symop.linalg.systems import Solve, System, identity_like
+from symop.loops.launches import DeviceRoutine
 
 
 class SlogdetResult(NamedTuple):
@@ -44,6 +46,9 @@ class _FromPivots(MatrixOp):
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         return {**super().c_parameters(node), "log": "sign" in self.c_outputs}
+
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        return device_determinant(node)
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]})"
@@ -123,6 +128,9 @@ class Adjugate(System):
         variants = st.where(replaced, grads[0].mT[..., None, :, :], a[..., None, :, :])
         cofactors = self(*factored(variants), inputs[3]).mT
         return [st.where(replaced, 0, cofactors).sum(-3), None, None, None]
+
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        return device_solve(node, "adjugate", by_columns=True)
 
     def __str__(self) -> str:
         return "adjugate"

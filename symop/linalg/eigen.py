@@ -14,6 +14,8 @@ from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle
+from symop.linalg.matrices_cuda import device_eigh
+from symop.loops.launches import DeviceRoutine
 
 # An eigenvector's sign is that which makes positive its first element of at least this share of the largest.
 # The largest itself would not do: in a vector with symmetries, rounding would choose among equals.
@@ -82,6 +84,9 @@ class Eigh(MatrixOp):
 
     def c_worker_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
         return _work(node) if node.inputs[0].ndim > 2 else {}
+
+    def device_routine(self, node: Apply) -> DeviceRoutine | None:
+        return device_eigh(node, _LARGE)
 
     def __str__(self) -> str:
         return "eigh"

@@ -15,6 +15,8 @@ import numpy as np
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.linalg.matrices import MatrixOp, entries, scipy_routine
+from symop.linalg.matrices_cuda import device_factors
+from symop.loops.launches import DeviceRoutine
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class LU(MatrixOp):
 
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         return [None]
+
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        return device_factors(node, pivoting=True)
 
     def __str__(self) -> str:
         return "lu"

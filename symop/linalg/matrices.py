@@ -18,6 +18,7 @@ from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Routine
+from symop.loops.launches import DeviceRoutine
 from symop.tensor.c_op import COp
 from symop.tensor.variable import TensorType
 
@@ -115,7 +116,19 @@ class MatrixOp(COp):
             lapack_size=node.inputs[0].type.shape[-1] if self.uses_lapack else 0,
         )
 
-    def _failure_in_c(self, node: Apply, row_from_one: int, entry: int, last_length: int) -> Exception:
+    def device_routine(self, node: Apply) -> DeviceRoutine | None:
+        """The op's launches on a GPU, without their error."""
+        raise NotImplementedError
+
+    def lower_cuda(self, node: Apply) -> DeviceRoutine | None:
+        routine = self.device_routine(node)
+        if routine is None or not self.can_fail:
+            return routine
+        return dataclasses.replace(routine, error=partial(self._failure_in_c, node))
+
+    def _failure_in_c(
+        self, node: Apply, row_from_one: int, entry: int, last_length: int, *_: str
+    ) -> Exception:
         return self.failure(node, row_from_one - 1, entry, last_length)
 
 

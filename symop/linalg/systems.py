@@ -17,6 +17,8 @@ from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, matching
 from symop.linalg.lu import factored
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, scipy_routine, static_or_unknown
+from symop.linalg.matrices_cuda import device_solve
+from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 
 Triangle = Literal["lower", "upper"]
@@ -102,6 +104,10 @@ class SolveTriangular(System):
         for_a = sum_like(_gradient_for_matrix(node.outputs[0], for_b, self.transposed), a)
         return [st.tril(for_a) if self.kind == "lower" else st.triu(for_a), sum_like(for_b, b)]
 
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        lower = (self.kind == "lower") != self.transposed
+        return device_solve(node, "lower" if lower else "upper", by_columns=self.transposed)
+
     def __str__(self) -> str:
         return f"solve_triangular{{{self.kind}{', transposed' * self.transposed}}}"
 
@@ -135,6 +141,11 @@ class Solve(System):
         for_b = Solve(not self.transposed)(a, lu, pivots, grads[0])
         for_a = _gradient_for_matrix(node.outputs[0], for_b, self.transposed)
         return [sum_like(for_a, a), None, None, sum_like(for_b, b)]
+
+    def device_routine(self, node: Apply) -> DeviceRoutine:
+        return device_solve(
+            node, "transposed" if self.transposed else "general", by_columns=not self.transposed
+        )
 
     def __str__(self) -> str:
         return "solve{transposed}" if self.transposed else "solve"

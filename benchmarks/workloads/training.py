@@ -57,10 +57,12 @@ class Training:
     def inputs(self, scale: float = 1.0) -> Data:
         return self.arguments(Draw(self.dtype, scale))
 
-    def variants(self, engine: str) -> dict[str, Callable[[Data], "Rotation"]]:
+    def builders(self, engine: str) -> dict[str, Callable[[Data], Trainer]]:
         module, _, name = self.engines[engine].partition(".")
-        builders = getattr(importlib.import_module(f"benchmarks.steps.{module}"), name)
-        return {variant: partial(Rotation, build) for variant, build in builders.items()}
+        return getattr(importlib.import_module(f"benchmarks.steps.{module}"), name)
+
+    def variants(self, engine: str) -> dict[str, Callable[[Data], "Rotation"]]:
+        return {variant: partial(Rotation, build) for variant, build in self.builders(engine).items()}
 
 
 class Rotation:

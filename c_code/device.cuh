@@ -104,6 +104,9 @@ struct so_multiply {
     SO_INLINE f32 operator()(f32 a, f32 b) const { return a * b; }
     SO_INLINE f64 operator()(f64 a, f64 b) const { return a * b; }
 };
+struct so_bitwise_or {
+    SO_INLINE b8 operator()(b8 a, b8 b) const { return a | b; }
+};
 struct so_maximum {
     template <class T> SO_INLINE T operator()(T a, T b) const { return a != a || a > b ? a : b; }
 };

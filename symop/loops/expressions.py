@@ -151,7 +151,7 @@ def literal(value: Any, dtype: str) -> Expr:
 
 def identity(combine: Function, dtype: str) -> Expr:
     """The value that combining with changes nothing."""
-    if combine in (ADD, MULTIPLY):
+    if combine not in (MAXIMUM, MINIMUM):
         return literal(combine is MULTIPLY, dtype)
     least, greatest = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return literal(least if combine is MAXIMUM else greatest, dtype)

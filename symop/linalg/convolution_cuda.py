@@ -97,7 +97,7 @@ def _convolution_plan(field: int, *lengths: int) -> int:
 
 
 def device_convolution(node: Apply, most_direct: int | None) -> DeviceRoutine:
-    """The launches for a node of Convolve. It may use the FFT above `most_direct` taps, unless that is None."""
+    """The launches for a node of Convolve. Above `most_direct` taps, if that is given, it may use the FFT."""
     (a, v), out = (x.type for x in node.inputs[:2]), node.outputs[0].type
     (*batch, count), (start, _) = out.shape, values_of(node.inputs[2:])
     n, m, rank, size = a.shape[-1], v.shape[-1], len(batch), itemsize(out.dtype)

@@ -31,7 +31,7 @@ _ENOUGH_THREADS = 2**15
 
 
 def _team_size(items: int, useful: int, each_bytes: int, all_bytes: int) -> int:
-    """Enough threads for each item that a block's items fit, and up to `useful` while the GPU has idle ones."""
+    """So many threads to an item that a block's items fit, and up to `useful` while some would be idle."""
     fitting = -(-BLOCK_THREADS // max(all_bytes // max(each_bytes, 1), 1))
     return min(power_of_two(max(fitting, min(useful, _ENOUGH_THREADS // max(items, 1)))), BLOCK_THREADS)
 
@@ -92,7 +92,7 @@ def device_factors(node: Apply, pivoting: bool) -> DeviceRoutine:
 
 
 def device_solve(node: Apply, kind: str, by_columns: bool) -> DeviceRoutine:
-    """The launches for a `so_system_kind` of system, whose matrix or factors are read `by_columns` or by rows."""
+    """The launches for a `so_system_kind`, whose matrix or factors are read `by_columns` or by rows."""
     out, last = node.outputs[0].type, len(node.inputs) - 1
     (*batch, n, k), factored = out.shape, last > 1
     rank, count, own = len(batch), product(batch), node.inputs[0].type.shape[:-2]
@@ -134,7 +134,7 @@ def device_determinant(node: Apply) -> DeviceRoutine:
 
 
 def device_eigh(node: Apply, large: float) -> DeviceRoutine | None:
-    """The launch for eigenvalues and vectors, if the matrices are known to be small. `large` decides signs."""
+    """The launch for eigenvalues and vectors, if the matrices are known to be small."""
     a = node.inputs[0].type
     *batch, _, n = a.shape
     if not isinstance(n, int) or not 0 < n <= _LARGEST_EIGH:

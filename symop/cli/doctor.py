@@ -104,9 +104,10 @@ def _trial() -> str:
 
 
 def cache_summary() -> str:
-    """Where the cache is, and how much it holds."""
+    """Where the cache is, and how much it holds and may hold."""
     sizes = [path.stat().st_size for path in cache.entries()]
-    return f"{cache.cache_folder()}: {len(sizes)} of symop's libraries, {sum(sizes) / 1e6:.1f} MB"
+    held = f"{len(sizes)} of symop's libraries, {sum(sizes) / 1e6:.1f} MB"
+    return f"{cache.cache_folder()}: {held} of at most {cache.MOST_BYTES / 1e6:.0f} MB"
 
 
 def diagnosis() -> str:

@@ -7,10 +7,9 @@ import functools
 import hashlib
 import importlib.resources
 import os
-import shutil
+import re
 import signal
 import subprocess
-import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,10 +17,19 @@ from typing import TypeVar
 
 from symop.graph.errors import CompileError
 from symop.runtime import cache
+from symop.runtime.scratch import Scratch
 
 T = TypeVar("T")
 
 _MESSAGE_CHARACTERS = 4000
+# What gcc and clang say when one of their own programs is stopped by a signal, or has no room to write.
+_MISHAP = re.compile(
+    r"signal terminated program|unable to execute command: (Killed|Terminated)|No space left"
+)
+
+
+class CompilerStoppedError(CompileError):
+    """A compiler that did not get to finish, which says nothing about its source or its flags."""
 
 
 @functools.cache
@@ -70,7 +78,7 @@ class Build:
         assert compiler is not None
         problem = "no folder could be written"
         try:
-            for path in cache.publish(self._key, compiler.result()):
+            for path in cache.publish(self._key, self._result(compiler)):
                 try:
                     return loader(path)
                 except (OSError, ImportError) as error:  # The folder may be mounted noexec.
@@ -78,6 +86,12 @@ class Build:
         except OSError as error:
             problem = str(error)
         raise CompileError(f"cannot load the compiled program: {problem}")
+
+    def _result(self, compiler: _CompilerRun) -> bytes:
+        try:
+            return compiler.result()
+        except CompilerStoppedError:
+            return _CompilerRun(self._command, self._source).result()
 
     def _is_running(self) -> bool:
         # A compiler started before a fork belongs to the parent.
@@ -90,9 +104,10 @@ class _CompilerRun:
     def __init__(self, command: Sequence[str], source: str) -> None:
         self.parent = os.getpid()
         self._name = command[0]
-        folder = None
+        scratch = None
         try:
-            self._folder = folder = Path(tempfile.mkdtemp(prefix="symop-build-"))
+            scratch = Scratch()
+            self._folder = folder = scratch.path
             (folder / "program.c").write_bytes(source.encode(errors="backslashreplace"))
             files = [str(folder / "program.c"), "-o", str(folder / "program.so")]
             with open(folder / "messages", "wb") as messages:
@@ -103,12 +118,14 @@ class _CompilerRun:
                     stdout=messages,
                     stderr=messages,
                     start_new_session=True,
+                    # Its own temporary files go with the folder, and its messages are those that we know.
+                    env=os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"},
                 )
         except OSError as error:
-            if folder is not None:
-                shutil.rmtree(folder, ignore_errors=True)
+            if scratch is not None:
+                scratch.remove()
             raise CompileError(f"cannot run the C compiler {self._name}: {error}") from error
-        self._discard = weakref.finalize(self, _discard, self._process, folder, self.parent)
+        self._discard = weakref.finalize(self, _discard, self._process, scratch, self.parent)
 
     def result(self) -> bytes:
         try:
@@ -116,17 +133,23 @@ class _CompilerRun:
             if status == 0:
                 return (self._folder / "program.so").read_bytes()
             messages = (self._folder / "messages").read_text(errors="replace")
+            stopped = not 0 < status <= 128 or _MISHAP.search(messages)
             messages = messages.replace(f"{self._folder}{os.sep}", "")[:_MESSAGE_CHARACTERS]
+            if stopped:
+                raise CompilerStoppedError(
+                    f"the C compiler {self._name} was stopped with status {status}, "
+                    f"perhaps for lack of memory or of disk space:\n{messages}"
+                )
             raise CompileError(f"the C compiler {self._name} failed with status {status}:\n{messages}")
         finally:
             self._discard()
 
 
-def _discard(process: subprocess.Popen[bytes], folder: Path, parent: int) -> None:
+def _discard(process: subprocess.Popen[bytes], scratch: Scratch, parent: int) -> None:
     if os.getpid() != parent:
         return
     if process.poll() is None:
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGTERM)  # The driver's own children too.
         process.wait()
-    shutil.rmtree(folder, ignore_errors=True)
+    scratch.remove()

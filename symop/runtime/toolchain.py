@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symop.graph.errors import CompileError
-from symop.runtime.build import Build
+from symop.runtime.build import Build, CompilerStoppedError
 
 FLAGS = (
     "-std=gnu11",
@@ -100,6 +100,8 @@ def _probe(command: tuple[str, ...]) -> Toolchain | None:
     for flags in sorted(probes, key=lambda flags: not probes[flags].is_cached()):
         try:
             library = probes[flags].load(Library)
+        except CompilerStoppedError:
+            raise  # To go on would put slower flags on record for good.
         except CompileError:
             continue
         return Toolchain(command, flags, identity, library.function("symop_vector_bytes", "int(*)(void)")())

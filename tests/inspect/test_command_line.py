@@ -92,6 +92,7 @@ def test_clearing_the_cache_spares_other_files(tmp_path, monkeypatch, capsys):
     for name in others:
         (tmp_path / name).write_text("mine")
     assert main(["cache"]) == 0 and f"{tmp_path}: 1 of symop's" in capsys.readouterr().out
+    assert main(["cache"]) == 0 and "of at most 512 MB" in capsys.readouterr().out
     assert main(["cache", "clear"]) == 0 and "removed 1 " in capsys.readouterr().out
     assert sorted(os.listdir(tmp_path)) == sorted(others)
 

@@ -6,12 +6,14 @@ import os
 import stat
 import subprocess
 import tempfile
+import time
 
 import pytest
 
 from symop.graph.errors import CompileError
-from symop.runtime import build, cache
+from symop.runtime import build, cache, scratch
 from symop.runtime.abi import Library
+from symop.runtime.scratch import Scratch
 from symop.runtime.toolchain import find_toolchain
 from tests.runtime.handwritten import finish, run_python, start_python
 
@@ -101,6 +103,76 @@ def test_full_folder_falls_back(folder, monkeypatch):
     monkeypatch.setattr(os, "replace", full)
     assert built(SOURCE + "/* only ever in the temporary folder */").parent != folder
     assert not list(folder.iterdir())
+
+
+def test_read_only_folder_is_still_read(folder, monkeypatch):
+    path, mkstemp = built(), tempfile.mkstemp
+    aged(path, hours=5)
+
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(
+        tempfile, "mkstemp", lambda dir, **k: refuse() if dir == folder else mkstemp(dir=dir, **k)
+    )
+    monkeypatch.setattr(os, "utime", refuse)
+    assert built(SOURCE + "/* not for a read-only folder */").parent != folder
+    assert built() == path and list(folder.iterdir()) == [path]
+
+
+def aged(path, hours):
+    os.utime(path, (time.time() - 3600 * hours,) * 2)
+    return path
+
+
+def test_least_recently_used_entries_go_first_and_nothing_else_does(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 64_000)
+    keys = [cache.make_key(str(number)) for number in range(150)]
+    for number, key in enumerate(keys):
+        aged(next(cache.publish(key, bytes(968))), hours=200 - number)
+        if number == 0:
+            others = [folder / name for name in ("0" * 40 + ".so", "mine.partial", "symop-underway.partial")]
+            for path in (*others, folder / "symop-orphaned.partial"):
+                path.touch()
+                aged(path, hours=0 if "underway" in path.name else 1000)
+        assert cache.read(keys[0]) == bytes(968)
+        assert sum(path.stat().st_size for path in folder.iterdir()) <= 64_000
+    kept = {path.stem for path in cache.entries()}
+    assert len(kept) >= 56 and kept == {keys[0], *keys[1 - len(kept) :]}
+    assert set(folder.iterdir()) == {*cache.entries(), *others}
+
+
+def test_folder_is_seldom_measured_and_never_by_a_reader(folder, monkeypatch):
+    path, listed = built(), []
+    monkeypatch.setattr(cache, "_dated", lambda *arguments: listed.append(arguments) or [])
+    for number in range(50):
+        next(cache.publish(cache.make_key(str(number)), bytes(50_000)))
+    monkeypatch.setattr(cache, "_allowances", {})
+    assert built() == path and not listed
+
+
+def test_entry_that_is_evicted_as_it_is_loaded_is_rebuilt(folder):
+    evicted = [built()]
+
+    def loader(path):
+        while evicted:
+            evicted.pop().unlink()
+        return Library(path)
+
+    assert TOOLCHAIN.build(SOURCE).load(loader).function("answer", "int(*)(void)")() == 42
+
+
+def test_scratch_of_a_killed_process_goes_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    living = Scratch()
+    abandoned, new = (tmp_path / f"symop-build-{name}" for name in ("orphaned", "just_now"))
+    for path in (abandoned, new):
+        path.mkdir()
+        (path / "program.c").touch()
+    aged(living.path, hours=100), aged(abandoned, hours=1)
+    scratch._remove_abandoned.cache_clear()
+    Scratch().remove()
+    assert set(tmp_path.iterdir()) == {living.path, new}
 
 
 def test_default_folder_is_in_the_users_cache(tmp_path, monkeypatch):

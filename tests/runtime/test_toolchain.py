@@ -5,9 +5,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
+from symop.graph.errors import CompileError
 from symop.runtime.abi import Library
 from symop.runtime.toolchain import find_toolchain
 
@@ -91,6 +93,26 @@ def test_compiler_without_native_flags_is_probed_once_until_it_changes(tmp_path,
     assert find_afresh() == (toolchain, 0)
     script(tmp_path / "picky", body + "\n# a new version")
     assert find_afresh()[1] == 3
+
+
+@pytest.mark.parametrize(
+    "death", ["kill -9 $$", "echo 'cc: fatal error: Killed signal terminated program cc1'; exit 1"]
+)
+def test_compiler_that_is_killed_half_way_costs_nothing(tmp_path, monkeypatch, death):
+    lives, temporary = tmp_path / "deaths to come", tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    body = f"""if [ -s '{lives}' ]; then
+        left=$(tail -n +2 '{lives}'); printf %s "$left" > '{lives}'; echo half > "$TMPDIR/cc.o"; {death}
+    fi
+    exec {REAL} "$@" """
+    monkeypatch.setenv("CC", script(tmp_path / "mortal", body))
+    lives.write_text("one\ntwo\nthree\n")
+    with pytest.raises(CompileError, match="was stopped"):
+        find_toolchain()
+    assert any(flag.endswith("=native") for flag in find_toolchain().flags)
+    assert not lives.read_text() and not list(temporary.iterdir())
 
 
 @x86_only

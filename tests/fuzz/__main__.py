@@ -1,9 +1,10 @@
 """The long run of the property test, and the way to look into a seed that failed.
 
 python -m tests.fuzz [FIRST:STOP] [PYTEST OPTIONS]    runs a range of seeds
-python -m tests.fuzz SEED [c | numpy] [regions]       shrinks the case of one seed, and shows it
+python -m tests.fuzz SEED [c | cuda | numpy] [regions]       shrinks the case of one seed, and shows it
 """
 
+import contextlib
 import os
 import sys
 import traceback
@@ -11,6 +12,7 @@ import traceback
 import pytest
 
 import symop as so
+from tests.cuda.emulator import emulated
 from tests.fuzz.comparison import failure, options_for, shrink
 from tests.fuzz.random_regions import case_with_regions
 from tests.fuzz.random_steps import random_case
@@ -21,7 +23,9 @@ LONG_RUN = "0:400"
 def run(seeds=LONG_RUN, *options):
     os.environ["FUZZ_SEEDS"] = seeds
     # A sanitiser writes its report straight to the descriptor, just before it ends the process.
-    sys.exit(pytest.main([os.path.dirname(__file__), "-v", "--capture=sys", *options]))
+    here = os.path.dirname(__file__)
+    on_device = os.path.join(here, os.pardir, "cuda", "test_random_graphs.py")
+    sys.exit(pytest.main([here, on_device, "-v", "--capture=sys", *options]))
 
 
 def show(seed, target="c", regions=None):
@@ -35,9 +39,10 @@ def show(seed, target="c", regions=None):
         print(f"{x!r} has shapes {[array.shape for array in arrays]}")
     print("updated:", *case.updates)
     print(so.function(case.inputs, case.outputs, updates=case.updates, target="numpy").source)
-    if target == "c":
+    if target != "numpy":
         print(so.function(case.inputs, case.outputs, updates=case.updates, **options).source)
     sys.exit(1)
 
 
-(show if sys.argv[1:] and sys.argv[1].isdecimal() else run)(*sys.argv[1:])
+with emulated() if "cuda" in sys.argv else contextlib.nullcontext():
+    (show if sys.argv[1:] and sys.argv[1].isdecimal() else run)(*sys.argv[1:])

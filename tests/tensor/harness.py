@@ -216,10 +216,10 @@ def _wrong_inference(output, expected, lengths):
 
 
 def _calls(table, setting):
-    """Groups of sizes, each served by one compiled function. C takes only the first static sizes."""
+    """Groups of sizes, each served by one compiled function. Native code takes only the first static sizes."""
     if not setting.static:
         return [table.sizes]
-    return [[sizes] for sizes in table.sizes[: 1 if setting.target == "c" else None]]
+    return [[sizes] for sizes in table.sizes[: None if setting.target == "numpy" else 1]]
 
 
 def _report(problems):

@@ -36,4 +36,9 @@
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
+/* gcc warns of the tail of a vector loop, where a static length leaves that tail no turns. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations"
+#endif
+
 #endif

@@ -32,6 +32,8 @@ from symop.loops.statements import (
     Loop,
 )
 
+# Signed overflow wraps around in NumPy. It is undefined in CUDA, and in exported C that clang builds.
+_WRAPPING = ("add", "subtract", "multiply", "negative", "square")
 # A function that costs more than this is in vector_math.h.
 _DEAREST_BASIC_FUNCTION = 10
 # Each inlined one takes the compiler several milliseconds, so past these counts they are called instead.
@@ -192,6 +194,10 @@ class ValuePrinter:
                 return Value(
                     f"{texts[0]} != 0" if expr.dtype == "bool" else f"({c_type(expr.dtype)}){texts[0]}"
                 )
+            if function.name in _WRAPPING and dtype[0] in "iu":
+                unsigned = "u64" if itemsize(dtype) == 8 else "u32"
+                text = function.code.format(*(f"({unsigned}){text}" for text in texts))
+                return Value(f"({c_type(expr.dtype)})({text})")
             return Value(function.code.format(*texts, T=c_type(dtype)))
         assert self._loop is not None
         if function is WHERE and not values[0].varying:

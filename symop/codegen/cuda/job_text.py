@@ -20,14 +20,11 @@ from symop.loops.expressions import (
     Expr,
     cast,
     identity,
-    itemsize,
     load,
     unguarded,
 )
 from symop.loops.launches import BLOCK_THREADS
 
-# Signed overflow is undefined in CUDA, and wraps around in NumPy.
-_WRAPPING = ("add", "subtract", "multiply", "negative", "square")
 # A thread's float32 sum of more terms than this is kept in float64.
 _LONGEST_NARROW_SUM = 256
 # Unrolling puts several loads under way at once, but only a short body has the registers for it.
@@ -84,10 +81,6 @@ class _JobPrinter(ValuePrinter):
 
     def _call(self, expr: Expr, values: Sequence[Value]) -> Value:
         source = expr.operands[-1].dtype
-        if expr.subject.name in _WRAPPING and source[0] in "iu":
-            unsigned = "u64" if itemsize(source) == 8 else "u32"
-            text = expr.subject.code.format(*(f"({unsigned}){value.text}" for value in values))
-            return Value(f"({c_type(expr.dtype)})({text})")
         if expr.subject is CAST and source[0] == "f" and expr.dtype[0] in "iu" and expr.dtype != "int64":
             # A GPU saturates where a processor drops the high bits, which shows for -1.0 as unsigned.
             (x,) = (value.text for value in values)

@@ -10,8 +10,8 @@ import numpy as np
 
 from symop.codegen.c_file import Callback
 from symop.codegen.c_program import print_program
-from symop.compile.programs import Form, in_form, never
-from symop.graph.cell import Cell, locked, set_all
+from symop.compile.programs import Form
+from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import depends_on_data
@@ -69,9 +69,8 @@ class CompiledProgram:
         self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed)
         self.source = generated.source
         shared = [x for x in graph.inputs if isinstance(x, Shared)]
-        self._form, self._cells = form, list(cells or [x.cell for x in shared])
+        self._cells = list(cells or [x.cell for x in shared])
         cell_of: dict[Variable, Cell] = dict(zip(shared, self._cells, strict=True))
-        self._resized = [cell_of[x] for x, new in graph.updates.items() if new.type != x.type]
         sizes = [size for size in generated.products if isinstance(size, int)]
         self._native = NativeProgram(
             self.source,
@@ -88,10 +87,11 @@ class CompiledProgram:
             pauses=generated.pauses > 0,
             largest_product=max(sizes, default=0) if len(sizes) == len(generated.products) else -1,
             explain=lambda check, *values: generated.failures[check](*values),
-            form="list" if self._resized else form,
+            form=form,
+            replaced=[cell_of[x] for x, new in graph.updates.items() if new.type != x.type],
         )
         self.direct_call = self._native.direct_call
-        self.fast: Callable[..., Any] = never if self._resized else self._native.fast
+        self.fast: Callable[..., Any] = self._native.fast
 
     @property
     def clock(self) -> list[int]:
@@ -100,12 +100,5 @@ class CompiledProgram:
         return times
 
     def run(self, arrays: Sequence[Array]) -> Any:
-        if not self._resized:
-            results = self._native.fast(*arrays)
-            return self._native.run(arrays) if results is NotImplemented else results
-        with locked(self._cells):
-            if (results := self._native.run(arrays)) is NotImplemented:
-                return results
-            count = len(results) - len(self._resized)
-            set_all(self._resized, results[count:])
-        return in_form(results[:count], self._form)
+        results = self._native.fast(*arrays)
+        return self._native.run(arrays) if results is NotImplemented else results

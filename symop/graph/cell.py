@@ -172,9 +172,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_orphaned_locks)
 
 
-def set_all(cells: Iterable[Cell], arrays: Iterable[ArrayLike]) -> None:
+def set_all(cells: Iterable[Cell], arrays: Iterable[ArrayLike], *, copy: bool = True) -> None:
     """Give each of the locked `cells` a copy of its array: all of them, or on any error or interrupt none."""
-    cells, copies = list(cells), [aligned_copy(array) for array in arrays]
+    cells, copies = list(cells), [aligned_copy(array) if copy else array for array in arrays]
     for cell in cells:
         cell.mark_written()
     # One call into C, so that Ctrl-C cannot land between two of the assignments.

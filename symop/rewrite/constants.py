@@ -47,5 +47,7 @@ def fold_constants(node: Apply) -> Replacement:
             (result,) = perform(node, [x.data for x in node.inputs])
     except SymopError:
         return decline("it raises, which is left for the call to do")
+    except MemoryError:
+        return decline("there is no memory for it now")
     check_result_shape(node, result, shape)
     return [constant(result)]

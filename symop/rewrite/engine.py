@@ -38,6 +38,8 @@ def _call_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
     try:
         with inheriting(node.origin):
             result: Any = rule.function(node)
+    except MemoryError:
+        raise
     except Exception as error:
         raise _raised(rule, node, error) from error
     if result is None or isinstance(result, Declined):

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked
+from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked, set_all
 from symop.graph.errors import SymopError
 from symop.runtime import abi
 from symop.runtime.abi import Library, address, ffi
@@ -45,7 +45,8 @@ class NativeProgram:
     `written` says which cells the program updates. `largest_product` is m * n * k of its largest gemm:
     0 if it has none and -1 if that is unknown. `explain` turns `so_call.failure` into an exception.
     `restarts` says whether it may ask for more workspace after a host op has run, and `pauses`
-    whether it has a loop that asks if it is interrupted.
+    whether it has a loop that asks if it is interrupted. The last outputs are not returned, but become the
+    arrays of the cells in `replaced`.
     """
 
     def __init__(
@@ -64,16 +65,18 @@ class NativeProgram:
         form: Form,
         restarts: bool = False,
         pauses: bool = False,
+        replaced: Sequence[Cell] = (),
     ) -> None:
-        if form == "single" and len(outputs) != 1:
+        if form == "single" and len(outputs) != 1 + len(replaced):
             raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
         self._inputs = tuple(inputs)
-        self._cells = tuple(cells)
+        self._cells, self._replaced = tuple(cells), tuple(replaced)
         self._written = tuple(cell for cell, flag in zip(cells, written, strict=True) if flag)
         self._constants = tuple(_aligned(constant) for constant in constants)
         self._constant_pointers = [ffi.from_buffer(_BYTES, constant) for constant in self._constants]
         self._outputs = tuple(outputs)
         self._output_dtypes = [np.dtype(spec.dtype) for spec in outputs]
+        self._late = [index for index, spec in enumerate(outputs) if spec.late]
         self._output_lengths = sum(spec.ndim for spec in outputs)
         self._host_ops, self._restarts, self._pauses = tuple(host_ops), restarts, pauses
         self._explain = explain
@@ -94,7 +97,7 @@ class NativeProgram:
     def _make_fast(self, entry: Any) -> Any:
         ranks = [spec.ndim for spec in self._inputs + self._outputs] + [c.ndim for c in self._cells]
         words = sum(ranks) + 3 * len(ranks) + len(self._constants)
-        if self._host_ops or any(spec.late for spec in self._outputs) or words > _MOST_FAST_WORDS:
+        if self._host_ops or self._late or self._replaced or words > _MOST_FAST_WORDS:
             return _decline
         runtimes, written = self._runtimes, set(self._written)
         return entry.Entry(
@@ -156,24 +159,32 @@ class NativeProgram:
 
         workspace = self._take_workspace(call.workspace_bytes)
         log = _HostLog([] if self._restarts else None)
+        statuses: list[int] = []
         try:
             while True:
-                call.arrays = table = ffi.new(_POINTERS, pointers)
-                status = self._attempt(call, workspace, (given, results), log)
-                if status != abi.NEEDS_WORKSPACE:
+                call.arrays = table = ffi.new(_POINTERS, pointers)  # noqa: F841
+                self._attempt(call, workspace, (given, results), log, statuses)
+                if statuses[-1] != abi.NEEDS_WORKSPACE:
                     break
                 workspace = self._grow(workspace, call.workspace_bytes)
-            if status != abi.OK:
-                raise self._error(status, call)
-            if any(spec.late for spec in self._outputs):
-                self._copy_late(results, table + (len(pointers) - len(results)), shapes + len(lengths))
+            if statuses[-1] != abi.OK:
+                raise self._error(statuses[-1], call)
+            self._finish(call, workspace, results, len(lengths))
+        except BaseException:
+            if statuses[-1:] == [abi.OK]:  # Ctrl-C came too late: some updates are applied, so all must be.
+                self._finish(call, workspace, results, len(lengths))
+            raise
         finally:
-            self._workspaces.append(workspace)
+            if not (self._late and any(getattr(result, "base", None) is workspace for result in results)):
+                self._workspaces.append(workspace)
         if self._form == "single":
             return results[0]
-        return results if self._form == "list" else tuple(results)
+        kept = results[: len(results) - len(self._replaced)]
+        return kept if self._form == "list" else tuple(kept)
 
-    def _attempt(self, call: Any, workspace: Array, arrays: object, log: _HostLog) -> int:
+    def _attempt(
+        self, call: Any, workspace: Array, arrays: object, log: _HostLog, statuses: list[int]
+    ) -> None:
         memory = ffi.from_buffer(_BYTES, workspace)
         call.workspace = memory + -address(memory) % ALIGNMENT
         call.workspace_bytes = len(workspace) - ALIGNMENT
@@ -182,22 +193,32 @@ class NativeProgram:
             call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised, log)  # noqa: F841
         if self._pauses and (watch := new_watch()):
             call.interrupted, call.host = self._runtimes.ask_now_and_then, watch
-        status = abi.OK  # If Ctrl-C lands just as the program returns, it may well have written.
-        try:
-            status = self._run(call)
-        finally:
-            if status == abi.OK:
-                for cell in self._written:
-                    cell.mark_written()
+        # One call into C, so that Ctrl-C cannot land between the program's return and the record of it.
+        statuses.extend(map(self._run, (call,)))
         if raised:
             raise raised.pop()
-        return int(status)
 
-    def _copy_late(self, results: list[Any], pointers: Any, shapes: Any) -> None:
-        for index, shape in enumerate(_split(shapes, self._outputs)):
-            if self._outputs[index].late:
-                results[index] = result = self._allocate(shape, self._output_dtypes[index])
-                ffi.memmove(ffi.from_buffer(_BYTES, result), pointers[index], result.nbytes)
+    def _finish(self, call: Any, workspace: Array, results: list[Any], first_length: int) -> None:
+        """What follows the program's commit. So it must not fail, and may be done twice."""
+        for cell in self._written:
+            cell.mark_written()
+        if self._late:
+            shapes = list(_split(call.shapes + first_length, self._outputs))
+            pointers = call.arrays + (len(self._inputs) + len(self._cells) + len(self._constants))
+            for index in self._late:
+                results[index] = self._late_result(pointers[index], shapes[index], index, workspace)
+        if self._replaced:
+            set_all(self._replaced, results[-len(self._replaced) :], copy=False)
+
+    def _late_result(self, pointer: Any, shape: list[int], index: int, workspace: Array) -> Array:
+        """A copy from the workspace, or if there is no room for one, the very place."""
+        try:
+            result = self._allocate(shape, self._output_dtypes[index])
+        except MemoryError:
+            offset = address(pointer) - workspace.ctypes.data
+            return np.ndarray(shape, self._output_dtypes[index], workspace, offset)
+        ffi.memmove(ffi.from_buffer(_BYTES, result), pointer, result.nbytes)
+        return result
 
     def _allocate(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
         try:

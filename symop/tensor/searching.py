@@ -29,8 +29,8 @@ from symop.tensor.sweeps import sweep_routine
 from symop.tensor.taking import gather_along
 from symop.tensor.views import specify_shape
 
-# An entry of the sort is a key and a position, and the sort moves entries between two arrays.
-_SCRATCH_PER_ELEMENT = 4
+# The sort keeps each key, and moves words that hold a position between two arrays.
+_SCRATCH_PER_ELEMENT = 3
 # SO_SORT_TILE of c_code/sort.cuh.
 _SORT_TILE = 2048
 

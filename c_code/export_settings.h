@@ -36,8 +36,10 @@
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-/* gcc warns of the tail of a vector loop, where a static length leaves that tail no turns. */
-#ifndef __clang__
+/* Where a length is static, clang warns of testing it, and gcc of a vector loop's tail that has no turns. */
+#ifdef __clang__
+#pragma GCC diagnostic ignored "-Wconstant-logical-operand"
+#else
 #pragma GCC diagnostic ignored "-Waggressive-loop-optimizations"
 #endif
 

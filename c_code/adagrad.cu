@@ -52,15 +52,21 @@ SO_INLINE void update_row(const so_args *a, so_pairs sorted, i64 first) {
             const T *const grad = next, weight = __shfl_sync(SO_ALL_LANES, own_weight, step);
 #pragma unroll
             for (int c = 0; c < HELD; c++) grads[c] = next_grads[c];
-            if (step + 1 < steps) load(next_grads, next = a->grad.data + __shfl_sync(SO_ALL_LANES, bag, step + 1) * width);
+            if (step + 1 < steps) {
+                next = a->grad.data + __shfl_sync(SO_ALL_LANES, bag, step + 1) * width;
+                load(next_grads, next);
+            }
 
             /* Calls visit(the bag's gradient, the row's, param, moment) for this lane's columns. */
             const auto along_row = [&](auto visit) {
-                const auto column = [&](T u, T &p, T &m) { visit(u, PARAM_decays ? u * weight + p * decay : u * weight, p, m); };
+                const auto column = [&](T u, T &p, T &m) {
+                    visit(u, PARAM_decays ? u * weight + p * decay : u * weight, p, m);
+                };
 #pragma unroll
                 for (int c = 0; c < HELD; c++)
                     if (c * SO_WARP < held) column(grads[c], params[c], moments[c]);
-                for (i64 j = HELD * SO_WARP + lane; j < width; j += SO_WARP) column(grad[j], param[j], moment[ROWWISE ? 0 : j]);
+                for (i64 j = HELD * SO_WARP + lane; j < width; j += SO_WARP)
+                    column(grad[j], param[j], moment[ROWWISE ? 0 : j]);
             };
 #ifdef TYPE_weights_grad
             T product = 0;

@@ -40,7 +40,8 @@ SO_INLINE void multiply(const so_block &block, const so_args *a, const bool down
                 const so_packed<T, V> factors = so_load_packed<V>(h + k);
                 so_packed<T, V> lines[V];
 #pragma unroll
-                for (int i = 0; i < V; i++) lines[i] = so_load_packed<V>(w + k * down + i * (TRANSPOSED ? across : down));
+                for (int i = 0; i < V; i++)
+                    lines[i] = so_load_packed<V>(w + k * down + i * (TRANSPOSED ? across : down));
 #pragma unroll
                 for (int i = 0; i < V * V; i++) {
                     const int r = i / V, c = i % V;

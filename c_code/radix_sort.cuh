@@ -40,12 +40,12 @@ SO_INLINE i64 so_radix_rounds(const so_block &block, i64 bits) {
 }
 
 /* How many keys of a share have this thread's digit. */
-template <class Read> SO_INLINE u32 so_radix_count(so_radix_shared *s, so_share share, int shift, Read read) {
+SO_INLINE u32 so_radix_count(so_radix_shared *s, so_share share, int shift, const u64 *keys) {
     for (int warp = 0; warp < SO_THREADS / SO_WARP; warp++) s->counts[warp][SO_THREAD] = 0;
     __syncthreads();
 #pragma unroll 4
     for (i64 i = share.begin + SO_THREAD; i < share.end; i += SO_THREADS)
-        atomicAdd(&s->counts[SO_THREAD / SO_WARP][(read(i).key >> shift) % SO_RADIX], 1u);
+        atomicAdd(&s->counts[SO_THREAD / SO_WARP][(keys[i] >> shift) % SO_RADIX], 1u);
     __syncthreads();
     u32 count = 0;
     for (int warp = 0; warp < SO_THREADS / SO_WARP; warp++) count += s->counts[warp][SO_THREAD];
@@ -53,8 +53,7 @@ template <class Read> SO_INLINE u32 so_radix_count(so_radix_shared *s, so_share 
 }
 
 /* Moves a share's pairs. Of this thread's digit there are `total` in all shares, and `earlier` before this. */
-template <class Read>
-SO_INLINE void so_radix_move(so_radix_shared *s, so_share share, int shift, Read read, so_pairs to, u64 total,
+SO_INLINE void so_radix_move(so_radix_shared *s, so_share share, int shift, so_pairs from, so_pairs to, u64 total,
                              u64 earlier) {
     constexpr int MOST_STEPS = 8;
     const int lane = SO_THREAD % SO_WARP;
@@ -69,7 +68,10 @@ SO_INLINE void so_radix_move(so_radix_shared *s, so_share share, int shift, Read
         so_pair pairs[MOST_STEPS];
         u32 ranks[MOST_STEPS];
 #pragma unroll
-        for (int k = 0; k < MOST_STEPS; k++) pairs[k] = first + k * SO_WARP < stop ? read(first + k * SO_WARP) : so_pair{};
+        for (int k = 0; k < MOST_STEPS; k++) {
+            const i64 at = first + k * SO_WARP;
+            pairs[k] = at < stop ? so_pair{from.keys[at], from.positions[at]} : so_pair{};
+        }
         for (int digit = lane; digit < SO_RADIX; digit += SO_WARP) counts[digit] = 0;
 #pragma unroll
         for (int k = 0; k < MOST_STEPS; k++) {
@@ -111,11 +113,18 @@ SO_INLINE void so_radix_sort(const so_block &block, i64 count, i64 bits, i64 *sc
     const so_share share = so_share_of(block, count);
     const bool alone = block.count == 1;
     const int passes = so_radix_passes(bits), first = alone ? 0 : (int)block.round / 2;
+    if (block.round == 0) {
+        const so_pairs unsorted = so_pairs_in(scratch, count, passes % 2);
+#pragma unroll 2
+        for (i64 i = share.begin + SO_THREAD; i < share.end; i += SO_THREADS) {
+            const so_pair pair = pair_at(i);
+            unsorted.keys[i] = pair.key, unsorted.positions[i] = pair.position;
+        }
+    }
     for (int pass = first; pass < (alone ? passes : first + 1); pass++) {
         const so_pairs from = so_pairs_in(scratch, count, (passes - pass) % 2);
-        const auto read = [&](i64 i) { return pass ? so_pair{from.keys[i], from.positions[i]} : pair_at(i); };
         u64 total = 0, earlier = 0;
-        if (alone || block.round % 2 == 0) total = so_radix_count(s, share, pass * SO_RADIX_BITS, read);
+        if (alone || block.round % 2 == 0) total = so_radix_count(s, share, pass * SO_RADIX_BITS, from.keys);
         if (!alone && block.round % 2 == 0) {
             counts[block.index * SO_RADIX] = (u32)total;
             return;
@@ -126,7 +135,7 @@ SO_INLINE void so_radix_sort(const so_block &block, i64 count, i64 bits, i64 *sc
             total += here, earlier += other < block.index ? here : 0;
         }
         const so_pairs to = so_pairs_in(scratch, count, (passes - pass - 1) % 2);
-        so_radix_move(s, share, pass * SO_RADIX_BITS, read, to, total, earlier);
+        so_radix_move(s, share, pass * SO_RADIX_BITS, from, to, total, earlier);
     }
 }
 

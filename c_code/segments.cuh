@@ -58,7 +58,9 @@ SO_INLINE void so_group_by_row(const so_block &block, const i64 *indices, i64 co
     const so_share share = so_share_of(block, count);
     const auto is_first = [&](i64 k) { return k == 0 || sorted.keys[k] != sorted.keys[k - 1]; };
     const auto is_last = [&](i64 k) { return k + 1 == count || sorted.keys[k] != sorted.keys[k + 1]; };
-    const auto before = [&](i64 tally) { return so_total_of_first(tallies + tally * block.count, block.index, so_add()); };
+    const auto before = [&](i64 tally) {
+        return so_total_of_first(tallies + tally * block.count, block.index, so_add());
+    };
     const auto leave = [&](i64 tally, auto value) {
         const u64 total = so_share_total(share, value, so_add());
         if (SO_THREAD == 0) tallies[tally * block.count + block.index] = total;

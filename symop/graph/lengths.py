@@ -45,11 +45,13 @@ class Symbolic:
         return self is other or (isinstance(other, Symbolic) and self.key == other.key)
 
     def __add__(self, other: Length) -> Length:
-        return _from_terms(self.terms + terms_of(other))
+        return self if type(other) is int and other == 0 else _from_terms(self.terms + terms_of(other))
 
     __radd__ = __add__
 
     def __mul__(self, other: Length) -> Length:
+        if type(other) is int and other in (0, 1):
+            return self if other else 0
         return _from_terms(
             (tuple(sorted(left + right, key=_key)), a * b)
             for left, a in self.terms
@@ -251,6 +253,12 @@ def terms_of(length: Length) -> Terms:
 def symbols_of(length: Length) -> tuple[Symbol, ...]:
     """The symbols anywhere inside `length`."""
     return length.symbols if isinstance(length, Symbolic) else ()
+
+
+def spelled_size(length: Length) -> int:
+    """How many atoms it takes to write `length` out."""
+    atoms = (atom for monomial, _ in terms_of(length) for atom in monomial)
+    return sum(1 + sum(map(spelled_size, atom.arguments)) for atom in atoms)
 
 
 def depends_on_data(*lengths: Length) -> bool:

@@ -6,7 +6,7 @@ import operator
 from typing import Any, NamedTuple
 
 from symop.graph.errors import DTypeError, InvalidValueError
-from symop.graph.lengths import at_most
+from symop.graph.lengths import at_most, spelled_size
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -20,6 +20,7 @@ from symop.tensor.shapes import as_length, greater_length, lesser_length
 _BEYOND_ANY_AXIS = 2**60
 # A constant start or step is multiplied by strides, so a larger one must stay out of the offsets.
 _LARGEST_IN_OFFSET = 2**31
+_MOST_ATOMS = 256
 
 
 class Run(NamedTuple):
@@ -44,9 +45,19 @@ def resolve(part: slice, length: Any) -> Run:
     if step < 0:
         # x[a:b:-s] is x[::-1][-1-a:-1-b:s].
         start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
-    first, span = _span(start, stop, length)
+    first, span = map(_manageable, _span(start, stop, length))
     count = span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)
     return Run(first if step > 0 else length - 1 - first, step, count)
+
+
+def _manageable(length: Any) -> Any:
+    """`length`, or if its formula is very long, a symbol for it that gets its value during the call.
+
+    A slice's formulas can repeat the length of the axis, so those of nested slices would grow exponentially.
+    """
+    if isinstance(length, int) or length.type.value is None or spelled_size(length.type.value) <= _MOST_ATOMS:
+        return length
+    return as_length(where(length < 0, 0, length), signed=False)
 
 
 def _bound(value: Any) -> Any:

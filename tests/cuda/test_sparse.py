@@ -163,6 +163,7 @@ def test_hierarchical_softmax():
         assert_close(a, b)
 
 
+@exhaustive
 def test_embedding_bags_and_their_gradients(order):
     f, rng = test_bags.differentiated(function, "float32", "mean", True), np.random.default_rng(0)
     for rows, width, bags in [(50, 19, 12), (9, 0, 4), (9, 3, 0), (0, 3, 2), (300, 70, 100)]:

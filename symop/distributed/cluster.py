@@ -141,7 +141,7 @@ class Cluster:
         try:
             while not task.done():
                 with suppress(TimeoutError):
-                    distributed.wait([task], _SECONDS_BETWEEN_LOOKS)
+                    distributed.wait([task], _SECONDS_BETWEEN_LOOKS)  # type: ignore[no-untyped-call]
                 if not task.done() and post.address not in self._workers():
                     return _departure(post)
             return task.result()

@@ -6,6 +6,7 @@ original. Elsewhere it gains a check, which cannot fail in a graph that symop bu
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -122,8 +123,8 @@ def _largest(atom: Atom) -> int:
     return max(map(_magnitude, atom.arguments))
 
 
-def _magnitude(length: Length) -> Any:
-    return sum(abs(factor) * product(map(_largest, atoms)) for atoms, factor in terms_of(length))
+def _magnitude(length: Length) -> int:
+    return sum(abs(factor) * math.prod(map(_largest, atoms)) for atoms, factor in terms_of(length))
 
 
 class Facts(NamedTuple):

@@ -65,4 +65,4 @@ class Sizes:
 
 
 def _factors(length: Symbolic) -> tuple[Length, ...]:
-    return tuple(part for atoms, factor in length.terms for part in (*atoms, factor))
+    return (*(atom for atoms, _ in length.terms for atom in atoms), *(factor for _, factor in length.terms))

@@ -58,9 +58,7 @@ def _refusing(path: str | os.PathLike[str]) -> Iterator[None]:
     except Exception as error:
         ours = isinstance(error, FormatError)
         reason = str(error) if ours else f"its graph is not valid: {type(error).__name__}: {error}"
-        raise FormatError(located(f"cannot load {os.fspath(path)!r}: {reason}")) from (
-            None if ours else error
-        )
+        raise FormatError(f"cannot load {os.fspath(path)!r}: {reason}") from (None if ours else error)
 
 
 def _sharing(own: Sequence[Any], given: Any) -> list[Any]:

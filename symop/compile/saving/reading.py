@@ -97,7 +97,7 @@ class _Reader:
     def shared(self, value: Any) -> Any:
         name, dtype, shape, origin, number = members(value, "name", "dtype", "shape", "origin", "value")
         type, array = self._type(optional_text(name), dtype, shape), self._store.take(integer(number))
-        if (array.dtype, array.ndim) != (type.dtype, type.ndim) or any(
+        if (array.dtype.name, array.ndim) != (type.dtype, type.ndim) or any(
             isinstance(n, int) and n != found for n, found in zip(type.shape, array.shape, strict=True)
         ):
             raise FormatError(
@@ -119,7 +119,7 @@ class _Reader:
 
     def add_operation(self, value: Any) -> None:
         if type(value) is dict and "constant" in value:
-            self.ops.append(Fixed(values.read_array(*members(value, "constant"), self._store)))
+            self.ops.append(Fixed(values.read_array(members(value, "constant")[0], self._store)))
         elif type(value) is dict and "registered" in value:
             self.ops.append(self._users_op(*members(value, "registered", "version", "fields")))
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from symop.compile.signature import Signature
@@ -139,7 +140,7 @@ class _Flattener:
     def _op(self, op: Op) -> int:
         if isinstance(op, ControlOp):
             # Nodes that share a region must go on sharing it, or they could not be merged.
-            return self._position(id(op), op, lambda: self._region(op))
+            return self._position(id(op), op, partial(self._region, op))
         if isinstance(op, Implicit):
             # Its rule is a closure, which only `grad` has a use for.
             op = Identity()

@@ -138,8 +138,9 @@ class Kernels:
             ("void *" if isinstance(atom, Base) or atom is FAILURE else "i64 ") + name
             for atom, name in printer.parameters.items()
         )
-        # Told the block's size, ptxas spills from a COp's template to fit one more block. Any count fits one.
-        bounds = "" if any("::" in call.function for call in calls) else "__launch_bounds__(256) "
+        # Told the block's size, ptxas spills from a routine or a COp to fit one more block. Any count fits one.
+        has_routine = any(call.function.startswith("so_") for call in calls)
+        bounds = "" if has_routine else "__launch_bounds__(256) "
         head = f'extern "C" __global__ void {bounds}{run.kernel}({declared}) {{'
         owners = (getattr(step, "owner", None) for step in all_steps(steps))
         self.texts.append(([owner for owner in owners if owner], [head, *printer.code.lines, "}", ""]))

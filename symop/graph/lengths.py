@@ -89,6 +89,12 @@ class Symbolic:
     def __repr__(self) -> str:
         return render(self, str)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The normal form is found again, since it depends on the serial numbers of the symbols.
+        if isinstance(self, Atom):
+            return {Quotient: quotient, Positive: positive, Meet: meet}[type(self)], self.arguments
+        return _multiplied_out, (self.terms,)
+
 
 class Atom(Symbolic):
     """A factor of a monomial: a function of `arguments`."""
@@ -153,6 +159,9 @@ class DataSymbol(Symbol):
         super().__init__(hint="?")
         self.source = source
         self.signed = signed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(DataSymbol, signed=self.signed), (None,), (None, {"source": self.source})
 
     def bounds(self) -> tuple[float, float]:
         return -math.inf if self.signed else 0, math.inf
@@ -241,6 +250,10 @@ def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Length:
             return monomial[0]
     kept.sort(key=lambda term: (not term[0], [atom.key for atom in term[0]]))
     return Sum(tuple(kept))
+
+
+def _multiplied_out(terms: Terms) -> Length:
+    return sum_of(product([factor, *atoms]) for atoms, factor in terms)
 
 
 def terms_of(length: Length) -> Terms:

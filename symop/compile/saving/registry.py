@@ -70,7 +70,7 @@ def _check_class(cls: Any) -> None:
         message = f"register goes above @dataclass on an op's class, or above @rule, but got {cls!r:.60}"
         raise ArgumentError(located(message))
     for name in stored_fields(cls):
-        if issubclass(cls, COp) and name.startswith("c_") and name in {*dir(COp), *COp.__annotations__}:
+        if issubclass(cls, COp) and name in {*dir(COp), *COp.__annotations__}:
             message = (
                 f"{cls.__name__} cannot be registered: a file could choose its C through the field {name}"
             )

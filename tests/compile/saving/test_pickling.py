@@ -49,6 +49,15 @@ def test_what_is_copied_together_goes_on_sharing(duplicate):
     assert so.function([], w.sum() + new["w"].sum(), target="numpy")() == 8
 
 
+@each_way
+def test_the_lengths_of_a_copied_graph_are_its_own(duplicate):
+    x, y = st.vector("x"), st.vector("y")
+    graph = [x, y, st.concatenate([x[1::2], y[y > 0], x + y])]
+    *inputs, joined = duplicate(graph)
+    assert set(joined.type.shape[0].symbols).isdisjoint(graph[2].type.shape[0].symbols)
+    assert so.function(inputs, joined, target="numpy")([1, 2], [3]).tolist() == [2, 3, 4, 5]
+
+
 def test_a_shallow_copy_keeps_the_shared_variables():
     w = so.shared(1.0)
     copy.copy(so.function([], updates={w: w + 1}, target="numpy"))()

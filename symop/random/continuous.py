@@ -7,8 +7,9 @@ from typing import Any
 
 from symop.random.keys import blocks, fraction
 from symop.random.parameters import as_floats, is_just, provided, shaped
-from symop.random.scalars import box_muller, rounded_product
+from symop.random.scalars import box_muller
 from symop.tensor.elemwise import cast, where
+from symop.tensor.scalars import rounded_product
 
 
 def uniform(key: Any, shape: Any = None, dtype: Any = None, low: Any = 0.0, high: Any = 1.0) -> Any:

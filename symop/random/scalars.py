@@ -80,11 +80,3 @@ philox_second = _row(
 )
 high_product = _row("high_product", _high_product, "so_high_product_{T}({0}, {1}, {2})", 16)
 box_muller = _row("box_muller", _box_muller, "so_box_muller_{T}({0}, {1})", 64, "float64")
-
-#: A product that is never contracted into a fused multiply-add, which only some processors have.
-rounded_product = Elemwise(
-    "rounded_product",
-    np.multiply,
-    Function("rounded_product", "{0} * {1}"),
-    lambda g, y, a, b: (g * b, g * a),
-)

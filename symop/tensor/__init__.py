@@ -77,6 +77,7 @@ from symop.tensor.joining import (
     unstack,
     vstack,
 )
+from symop.tensor.padding import pad
 from symop.tensor.products import matmul
 from symop.tensor.rearranging import (
     atleast_1d,
@@ -177,7 +178,7 @@ from symop.tensor.statistics import (
 )
 from symop.tensor.subscripts import einsum
 from symop.tensor.taking import diag, diagonal, take, take_along_axis, trace, tril, triu
-from symop.tensor.tiling import pad, repeat, roll, tile
+from symop.tensor.tiling import repeat, roll, tile
 from symop.tensor.variable import SharedVariable, TensorConstant, TensorType, TensorVariable
 from symop.tensor.views import expand_dims, reshape, specify_shape, swapaxes, transpose
 

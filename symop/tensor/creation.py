@@ -14,11 +14,11 @@ from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
-from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.dtypes import dtype_name, is_float, is_integer
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.ranges import Iota
-from symop.tensor.scalars import ceil, floor, maximum
+from symop.tensor.scalars import ceil, floor, maximum, rounded_product
 from symop.tensor.shapes import as_length, greater_length
 from symop.tensor.views import dimshuffle
 
@@ -125,13 +125,19 @@ def linspace(
     working = result_type(start, stop, 1.0)
     start, stop, num = coerce(start, working), coerce(stop, working), as_length(num)
     span, intervals = stop - start, num - 1 if endpoint else num
-    step = span / cast(maximum(intervals, 1), working)
+    divisor = cast(maximum(intervals, 1), working)
     position = dimshuffle(Iota()(num), [0, *[None] * span.ndim])
-    result = cast(position, working) * step + start
+    step, count = span / divisor, cast(position, working)
+    if floors := dtype is not None and is_integer(dtype_name(dtype)):
+        # The last bit decides which integer comes out, so each step rounds as NumPy's does.
+        by_fraction = rounded_product(count / divisor, span)
+        result = where(st.any(step == 0), by_fraction, rounded_product(count, step)) + start
+    else:
+        result = count * step + start
     if endpoint:
         result = where(position == maximum(intervals, 1), stop, result)
     if dtype is not None:
-        result = cast(result if is_float(dtype_name(dtype)) else floor(result), dtype)
+        result = cast(floor(result) if floors else result, dtype)
     result = st.moveaxis(result, 0, axis)
     return (result, where(intervals > 0, step, math.nan)) if retstep else result
 

@@ -179,3 +179,11 @@ digamma: Elemwise = _row(
 polygamma: Elemwise = _row(
     "polygamma", _LIBRARY, lambda g, y, n, x: (None, g * polygamma(n + 1, x)), ufunc=_polygamma, like=np.hypot
 )
+
+#: A product that is never contracted into a fused multiply-add, which only some processors have.
+rounded_product = Elemwise(
+    "rounded_product",
+    np.multiply,
+    Function("rounded_product", "{0} * {1}"),
+    lambda g, y, a, b: (g * b, g * a),
+)

@@ -13,13 +13,13 @@ from symop.tensor.creation import eye, tri
 from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import cast, coerce, where
 from symop.tensor.inputs import as_tensor
+from symop.tensor.padding import pad
 from symop.tensor.primitive import at_axis, normalize_axes, normalize_axis
 from symop.tensor.ranges import Iota
 from symop.tensor.rearranging import atleast_1d, moveaxis, ravel
 from symop.tensor.reduce import sum
 from symop.tensor.scatter import Gather
 from symop.tensor.shapes import greater_length, lesser_length, static_or_length
-from symop.tensor.tiling import pad
 from symop.tensor.views import dimshuffle
 
 

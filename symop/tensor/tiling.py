@@ -1,4 +1,4 @@
-"""The functions that lay a tensor's elements out again: tile, repeat, roll and pad."""
+"""The functions that lay a tensor's elements out again: tile, repeat and roll."""
 
 from __future__ import annotations
 
@@ -11,24 +11,20 @@ from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Constant
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.tensor.arithmetic import clip
 from symop.tensor.broadcast import broadcast_to
-from symop.tensor.checks import check, require
-from symop.tensor.creation import full, zeros
+from symop.tensor.checks import check
+from symop.tensor.creation import zeros
 from symop.tensor.cumulative import cumsum
 from symop.tensor.dtypes import require_integers
-from symop.tensor.elemwise import cast, coerce, where
+from symop.tensor.elemwise import cast
 from symop.tensor.inputs import as_tensor
 from symop.tensor.joining import concatenate
 from symop.tensor.primitive import at_axis, is_sequence, normalize_axis
 from symop.tensor.ranges import Iota
 from symop.tensor.rearranging import atleast_1d, ravel
 from symop.tensor.scalars import maximum
-from symop.tensor.scatter import UpdateSlice
-from symop.tensor.shapes import as_length, as_lengths, greater_length, lesser_length, static_or_length
+from symop.tensor.shapes import as_length, as_lengths, greater_length
 from symop.tensor.views import Slice, dimshuffle, expand_dims, reshape, specify_shape
-
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def tile(A: Any, reps: Any) -> Any:
@@ -100,65 +96,3 @@ def _rolled(x: Any, shift: Any, axis: int) -> Any:
     # The remainder is below the length, except that an empty axis must not be divided by.
     moved, piece = shift % greater_length(length, 1), Slice((axis,), (1,))
     return concatenate([piece(x, length - moved, moved), piece(x, 0, length - moved)], axis)
-
-
-def _pairs(value: Any, x: Any, name: str) -> list[tuple[Any, Any]]:
-    """`value`, broadcast to one (before, after) pair for each axis of `x`."""
-    entries = list(value) if is_sequence(value) else [value]
-    rows = (
-        [list(row) if is_sequence(row) else [] for row in entries]
-        if any(map(is_sequence, entries))
-        else [entries]
-    )
-    if len(rows) not in (1, x.ndim) or any(len(row) not in (1, 2) or is_sequence(row[0]) for row in rows):
-        message = f"{name} must be a number, a pair, or a pair for each of the {x.ndim} axes of {describe(x)}"
-        raise ShapeError(located(message))
-    return [(row[0], row[-1]) for row in (rows * x.ndim if len(rows) == 1 else rows)]
-
-
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    """`array` extended at both ends of each axis. `mode` is constant, edge, reflect, symmetric or wrap."""
-    x = as_tensor(array)
-    if mode not in _PAD_MODES:
-        raise InvalidValueError(located(f"mode must be one of {', '.join(_PAD_MODES)}, not {mode!r}"))
-    widths = {
-        axis: (before, after)
-        for axis, pair in enumerate(_pairs(pad_width, x, "pad_width"))
-        for before, after in [map(static_or_length, pair)]
-        if not (isinstance(before, int) and isinstance(after, int) and before == after == 0)
-    }
-    for width in (width for pair in widths.values() for width in pair):
-        x = require(x, "at_most", 0, width, "a pad width cannot be negative, but is {1}")
-    if mode == "constant" and widths and not is_sequence(constant_values):
-        shape = [length + sum(widths.get(axis, ())) for axis, length in enumerate(x.shape)]
-        update = UpdateSlice(Slice(tuple(widths), (1,) * len(widths)), "set")
-        return update(full(shape, constant_values, x.dtype), x, *(before for before, _ in widths.values()))
-    fills = _pairs(constant_values, x, "constant_values")
-    for axis, (before, after) in widths.items():
-        if mode == "constant":
-            first, last = (
-                broadcast_to(coerce(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
-                for fill, width in zip(fills[axis], (before, after), strict=True)
-            )
-        else:
-            length = x.shape[axis]
-            message = f"cannot pad {describe(x)} in mode '{mode}': it has length 0 on axis {axis}"
-            x = require(x, "at_most", lesser_length(before + after, 1), length, message)
-            first, last = (
-                x[at_axis(axis, _folded(outside, length, mode))]
-                for outside in (Iota()(before) - before, Iota()(after) + length)
-            )
-        x = concatenate([first, x, last], axis)
-    return x
-
-
-def _folded(position: Any, length: Any, mode: str) -> Any:
-    """The position inside an axis that one outside it stands for."""
-    if mode == "edge":
-        return clip(position, 0, length - 1)
-    if mode == "wrap":
-        return position % length
-    repeats_edge = int(mode == "symmetric")
-    period = greater_length(2 * (length - 1 + repeats_edge), 1)
-    position = position % period
-    return where(position < length, position, period - repeats_edge - position)

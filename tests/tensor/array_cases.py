@@ -82,7 +82,9 @@ PADS = Table(
     FILLED,
     """
     pad(a, (1, 2), "edge"); pad(a, ((0, 0), (7, 30)), "reflect"); pad(v, (25, 3), "symmetric")
-    pad(a, ((8, 1), (0, 2)), "wrap"); pad(v, a.shape[0], "reflect")
+    pad(a, ((8, 1), (0, 2)), "wrap"); pad(v, a.shape[0], "reflect"); pad(a, (1, 2), "mean")
+    pad(v, 2, "maximum", stat_length=(2, 99)); pad(a, ((0, 1), (2, 0)), "minimum", stat_length=v.shape[0])
+    pad(a, (3, 1), "linear_ramp", end_values=(s, 2)); pad(v, (0, a.shape[0]), "linear_ramp")
     """,
 )
 SLICES = Table(

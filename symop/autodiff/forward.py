@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.reverse import vjp
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.origin import located
@@ -13,20 +14,6 @@ from symop.graph.requirements import describe
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.views import Identity
-
-
-def listed(items: Any) -> list[Any]:
-    """The members of a list, tuple or dict, or anything else on its own."""
-    if isinstance(items, Mapping):
-        return list(items.values())
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def formed_like(model: Any, items: Sequence[Any]) -> Any:
-    """The inverse of `listed`: `items` in the form that `model` has."""
-    if isinstance(model, Mapping):
-        return dict(zip(model, items, strict=True))
-    return list(items) if isinstance(model, list) else tuple(items) if isinstance(model, tuple) else items[0]
 
 
 def linearized(
@@ -58,12 +45,12 @@ def _paired(wrt: Any, tangents: Any) -> list[Any]:
     if isinstance(wrt, Mapping):
         if not isinstance(tangents, Mapping) or set(tangents) != set(wrt):
             raise ArgumentError(located(f"jvp needs a dict of tangents with the keys {list(wrt)}"))
-        return [tangents[key] for key in wrt]
+        return [t for key in wrt for t in _paired(wrt[key], tangents[key])]
     if not isinstance(wrt, list | tuple):
         return [tangents]
     if not isinstance(tangents, list | tuple) or len(tangents) != len(wrt):
         raise ArgumentError(located(f"jvp needs one tangent for each of its {len(wrt)} variables"))
-    return list(tangents)
+    return [t for pair in zip(wrt, tangents, strict=True) for t in _paired(*pair)]
 
 
 def _fitted(x: Any, tangent: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
@@ -27,7 +28,7 @@ Cotangent = tuple[Any, Any]
 
 
 def grad(cost: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:
-    """The gradient of the scalar `cost` for `wrt`: a variable, or a list, tuple or dict of them.
+    """The gradient of the scalar `cost` for `wrt`: a variable, or nested lists, tuples and dicts of them.
 
     A variable that `cost` does not depend on is an error, unless `disconnected` is "zero". With `stabilize`,
     forms that overflow or cancel are replaced before they are differentiated.
@@ -51,9 +52,7 @@ def vjp(
         outputs, cotangents = [outputs], [cotangents]
     if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
         raise ArgumentError(located(f"vjp needs one cotangent for each of its {len(outputs)} outputs"))
-    targets = list(
-        wrt.values() if isinstance(wrt, Mapping) else wrt if isinstance(wrt, list | tuple) else [wrt]
-    )
+    targets = listed(wrt)
     for x in targets:
         if not isinstance(x, Variable):
             raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
@@ -69,10 +68,7 @@ def vjp(
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
     flows = partial_vjp(outputs, targets, seeds, stabilize)
-    results = [_result(x, flow) for x, flow in zip(targets, flows, strict=True)]
-    if isinstance(wrt, Mapping):
-        return dict(zip(wrt, results, strict=True))
-    return results if isinstance(wrt, list) else tuple(results) if isinstance(wrt, tuple) else results[0]
+    return formed_like(wrt, [_result(x, flow) for x, flow in zip(targets, flows, strict=True)])
 
 
 def partial_vjp(

@@ -8,7 +8,8 @@ from typing import Any
 import symop.batching.regions  # noqa: F401 (it registers the ops that hold graphs)
 import symop.tensor as st
 from symop.autodiff import grad, vjp
-from symop.autodiff.forward import formed_like, linearized, listed
+from symop.autodiff.forms import formed_like, listed
+from symop.autodiff.forward import linearized
 from symop.batching.axes import entry_of
 from symop.batching.graphs import batch_graph
 from symop.graph.errors import GradientError

@@ -9,10 +9,12 @@ import numpy as np
 
 import symop.tensor as st
 from symop.autodiff import grad
-from symop.graph.errors import ArgumentError, InvalidValueError
+from symop.autodiff.forms import listed
+from symop.graph.errors import ArgumentError, DisconnectedError, InvalidValueError
 from symop.graph.nodes import Shared, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.graph.traversal import leaves
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import shared
 
@@ -22,16 +24,21 @@ Updates = dict[Any, Any]
 def _gradients(loss: Any, params: Any, weight_decay: Any) -> list[tuple[Any, Any]]:
     """Each parameter with its gradient, weight decay included."""
     several = isinstance(params, Iterable) and not isinstance(params, Variable | np.ndarray)
-    listed = list(params.values() if isinstance(params, Mapping) else params) if several else [params]
-    for param in listed:
+    given = listed(list(params) if several and not isinstance(params, Mapping) else params)
+    for param in given:
         if not isinstance(param, Shared):
             shown = describe(param) if isinstance(param, Variable) else f"a {type(param).__name__}"
             raise ArgumentError(located(f"an optimiser updates shared variables, and {shown} is not one"))
-    listed = list(dict.fromkeys(listed))
+    given = list(dict.fromkeys(given))
+    reached = set(leaves([st.as_tensor(loss)]))
+    for param in given:
+        if param not in reached:
+            message = f"the loss does not depend on {describe(param)}: leave it out of the parameters"
+            raise DisconnectedError(located(message))
     decays = isinstance(weight_decay, Variable) or weight_decay != 0
     return [
         (param, g + coerce(weight_decay, param.dtype) * param if decays else g)
-        for param, g in zip(listed, grad(loss, listed), strict=True)
+        for param, g in zip(given, grad(loss, given), strict=True)
     ]
 
 

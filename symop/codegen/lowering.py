@@ -36,7 +36,7 @@ _TYPICAL_SEGMENT = 16
 def definition_of(node: Apply) -> Definition | None:
     """How a node runs natively, or None for an op that only Python can run or that defines a length."""
     lower = getattr(node.op, "lower", None)
-    result: Definition | None = None if lower is None or node.op.defines_length else lower(node)
+    result: Definition | None = lower(node) if callable(lower) and not node.op.defines_length else None
     return result
 
 

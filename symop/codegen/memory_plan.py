@@ -144,5 +144,5 @@ def in_registers(shape: Shape, itemsize: int) -> int:
 
 def runs_nothing(node: Apply) -> bool:
     """Whether a node of a final graph is only bookkeeping: a view, or a length."""
-    is_length = node.outputs[0].type.value is not None and hasattr(node.op, "lower")
+    is_length = node.outputs[0].type.value is not None and callable(getattr(node.op, "lower", None))
     return isinstance(node.op, View | LengthValue) or (is_length and not node.op.defines_length)

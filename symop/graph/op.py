@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -20,6 +21,12 @@ class Op:
 
     #: Whether running the op can raise. A call changes no shared variable until all such ops have run.
     can_fail: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in inspect.get_annotations(cls):
+            if inspect.isfunction(getattr(Op, name, None)):
+                raise OpError(located(f"{cls.__name__} cannot have a field {name}: every op has that method"))
 
     @property
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
@@ -91,7 +98,7 @@ class Op:
     @property
     def runs_in_python(self) -> bool:
         """Whether `perform` is the only way to run the op: it neither lowers nor is a kernel."""
-        return not (hasattr(self, "lower") or hasattr(self, "nests"))
+        return not (callable(getattr(self, "lower", None)) or hasattr(self, "nests"))
 
     def format(self, *operands: str) -> str:
         """How an application reads in a message."""

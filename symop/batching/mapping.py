@@ -122,6 +122,6 @@ def _mapped(change: Callable[[Any, Any], Any], tree: Any, axes: Any, name: str, 
             raise ArgumentError(located(f"{name} has {axes!r} for {len(tree)} item(s)"))
         items = [_mapped(change, item, axis, name, every) for item, axis in zip(tree, spread, strict=True)]
         return getattr(tree, "_make", type(tree))(items)
-    if axes is not None and (isinstance(axes, bool) or not hasattr(axes, "__index__")):
+    if axes is not None and (isinstance(axes, bool | st.TensorVariable) or not hasattr(axes, "__index__")):
         raise ArgumentError(located(f"{name} must give a tensor an int or None, not {axes!r:.60}"))
     return change(tree, None if axes is None else operator.index(axes))

@@ -13,7 +13,7 @@ from symop.control.capture import Capture, ControlOp, plain
 from symop.control.carries import fitted_carries, trace_turn
 from symop.control.sequence import scan
 from symop.control.transposing import Transpose, flows_of
-from symop.graph.errors import DTypeError, InvalidValueError
+from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
@@ -102,6 +102,8 @@ def while_loop(
 
     It stops after `max_steps` in any case, and is differentiable if that is given.
     """
+    if not (callable(condition) and callable(body)):
+        raise ArgumentError(located("a loop's condition and body must be callables of the carry"))
     most, capture = _limit(max_steps), Capture()
     tree, starts, carries, new, test = trace_turn(init, lambda carry: (body(carry), condition(carry)))
     test = as_predicate(test, "a loop's condition")

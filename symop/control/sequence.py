@@ -171,6 +171,8 @@ def scan(
     The carry, `xs` and `y` may each be a tensor, None, or tuples, lists and dicts of them. Without `xs`,
     `length` gives the number of steps. With `reverse` the last step runs first; `ys` lines up with `xs`.
     """
+    if not callable(step):
+        raise ArgumentError(located("a scan's step must be a callable of (carry, x)"))
     numbers = isinstance(xs, list | range) and len(xs) > 0 and all(type(x) in (int, float, bool) for x in xs)
     given, tree = flatten(np.array(xs) if numbers else xs)
     sequences = [st.as_tensor(x) for x in given]

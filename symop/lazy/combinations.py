@@ -9,7 +9,7 @@ import symop.tensor as st
 from symop.graph.errors import ArgumentError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.lazy.elementary import Dense, Diag, as_operator
+from symop.lazy.elementary import Dense, Diag, as_operator, as_operators
 from symop.lazy.long_sums import sum_in_blocks
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, PartMap, Structured
@@ -22,9 +22,7 @@ class Sum(Structured):
     """The sum of operators whose matrices have one shape."""
 
     def __init__(self, *terms: Any) -> None:
-        if not terms:
-            raise ArgumentError(located("a Sum needs at least one term"))
-        self.terms = tuple(map(as_operator, terms))
+        self.terms = as_operators(terms, "Sum", "term")
         batch = common_batch("add operators", *((term, 2) for term in self.terms))
         self.shape, self.dtype = (*batch, *self.terms[0].shape[-2:]), common_dtype(*self.terms)
         self.checked(st.constant(0))
@@ -96,7 +94,7 @@ class Root(Product):
     """`r @ r.mT`, for a tensor or an operator `r`, which is kept as the operator `left`."""
 
     def __init__(self, r: Any) -> None:
-        root = as_operator(r)
+        root = as_operator(r, "a root")
         super().__init__(root, root.mT)
 
     def transpose(self) -> Operator:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.errors import ArgumentError
 from symop.graph.lengths import at_most
+from symop.graph.origin import located
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import as_float_tensor
 from symop.lazy.stored import Stored
@@ -33,9 +36,22 @@ class Dense(Structured):
         return Dense(change(self.tensor, 2))
 
 
-def as_operator(value: Any) -> Operator:
-    """An operator as it is, and a tensor as a Dense."""
-    return value if isinstance(value, Operator) else Dense(value)
+def as_operator(value: Any, role: str = "an operand") -> Operator:
+    """An operator as it is, and a tensor as a Dense. An error calls it `role`."""
+    if isinstance(value, list | tuple) and any(isinstance(x, Operator) for x in value):
+        raise ArgumentError(located(f"{role} must be one operator or tensor, not a list of operators"))
+    return value if isinstance(value, Operator) else Dense(as_float_tensor(value, 2, role))
+
+
+def as_operators(values: Sequence[Any], owner: str, part: str) -> tuple[Operator, ...]:
+    """The arguments of the class `owner`, which takes any number of operators, each of them a `part`."""
+    if not values:
+        raise ArgumentError(located(f"a {owner} needs at least one {part}"))
+    # One list of matrices would be stacked, and taken for a batch.
+    only = values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else ()
+    if any(getattr(x, "ndim", 0) >= 2 for x in only):
+        raise ArgumentError(located(f"{owner} takes each {part} as an argument: write {owner}(*{part}s)"))
+    return tuple(as_operator(x, f"a {owner}'s {part}") for x in values)
 
 
 class Diag(Structured):

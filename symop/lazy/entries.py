@@ -16,9 +16,12 @@ from symop.tensor.indexing import axes_taken, parse_index
 from symop.tensor.shapes import lesser_length
 
 
-def _positions(shape: tuple[Any, ...], index: tuple[Any, ...]) -> list[Any]:
-    """For each axis, where along it each element of `x[index]` lies, if `x` has `shape`."""
-    return [st.broadcast_to(axis, shape)[index] for axis in grid(shape)]
+def _positions(shape: tuple[Any, ...], index: tuple[Any, ...], name: str) -> list[Any]:
+    """For each axis, where along it each element of `x[index]` lies, if `x` has `shape` and `name`."""
+    axes = [st.broadcast_to(axis, shape) for axis in grid(shape)]
+    for axis in axes:
+        axis.name = name
+    return [axis[index] for axis in axes]
 
 
 def _is_whole(item: Any) -> bool:
@@ -50,9 +53,9 @@ def select(a: Operator, index: Any) -> Any:
     spelled = [*items[:place], *spanned, *items[place + 1 :]]
     leading, (rows, columns) = tuple(spelled[:-2]), spelled[-2:]
     if not (isinstance(rows, slice) and isinstance(columns, slice)):
-        return st.broadcast_to(a.entries(*_positions(a.shape, tuple(items))), selected.shape)
+        return st.broadcast_to(a.entries(*_positions(a.shape, tuple(items), whole.name)), selected.shape)
     if not all(map(_is_whole, leading)):
-        a = pick(a, selected.shape[:-2], _positions(a.batch_shape, leading))
+        a = pick(a, selected.shape[:-2], _positions(a.batch_shape, leading, whole.name))
     return _cut(a, rows, columns)
 
 

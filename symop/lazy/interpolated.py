@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.errors import RankError, ShapeError
+from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.lazy.elementary import as_operator
@@ -23,6 +23,7 @@ from symop.lazy.shapes import (
     outline,
 )
 from symop.tensor.checks import checked_index, require_same_length
+from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather, Scatter
 
@@ -62,6 +63,8 @@ def _weights(base: Operator, axis: int, indices: Any, values: Any) -> Weights | 
     side = "left" if axis == -2 else "right"
     if indices is None and values is None:
         return None
+    if isinstance(indices, tuple) and len(indices) == 2 and is_float(st.as_tensor(indices[1]).dtype):
+        raise ArgumentError(located(f"{side}_indices got a pair of indices and values: unpack it with *"))
     if values is not None:
         values = as_float_tensor(values, 2, f"{side}_values")
     if indices is None:
@@ -102,7 +105,7 @@ class Interpolated(Structured):
         right_indices: Any = None,
         right_values: Any = None,
     ) -> None:
-        base = as_operator(base)
+        base = as_operator(base, "the base")
         left = _weights(base, -2, left_indices, left_values)
         is_mirrored = left_indices is right_indices and left_values is right_values
         if is_mirrored and is_same(*base.shape[-2:]):

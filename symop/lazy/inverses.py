@@ -62,12 +62,14 @@ def _closed_form(a: Operator, action: str) -> Operator | Woodbury | None:
     return None
 
 
-def _cholesky(a: Dense) -> Any:
+def _cholesky(a: Dense, action: str) -> Any:
+    tensor = square(a.tensor, action, a)
     # Both triangles count, so that each gets its share of a gradient.
-    matrix = (a.tensor + a.tensor.mT) / 2
+    matrix = (tensor + tensor.mT) * 0.5
+    matrix.name = describe(a.tensor)
     # Rounding, or a step of finite differences, may leave a matrix a little lopsided.
     scale = st.sqrt(abs(st.diagonal(matrix, 0, -2, -1)))
-    lopsided = abs(a.tensor - matrix) > _MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
+    lopsided = abs(tensor - matrix) > _MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
     matrix = st.check(
         matrix, ~lopsided, f"{describe(a.tensor)} must be symmetric: use linalg.solve for others"
     )
@@ -91,7 +93,7 @@ def _solve(a: Operator, b: Any, settings: Settings, steps: list[Any]) -> Any:
         case Diag():
             return b / form.values[..., None]
         case Dense():
-            return linalg.cho_solve(_cholesky(form), b, lower=True)
+            return linalg.cho_solve(_cholesky(form, _SOLVE), b, lower=True)
         case Woodbury():
             return form.solve(b)
         case Scaled():
@@ -129,7 +131,7 @@ def _logdet(a: Operator, key: Any, settings: Settings) -> Any:
         case Diag():
             return st.sum(st.log(form.values), -1)
         case Dense():
-            return 2 * st.sum(st.log(st.diagonal(_cholesky(form), 0, -2, -1)), -1)
+            return 2 * st.sum(st.log(st.diagonal(_cholesky(form, _LOGDET), 0, -2, -1)), -1)
         case Woodbury():
             return form.logdet()
         case Scaled():

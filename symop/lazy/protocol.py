@@ -131,7 +131,8 @@ class Operator(ABC):
         return lazy.algebra.add(self, other)
 
     def __radd__(self, other: Any) -> Operator:
-        return lazy.algebra.add(other, self)
+        # Python's sum starts from 0.
+        return self if type(other) is int and other == 0 else lazy.algebra.add(other, self)
 
     def __sub__(self, other: Any) -> Operator:
         return lazy.algebra.add(self, -lazy.algebra.as_term(other))

@@ -20,6 +20,8 @@ from symop.lazy.products import times
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import name_of, square
 from symop.lazy.tiled import BlockDiag, Kronecker, Map, map_blocks, map_factors
+from symop.random.keys import as_key
+from symop.tensor.checks import require
 from symop.tensor.views import stop_gradient
 
 # An eigenvalue beyond the margin would have gained 1.25**64, over a million, on those below the estimate.
@@ -142,6 +144,7 @@ def sample(a: Operator, key: Any, n: Any, degree: int) -> Any:
     """`n` zero-mean Gaussian vectors for each matrix of `a`, in shape (n, ..., rows)."""
     if not isinstance(degree, int) or degree < 1:
         raise InvalidValueError(located(f"degree must be a positive int, not {degree!r}"))
+    key = require(as_key(key), "at_most", 0, n, "the number of samples cannot be negative, but is {1}")
     root = square_root(a, degree)
     noise = random.normal(key, (n, *a.batch_shape, root.columns), a.dtype)
     return st.moveaxis(root.apply(st.moveaxis(noise, 0, -1)), -1, 0)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, RankError
+from symop.graph.errors import RankError
 from symop.graph.origin import located
-from symop.lazy.elementary import as_operator
+from symop.lazy.elementary import as_operator, as_operators
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import common_batch, common_dtype, entries_of
@@ -42,9 +42,7 @@ class Kronecker(Structured):
     """The Kronecker product of operators or tensors, in the order of `numpy.kron`."""
 
     def __init__(self, *factors: Any) -> None:
-        if not factors:
-            raise ArgumentError(located("a Kronecker product needs at least one factor"))
-        self.factors = tuple(map(as_operator, factors))
+        self.factors = as_operators(factors, "Kronecker", "factor")
         batch = common_batch("take a Kronecker product", *((factor, 2) for factor in self.factors))
         self.shape = (*batch, *(math.prod(f.shape[axis] for f in self.factors) for axis in (-2, -1)))
         self.dtype = common_dtype(*self.factors)
@@ -73,7 +71,7 @@ class BlockDiag(Structured):
     """The matrices along the last batch axis of an operator or a tensor, placed along a diagonal."""
 
     def __init__(self, batched: Any) -> None:
-        self.blocks = as_operator(batched)
+        self.blocks = as_operator(batched, "the batch of blocks")
         if self.blocks.ndim < 3:
             raise RankError(located(f"BlockDiag needs an axis of blocks, but {self.blocks!r} has no batch"))
         *batch, count, rows, columns = self.blocks.shape

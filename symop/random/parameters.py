@@ -19,6 +19,8 @@ from symop.tensor.inputs import as_tensor, constant
 
 def as_floats(sampler: str, dtype: Any, *parameters: Any) -> list[Any]:
     """Parameters as variables of `dtype`, by default their own if that is a float's, else float64."""
+    if isinstance(dtype, int | float | Variable):
+        raise DTypeError(located(f"{sampler} takes (key, shape, dtype) first: pass its parameters by name"))
     if dtype is None:
         dtype = own if is_float(own := result_type(*parameters)) else "float64"
     if not is_float(dtype := dtype_name(dtype)):

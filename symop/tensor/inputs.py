@@ -84,7 +84,8 @@ def _as_array(value: Any, dtype: Any = None) -> Array:
     except (ValueError, OverflowError) as error:
         raise ShapeError(located(f"cannot make a tensor of this {type(value).__name__}: {error}")) from None
     if array.dtype.kind in "OUS":
-        raise DTypeError(located(f"cannot make a tensor of {value!r:.60}"))
+        advice = ": call it on variables, and pass what it returns" if callable(value) else ""
+        raise DTypeError(located(f"cannot make a tensor of {value!r:.60}{advice}"))
     return array.astype(widened(array.dtype), copy=False)
 
 

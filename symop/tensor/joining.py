@@ -84,6 +84,8 @@ class Concatenate(Selection):
 def _tensors(arrays: Any, action: str) -> list[Any]:
     if not isinstance(arrays, list | tuple | np.ndarray | Variable):
         raise ArgumentError(located(f"{action} takes a list or a tuple, not {type(arrays).__name__}"))
+    if isinstance(arrays, Variable) and not (arrays.ndim and isinstance(arrays.type.shape[0], int)):
+        raise ArgumentError(located(f"{action} takes a list or a tuple, not the tensor {describe(arrays)}"))
     parts = [as_tensor(x) for x in (as_tensor(arrays) if isinstance(arrays, Variable) else arrays)]
     if not parts:
         raise ShapeError(located(f"there is nothing to {action}"))

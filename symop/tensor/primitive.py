@@ -76,7 +76,8 @@ def normalize_axes(axes: Any, x: Variable, ndim: int | None = None) -> tuple[int
     """One axis, several, or None for all, as distinct positions in the order given."""
     if axes is None:
         return tuple(range(x.ndim if ndim is None else ndim))
-    result = tuple(normalize_axis(a, x, ndim) for a in (axes if is_sequence(axes) else [axes]))
+    several = is_sequence(axes) and not isinstance(axes, Variable)
+    result = tuple(normalize_axis(a, x, ndim) for a in (axes if several else [axes]))
     if len(set(result)) != len(result):
         raise ShapeError(located(f"axes {tuple(axes)} of {describe(x)} name one axis twice"))
     return result

@@ -144,6 +144,9 @@ def shape_of(x: Variable) -> tuple[Any, ...]:
 
 def as_length(value: Any, *, signed: bool = True) -> Any:
     """An int or an integer scalar variable as a variable whose `type.value` is set."""
+    if isinstance(value, str):
+        message = f"only an input's length can be a name, such as {value!r}: pass that input's shape[axis]"
+        raise DTypeError(located(message))
     variable = as_tensor(value)
     if variable.ndim != 0 or not is_integer(variable.dtype):
         raise DTypeError(located(f"a length must be an integer, but {describe(variable)} is {variable.type}"))

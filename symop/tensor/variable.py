@@ -133,7 +133,8 @@ class TensorVariable(Variable):
     def __len__(self) -> int:
         length = self.type.shape[0] if self.ndim else None
         if not isinstance(length, int):
-            raise ArgumentError(located(f"{describe(self)} has no static length on axis 0"))
+            advice = "use its shape[0] for the length, and scan or vmap to go along it"
+            raise ArgumentError(located(f"{describe(self)} has no static length on axis 0: {advice}"))
         return length
 
     def __iter__(self) -> Iterator[Any]:
@@ -145,7 +146,15 @@ class TensorVariable(Variable):
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         message = f"{describe(self)} is symbolic: use symop.tensor's functions on it, or eval for its value"
+        if not self.dtype.startswith("float"):
+            message += ". To index an ndarray with it, pass that to as_tensor first"
         raise ArgumentError(located(message))
+
+    def __float__(self) -> NoReturn:
+        advice = "use symop.tensor's functions on it, scan to count up to it, or eval for its value"
+        raise ArgumentError(located(f"{describe(self)} is symbolic, and not a Python number: {advice}"))
+
+    __int__ = __index__ = __float__
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other

@@ -163,6 +163,15 @@ def test_vmap():
 WIDE, INDICES = Dense(np.ones((2, 3))), np.zeros((4, 2), int)
 
 
+def _solve_dense(value):
+    m = st.matrix("m")
+    return Dense(m).solve(np.ones(2)).eval({m: value})
+
+
+def test_python_sums_operators():
+    assert_allclose(sum([WIDE, WIDE]).to_dense().eval(), 2 * WIDE.to_dense().eval())
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
@@ -186,6 +195,14 @@ WIDE, INDICES = Dense(np.ones((2, 3))), np.zeros((4, 2), int)
         (lambda: Toeplitz(1.0), so.ShapeError, "must be a vector"),
         (lambda: BlockDiag(WIDE), so.ShapeError, "needs an axis of blocks"),
         (Kronecker, so.ArgumentError, "at least one factor"),
+        (lambda: Kronecker([np.eye(2), np.eye(2)]), so.ArgumentError, r"write Kronecker\(\*factors\)"),
+        (lambda: Kronecker(WIDE, np.ones(2)), so.ShapeError, "a Kronecker's factor must be a matrix"),
+        (lambda: BlockDiag([WIDE, WIDE]), so.ArgumentError, "not a list of operators"),
+        (lambda: Interpolated(WIDE, (INDICES, INDICES + 0.0)), so.ArgumentError, "unpack it"),
+        (lambda: Diag([1]).sample(KEY, -2), so.ShapeError, "samples cannot be negative, but is -2"),
+        (lambda: WIDE[st.constant([2]) * 1, 0].eval(), IndexError, "index 2 .* axis 0 of the Dense"),
+        (lambda: _solve_dense(np.ones((2, 3))), so.ShapeError, "must be square, but has 2 rows and 3"),
+        (lambda: _solve_dense([[1, 2], [2, 1]]), so.linalg.LinAlgError, ": m is not positive definite"),
         (
             lambda: Interpolated(WIDE, INDICES, np.ones((4, 1))),
             so.ShapeError,

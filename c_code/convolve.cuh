@@ -110,6 +110,14 @@ template <class T, int RANK> SO_INLINE void so_convolve_sliding(const so_block &
     }
 }
 
+/* Where a tile's results go: `count` of them, from `skipped` past its corner, which is the convolution's `first`. */
+template <class T> struct so_segment_end {
+    so_signals<T> signals;
+    T *out;
+    i64 first, skipped, count;
+};
+static_assert(sizeof(so_segment_end<f64>) == 96, "convolution_cuda.py leaves room for it");
+
 /* Overlap-save. Each entry's outputs are cut into segments of `step`, each a transform of 2^bits complex points.
  *
  * The last levels, the product and their inverses happen within a tile, with the taps' spectrum in registers. A longer
@@ -128,6 +136,8 @@ SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bit
     const i64 half = (i64)1 << bits, segments = so_pieces(c.count, step), signals = c.xs.count() * segments;
     const i64 arrays = signals + (inverse ? 0 : filters), each = so_pieces(arrays << outer, block.count);
     Z *const points = (Z *)block.shared, spectrum[8] = {};
+    /* In shared memory, since the transforms need the registers. */
+    so_segment_end<T> &end = *(so_segment_end<T> *)(points + so_fft_place(1 << SO_FFT_TILE_BITS));
 
     /* A block takes neighbouring items, which mostly need the same tile of the same spectrum. */
     i64 held = -1;
@@ -136,19 +146,19 @@ SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bit
         const i64 filter = filters > 1 ? owner : 0, node = tile >> (below - columns);
         const bool fetching = middle && held != (filter << outer) + tile, is_filter = fetching || wanted >= signals;
         const so_signals<T> s = c[owner];
+        held = (filter << outer) + tile;
         const i64 at = is_filter ? 0 : wanted % segments * step, count = so_least(c.count - at, step), first = c.start + at;
         const i64 left = so_most(first - s.m + 1, 0), length = is_filter ? s.m : so_least(first + count, s.n) - left;
         const so_view<const T> source = is_filter ? s.taps : s.x.from(0, left);
-        Z *const array = (Z *)room + (passes ? (is_filter ? signals + filter : wanted) << bits : 0);
         const i64 corner = (node << (bits - level)) + ((tile - (node << (below - columns))) << columns);
-        const auto position = [&](int i) { return corner + ((i64)(i >> columns) << below) + (i & ((1 << columns) - 1)); };
+        Z *const array = (Z *)room + corner + (passes ? (is_filter ? signals + filter : wanted) << bits : 0);
+        const auto position = [&](int i) { return ((i64)(i >> columns) << below) + (i & ((1 << columns) - 1)); };
 
-#pragma unroll
-        for (int r = 0; r < 8; r++) {
-            const int i = SO_THREAD + r * SO_THREADS;
-            const i64 j = position(i);
-            if (i >= 1 << inner) continue;
-            if (block.round) points[so_fft_place(i)] = array[j];
+        if (SO_THREAD == 0) end = {s, out + owner * c.count + at, first, first - left - corner, count};
+#pragma unroll 4
+        for (int i = SO_THREAD; i < 1 << inner; i += SO_THREADS) {
+            const i64 j = corner + position(i);
+            if (block.round) points[so_fft_place(i)] = array[position(i)];
             else points[so_fft_place(i)] = {j < length ? source(0, j) : (T)0, j + half < length ? source(0, j + half) : (T)0};
         }
         __syncthreads();
@@ -162,21 +172,21 @@ SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bit
                 else point = point * spectrum[r];
             }
             __syncthreads();
-            held = (filter << outer) + tile;
             if (fetching) continue;
         }
         if (inverse) so_fft<true>(points, {inner, level, levels, (u64)node});
         if (block.round < 2 * passes) {
+#pragma unroll 1
             for (int i = SO_THREAD; i < 1 << inner; i += SO_THREADS) array[position(i)] = points[so_fft_place(i)];
         } else {
             const T scale = (T)1 / (T)half;
 #pragma unroll 1
             for (int both = SO_THREAD; both < 2 << inner; both += SO_THREADS) {
                 const int i = both & ((1 << inner) - 1), upper = both >> inner;
-                const i64 j = position(i) + upper * half - (first - left);
+                const i64 j = position(i) + upper * half - end.skipped;
                 const Z point = points[so_fft_place(i)];
-                if (so_inside(j, count))
-                    out[owner * c.count + at + j] = s.finite_or_summed((upper ? point.im : point.re) * scale, first + j);
+                if (so_inside(j, end.count))
+                    end.out[j] = end.signals.finite_or_summed((upper ? point.im : point.re) * scale, end.first + j);
             }
         }
         __syncthreads();

@@ -72,6 +72,7 @@ struct so_sweep_shape { i64 outer, n, inner, reverse, width, depth, parts; };
 template <class Piece> SO_INLINE Piece so_join_team(Piece &piece, Piece *pieces, int member, int width, int depth) {
     pieces[SO_THREAD] = piece;
     __syncthreads();
+#pragma unroll 1
     for (int distance = 1; distance < depth; distance *= 2) {
         if (member >= distance) piece = pieces[SO_THREAD - distance * width].then(piece);
         __syncthreads();
@@ -105,6 +106,7 @@ SO_INLINE void so_sweep(const so_block &block, so_sweep_shape s, const T *links,
         Piece done = Piece::none();
         if (block.round) {
             const i64 each = so_pieces(part, depth);
+#pragma unroll 1
             for (i64 p = member * each; p < so_least(part, (member + 1) * each) && line < lines; p++)
                 done = done.then(totals[p * lines + line]);
             done = so_join_team(done, pieces, member, width, depth);
@@ -112,30 +114,30 @@ SO_INLINE void so_sweep(const so_block &block, so_sweep_shape s, const T *links,
         for (i64 start = part * share; start < end; start += tile) {
             const int count = line < lines ? (int)so_least(end - start, tile) : 0;
             /* Neighbouring members read neighbours, and then each takes a run of them from shared memory. */
-            T held[SO_RUN], held_links[SO_RUN];
+            const auto stage = [&](T *to, auto element) {
+                T held[SO_RUN];
 #pragma unroll
-            for (int r = 0; r < SO_RUN; r++) {
-                const int i = member + r * depth;
-                held[r] = i < count ? read(first + (start + i) * step) : (T)0;
-                if constexpr (Piece::LINKED) held_links[r] = i < count && start + i ? links[first_link + (start + i) * step] : (T)1;
-            }
+                for (int r = 0; r < SO_RUN; r++) held[r] = member + r * depth < count ? element(start + member + r * depth) : (T)0;
 #pragma unroll
-            for (int r = 0; r < SO_RUN; r++) {
-                terms[(member + r * depth) * width] = held[r];
-                if constexpr (Piece::LINKED) factors[(member + r * depth) * width] = held_links[r];
-            }
+                for (int r = 0; r < SO_RUN; r++) to[(member + r * depth) * width] = held[r];
+            };
+            stage(terms, [&](i64 i) { return read(first + i * step); });
+            if constexpr (Piece::LINKED) stage(factors, [&](i64 i) { return i ? links[first_link + i * step] : (T)1; });
             __syncthreads();
             const int from = member * SO_RUN, to = count < from + SO_RUN ? count : from + SO_RUN;
             Piece piece = Piece::none();
+#pragma unroll 1
             for (int i = from; i < to; i++) piece = piece.then(Piece::of(factors[i * width], terms[i * width]));
             const Piece whole = so_join_team(piece, pieces, member, width, depth);
             if (writing) {
                 piece = done.then(piece);
+#pragma unroll 1
                 for (int i = from; i < to; i++) {
                     piece = piece.then(Piece::of(factors[i * width], terms[i * width]));
                     terms[i * width] = piece.value();
                 }
                 __syncthreads();
+#pragma unroll 1
                 for (int i = member; i < count; i += depth) write(first + (start + i) * step, terms[i * width]);
                 __syncthreads();
             }

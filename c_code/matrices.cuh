@@ -83,16 +83,17 @@ template <class T, class Body> SO_INLINE void so_for_columns(const so_block &blo
 template <class A, class B, class T>
 SO_INLINE void so_subtract_products(const so_block &block, const A &a, const B &b, const so_views<T, 1> &c, i64 m, i64 n,
                                     i64 k, bool lower = false) {
-    constexpr int EACH = 4, TILE = EACH * SO_SIDE;
-    const i64 down = so_pieces(m, TILE), across = so_pieces(n, TILE);
+    constexpr int ROWS = 4, COLUMNS = 2, HIGH = ROWS * SO_SIDE, WIDE = COLUMNS * SO_SIDE;
+    const i64 down = so_pieces(m, HIGH), across = so_pieces(n, WIDE);
     SO_FOR_BLOCKS(tile, c.count() * down * across, block) {
-        const i64 left = tile % across * TILE, top = tile / across % down * TILE, entry = tile / across / down;
-        if (lower && left > top) continue;
+        const i64 left = tile % across * WIDE, top = tile / across % down * HIGH, entry = tile / across / down;
+        if (lower && left >= top + HIGH) continue;
         const so_view<T> out = c[entry].from(top, left);
-        so_product_tile<T, EACH, EACH>(block.shared, a[entry].from(top, 0).constant(), b[entry].from(0, left).constant(),
-                                       m - top, n - left, k, [&](int i, int j, T sum) {
-                                           if (!lower || left + j <= top + i) out(i, j) -= sum;
-                                       });
+        const auto subtract = [&](int i, int j, T sum) {
+            if (!lower || left + j <= top + i) out(i, j) -= sum;
+        };
+        so_product_tile<T, ROWS, COLUMNS>(block.shared, a[entry].from(top, 0).constant(), b[entry].from(0, left).constant(),
+                                          m - top, n - left, k, subtract);
     }
 }
 

@@ -16,12 +16,12 @@ template <class T, int EACH> struct so_strip {
 /* Brings a factor, with the inner axis as its columns, into a strip by way of registers. */
 template <class T, int EACH> struct so_strip_loader {
     const T *next;
-    i64 jump, advance, rows;
-    int row, step;
+    i64 jump, advance;
+    int rows, row, step;
     T held[EACH];
 
     /* Neighbouring threads go along whichever axis is closer in memory. */
-    SO_INLINE so_strip_loader(so_view<const T> x, i64 rows) : advance(SO_SIDE * x.column), rows(rows) {
+    SO_INLINE so_strip_loader(so_view<const T> x, int rows) : advance(SO_SIDE * x.column), rows(rows) {
         const bool along_steps = x.column == 1 || x.column == -1;
         row = along_steps ? SO_THREAD / SO_SIDE : SO_THREAD % SO_SIDE;
         step = along_steps ? SO_THREAD % SO_SIDE : SO_THREAD / SO_SIDE;
@@ -49,8 +49,8 @@ template <class T, int ROWS, int COLUMNS, class Finish>
 SO_INLINE void so_product_tile(char *shared, so_view<const T> a, so_view<const T> b, i64 m, i64 n, i64 k, Finish finish) {
     auto &left = *(so_strip<T, ROWS> *)shared;
     auto &right = *(so_strip<T, COLUMNS> *)(shared + sizeof left);
-    so_strip_loader<T, ROWS> from_a(a, m);
-    so_strip_loader<T, COLUMNS> from_b(b.transposed(), n);
+    so_strip_loader<T, ROWS> from_a(a, (int)so_least(m, SO_SIDE * ROWS));
+    so_strip_loader<T, COLUMNS> from_b(b.transposed(), (int)so_least(n, SO_SIDE * COLUMNS));
     const int y = SO_THREAD / SO_SIDE, x = SO_THREAD % SO_SIDE;
     T sums[ROWS][COLUMNS] = {};
     from_a.fetch(k), from_b.fetch(k);
@@ -73,7 +73,7 @@ SO_INLINE void so_product_tile(char *shared, so_view<const T> a, so_view<const T
     for (int i = 0; i < ROWS; i++)
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++)
-            if (y * ROWS + i < m && x * COLUMNS + j < n) finish(y * ROWS + i, x * COLUMNS + j, sums[i][j]);
+            if (y * ROWS + i < from_a.rows && x * COLUMNS + j < from_b.rows) finish(y * ROWS + i, x * COLUMNS + j, sums[i][j]);
 }
 
 /* `shape` is c's, with RANK batch axes, and the strides have one entry for each of its axes. d may be c, or null
@@ -84,9 +84,8 @@ SO_INLINE void so_product(const so_block &block, const i64 *shape, i64 k, const 
                           T *partial) {
     const so_views<const T, RANK> as(a, shape, sa), bs(b, shape, sb), ds(d, shape, sd);
     const i64 m = shape[RANK], n = shape[RANK + 1], size = as.count() * m * n;
-    const T scale = d ? *alpha : (T)1, weight = d ? *beta : (T)0;
     const auto result = [&](so_view<const T> addend, i64 i, i64 j, T sum) {
-        return d ? so_multiply_add(scale, sum, weight * addend(i, j)) : sum;
+        return d ? so_multiply_add(*alpha, sum, *beta * addend(i, j)) : sum;
     };
     if (block.round) {
         SO_FOR_THREADS(at, size, block) {

@@ -23,6 +23,8 @@ from symop.tensor.shapes import values_of
 
 # SO_FFT_TILE_BITS, and SO_WINDOW * SO_THREADS and SO_TAPS.
 _TILE_BITS, _SLIDING_TILE, _TAPS = 11, 7 * BLOCK_THREADS, 252
+# A tile with the gaps of so_fft_place, and the size of so_segment_end.
+_PADDED_TILE, _SEGMENT_END_BYTES = 2**_TILE_BITS * 17 // 16, 96
 # A tile of an outer pass keeps rows of at least eight neighbours, which are whole sectors of memory.
 _MOST_LEVELS_IN_A_PASS = 8
 _ENOUGH_THREADS = ENOUGH_BLOCKS * BLOCK_THREADS
@@ -123,7 +125,7 @@ def device_convolution(node: Apply, most_direct: int | None) -> DeviceRoutine:
         launches.append(Launch(f"so_convolve_sliding{types}", operands, planned("sliding_blocks"), shared))
     if most_direct is not None:
         arguments = [*operands, *map(planned, ("bits", "step", "passes", "filters")), Pointer("scratch")]
-        shared = 2 * size * 17 << (_TILE_BITS - 4)
+        shared = 2 * size * _PADDED_TILE + _SEGMENT_END_BYTES
         blocks = planned("fft_blocks")
         launches.append(Launch(f"so_convolve_by_fft{types}", arguments, blocks, shared, 2 * passes + 1))
     return DeviceRoutine("convolve.cuh", launches, [(out.dtype, planned("partial") + planned("room"))])

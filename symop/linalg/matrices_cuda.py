@@ -141,7 +141,7 @@ def device_eigh(node: Apply, large: float) -> DeviceRoutine | None:
         return None
     count, each_bytes = product(batch), 8 * (2 * n * (n | 1) + n + n % 2 + 1)
     team = helper(_team_size, count, n * n // 2, each_bytes, _EIGH_BYTES)
-    operands = [
+    operands: list[Any] = [
         Pointer("input"),
         strides_within(len(batch), 0, a.ndim),
         Pointer("output"),

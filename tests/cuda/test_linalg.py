@@ -12,7 +12,7 @@ import symop as so
 import symop.tensor as st
 from symop import lazy, linalg
 from symop.linalg import convolution_cuda
-from tests.cuda.test_routines import draw, dtypes, on_device
+from tests.cuda.test_routines import draw, dtypes, emulator_only, on_device  # noqa: F401
 from tests.tensor.harness import EXHAUSTIVE
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -204,6 +204,27 @@ def test_eigh(order, n):
     assert_allclose(vectors[distinct], expected[1][distinct], rtol=0, atol=1e-11)
     assert_near((vectors.mT @ vectors)[finite], np.broadcast_to(np.eye(n), (8, n, n)), 16 * n)
     assert_near(np.tril(vectors * values[:, None] @ vectors.mT)[finite], np.tril(a[finite]), 32 * n)
+
+
+def test_routines_in_a_loop_of_one_block(order):
+    matrices, start = definite(8, 3).reshape(4, 2, 3, 3), draw(3)
+    f, reference = filter_steps()
+    assert "one kernel of one block" in f.explain()
+    assert_allclose(f(matrices, start), reference(matrices, start), rtol=1e-13)
+    matrices[2, 1, 2, 2] = -1
+    with pytest.raises(np.linalg.LinAlgError, match=r"batch entry 1, is not .* order 3 "):
+        f(matrices, start)
+
+
+@cache
+def filter_steps():
+    def step(x, a):
+        y = linalg.solve_triangular(linalg.cholesky(a + st.diag(x * x) / 100), x, lower=True)
+        return linalg.convolve(st.cumsum(st.sort(y[0])), y[1], "same"), None
+
+    inputs = [st.tensor("matrices", shape=(4, 2, 3, 3)), st.vector("start", shape=(3,))]
+    last, _ = so.scan(step, *inputs[::-1])
+    return on_device(inputs, last), so.function(inputs, last, target="numpy")
 
 
 def test_large_eigenproblems_are_left_to_the_host():

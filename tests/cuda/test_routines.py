@@ -14,6 +14,13 @@ from tests.tensor.harness import EXHAUSTIVE
 pytestmark = pytest.mark.usefixtures("device")
 
 
+@pytest.fixture(autouse=True)
+def emulator_only(monkeypatch):
+    """NVRTC takes longer than the rest together, and test_routine_builds.py gives it each routine once."""
+    if not EXHAUSTIVE:
+        monkeypatch.setenv("SYMOP_EMULATOR_NVRTC", "0")
+
+
 def on_device(*arguments, **options):
     f = so.function(*arguments, target="cuda", **options)
     assert "on the host" not in f.explain()

@@ -138,7 +138,7 @@ class Kernels:
             ("void *" if isinstance(atom, Base) or atom is FAILURE else "i64 ") + name
             for atom, name in printer.parameters.items()
         )
-        # Told the block's size, ptxas spills from a routine or a COp to fit one more block. Any count fits one.
+        # Told the block's size, ptxas spills from a routine to fit one more block. Any count fits one.
         has_routine = any(call.function.startswith("so_") for call in calls)
         bounds = "" if has_routine else "__launch_bounds__(256) "
         head = f'extern "C" __global__ void {bounds}{run.kernel}({declared}) {{'

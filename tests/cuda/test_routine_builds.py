@@ -1,0 +1,26 @@
+"""The routines build together with the real compiler, and keep their values in registers."""
+
+import pytest
+
+import symop as so
+import symop.tensor as st
+from symop import linalg
+from symop.runtime.cuda.compiler import has_compiler, resource_usage
+from symop.tensor.cumulative import Recurrence
+from tests.tensor.harness import EXHAUSTIVE
+
+SETTINGS = [("float32", 90)] + [("float32", 80), ("float64", 80), ("float64", 90)] * EXHAUSTIVE
+
+
+@pytest.mark.skipif(not has_compiler(), reason="needs NVRTC or nvcc")
+@pytest.mark.parametrize(("dtype", "architecture"), SETTINGS)
+def test_no_spills(dtype, architecture):
+    a, x = st.matrix("a", dtype=dtype), st.vector("x", dtype=dtype)
+    outputs = [a @ a, x[st.argsort(x)], st.searchsorted(x, a), st.flatnonzero(x), Recurrence(0)(x[1:], x)]
+    outputs += [linalg.convolve(x, x), linalg.cholesky(a), linalg.solve(a, x), linalg.det(a)]
+    outputs.append(linalg.eigh(st.specify_shape(a[:6, :6], (6, 6)))[0])
+    f = so.function([a, x], outputs, target="cuda")
+    assert "on the host" not in f.explain()
+    usage = resource_usage(f.source, architecture)
+    assert len(usage) >= len(outputs)
+    assert not {kernel: used for kernel, used in usage.items() if used.spills}

@@ -7,7 +7,7 @@
 /* What the caller is told. symop/compile/export/messages.py has the same list. */
 enum {
     SO_SUCCESS, SO_BAD_ARGUMENT, SO_BAD_SHAPE, SO_BAD_INDEX, SO_BAD_VALUE, SO_BAD_MATRIX, SO_SMALL_WORKSPACE,
-    SO_OUT_OF_RANGE
+    SO_TOO_BIG
 };
 
 enum { SO_INPUT, SO_SHARED, SO_UPDATED, SO_OUTPUT, SO_LATE_OUTPUT };

@@ -66,7 +66,7 @@ static int so_conclude(const so_exported *f, int status, so_call *call, __SIZE_T
                          "In exported code, a length that is 1 only at run time does not broadcast", "");
     if (status == SO_FAILED) return so_describe_failure(f->compiled, call->failure, message);
     if ((status != SO_OK && status != SO_NEEDS_WORKSPACE) || call->workspace_bytes > SO_MOST_BYTES)
-        return so_refuse(SO_OUT_OF_RANGE, message, "an array in this call is too large", "", "");
+        return so_refuse(SO_TOO_BIG, message, "an array in this call is too large", "", "");
     *needed = call->workspace_bytes ? (__SIZE_TYPE__)call->workspace_bytes + SO_LINE_BYTES - 1 : 0;
     if (status == SO_OK) return SO_SUCCESS;
     const int at = so_say(message, 0, "the workspace is too small: this call needs at least ");
@@ -86,7 +86,7 @@ static int so_prepare(const so_exported *f, so_call *call, i64 *bytes, __SIZE_TY
         if (status != SO_SUCCESS) return status;
         bad = so_measure(f->arrays, f->count, call->shapes, bytes);
     }
-    return bad < 0 ? SO_SUCCESS : so_refuse(SO_OUT_OF_RANGE, message, f->arrays[bad].name, " is too large", "");
+    return bad < 0 ? SO_SUCCESS : so_refuse(SO_TOO_BIG, message, f->arrays[bad].name, " is too large", "");
 }
 
 static int so_export_plan(const so_exported *f, i64 *shapes, __SIZE_TYPE__ *needed, char *message) {

@@ -36,9 +36,10 @@
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-/* Where a length is static, clang warns of testing it, and gcc of a vector loop's tail that has no turns. */
+/* Where a length or a type is fixed, clang warns of testing it, and gcc of a loop with no turns. */
 #ifdef __clang__
 #pragma GCC diagnostic ignored "-Wconstant-logical-operand"
+#pragma GCC diagnostic ignored "-Wtautological-overlap-compare"
 #else
 #pragma GCC diagnostic ignored "-Waggressive-loop-optimizations"
 #endif

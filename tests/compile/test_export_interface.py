@@ -47,7 +47,7 @@ int main(void) {
 #define REFUSED(call, status, text) assert((call) == status && strstr(info.message, text))
     REFUSED(f_plan(NULL, 3, &info), F_BAD_ARGUMENT, "state is null");
     REFUSED(f_plan(&state, -1, &info), F_BAD_SHAPE, "x has a negative length");
-    REFUSED(f_plan(&state, INT64_MAX, &info), F_OUT_OF_RANGE, "x is too large");
+    REFUSED(f_plan(&state, INT64_MAX, &info), F_TOO_BIG, "x is too large");
     REFUSED(RUN(3, NULL, out, workspace, 512), F_BAD_ARGUMENT, "x is null");
     REFUSED(RUN(1, (double *)((char *)x + 1), out, workspace, 512), F_BAD_ARGUMENT, "misaligned");
     REFUSED(RUN(2, x, x + 1, workspace, 512), F_BAD_ARGUMENT, "out overlaps x");

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 
-from symop.codegen.c_text import comment
 from symop.compile.export.interface import Interface, listed
 from symop.compile.export.messages import STATUSES
 from symop.compile.export.templates import filled
@@ -38,8 +38,9 @@ def _offsets(f: Interface, values: Sequence[Array]) -> tuple[dict[str, int], int
     return offsets, used and used + ALIGNMENT - 1
 
 
-def _in_comment(text: str) -> str:
-    return " * " + comment(text)[3:-3].rstrip()
+def _in_comment(lines: Sequence[str]) -> list[str]:
+    """The user's text reaches the header only as identifiers, so nothing here can end a comment."""
+    return [f" * {line}" for line in lines]
 
 
 def print_header(f: Interface, values: Sequence[Array], requirements: Sequence[Requirement]) -> str:
@@ -53,21 +54,21 @@ def print_header(f: Interface, values: Sequence[Array], requirements: Sequence[R
     return filled(
         "export_interface.h.in",
         f.name,
-        summary=[_in_comment(line) for line in _summary(f, requirements)],
+        summary=_in_comment(_summary(f, requirements)),
         statuses=[
             f"    {f.name.upper()}_{status} = {number}, /* {meaning} */"
             for number, (status, meaning) in enumerate(STATUSES.items())
         ],
         shape_fields=shape_fields,
         state=_state(f, values) if f.shared else [],
-        arguments=[_in_comment(line) for line in _arguments(f)],
+        arguments=_in_comment(_arguments(f)),
         **_prototypes(f),
     )
 
 
 def _summary(f: Interface, requirements: Sequence[Requirement]) -> list[str]:
     first = f"{f.name}_init once, then " * bool(f.shared)
-    lines = [f"Call {first}{f.name}_plan for the sizes of what to allocate, and then {f.name}_run."]
+    lines = textwrap.wrap(f"Call {first}{f.name}_plan for the sizes to allocate, and then {f.name}_run.", 105)
     conditions = dict.fromkeys(
         f"    {f.shown(r.left)} {'<=' if r.kind == 'at_most' else '=='} {f.shown(r.right)}"
         for r in requirements
@@ -99,7 +100,7 @@ def _state(f: Interface, values: Sequence[Array]) -> str:
     fields = []
     for x in f.shared:
         note = f.shown_shape(x) + ", updated by each call" * (x.role == "UPDATED")
-        fields.append(f"    {x.type}{x.name}; {comment(note)}")
+        fields.append(f"    {x.type}{x.name}; /* {note} */")
         fields += [f"    int64_t {x.shape_field}[{len(x.shape)}];"] * bool(x.shape_field)
     return (
         filled("export_state.h.in", f.name, fields=fields, size=str(_offsets(f, values)[1])).rstrip() + "\n"

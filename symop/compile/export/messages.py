@@ -22,10 +22,10 @@ STATUSES = {
     "BAD_VALUE": "a check of the values failed",
     "BAD_MATRIX": "a matrix could not be factorised",
     "SMALL_WORKSPACE": "the workspace is too small",
-    "OUT_OF_RANGE": "an array is too large for the address space",
+    "TOO_BIG": "an array is too large for the address space",
 }
 _STATUS_OF = (
-    (MemoryError, "OUT_OF_RANGE"),
+    (MemoryError, "TOO_BIG"),
     (ShapeError, "BAD_SHAPE"),
     (IndexError, "BAD_INDEX"),
     (LinAlgError, "BAD_MATRIX"),

@@ -163,6 +163,7 @@ class Function(Displayed):
         from symop.compile.saving.recipe import recipe_of
 
         options = {**self._options.asked, "check": self._options.check, "name": self.name}
+        options |= {"device_results": True} if self._options.device_results else {}
         return recipe_of(self._signature, self._form, self._keys, options, skipped)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:

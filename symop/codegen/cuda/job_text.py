@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from symop.codegen.c_text import Code, Names, c_length, c_literal, c_type
 from symop.codegen.c_values import Headers, Value, ValuePrinter
-from symop.codegen.cuda.schedule import BLOCK, CHUNK, Strips, Tiles
+from symop.codegen.cuda.jobs import BLOCK, CHUNK, Strips, Tiles
 from symop.codegen.cuda.sweeps import Member
 from symop.codegen.cuda.teams import Spread
 from symop.graph.lengths import Atom, Length, Symbol, at_most, bounds

@@ -9,9 +9,10 @@ from typing import Any
 from symop.codegen.c_text import c_type, comment, origin_comments
 from symop.codegen.cuda import plan
 from symop.codegen.cuda.job_text import print_job
+from symop.codegen.cuda.jobs import Strips, Tiles
 from symop.codegen.cuda.plan import Address, Base, Call, DevicePlan, DeviceStep, Step, Strided
 from symop.codegen.cuda.regions import plan_region
-from symop.codegen.cuda.schedule import DeviceSchedule, Strips, Tiles, schedule_kernel
+from symop.codegen.cuda.schedule import DeviceSchedule, schedule_kernel
 from symop.codegen.cuda.sweeps import Aliases
 from symop.codegen.kernel import Kernel
 from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
@@ -23,7 +24,7 @@ from symop.graph.nodes import Apply, Constant, Shared, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import take_ready
 from symop.loops.definitions import Pointer, Stride, Template
-from symop.loops.expressions import Buffer, Expr, Point, itemsize, load
+from symop.loops.expressions import Buffer, Expr, Helper, Point, itemsize, load
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, blocks_for
 from symop.tensor.products import Gemm, MatMul
 
@@ -202,17 +203,21 @@ class Planner:
         self, name: str, schedule: DeviceSchedule, places: dict[Buffer, Address], lines: list[str]
     ) -> list[Step]:
         calls: list[Step] = []
+        places.update((b, self._borrow(b.dtype, *b.shape)) for b in dict.fromkeys(schedule.temporaries))
+        own: dict[tuple[Buffer, Length], Address] = {}
         for number, job in enumerate(schedule.jobs, 1):
             function = name + f"_{number}" * (len(schedule.jobs) > 1)
             alone = not self.memory.around and job.blocks != 1
             printed = print_job(function, job, schedule.aliases.memory, alone)
             lines += printed.lines
             for buffer in printed.buffers:
-                if buffer not in places:
-                    places[buffer] = self._borrow(buffer.dtype, *buffer.shape)
-            arguments = [*(places[buffer] for buffer in printed.buffers), *printed.lengths]
+                if buffer not in places and (buffer, job.when) not in own:
+                    own[buffer, job.when] = self._borrow(buffer.dtype, job.when, *buffer.shape)
+            arguments = [*(places.get(b) or own[b, job.when] for b in printed.buffers), *printed.lengths]
             shared = job.shared_bytes if isinstance(job, Strips) else 0
-            calls.append(Call(function, arguments, job.blocks, shared, sociable=not alone, owner=self.step))
+            calls.append(
+                Call(function, arguments, job.when * job.blocks, shared, sociable=not alone, owner=self.step)
+            )
             self.step.launches.append(_described(job))
         self.draft.functions.append((self.step, lines))
         return calls
@@ -337,4 +342,6 @@ def _described(job: Tiles | Strips) -> str:
         what = f"a reduction by teams of {counted(job.sweep.team, 'thread')}"
     sweeps = job.body if isinstance(job, Strips) else [job.sweep]
     atomics = ", with atomics" * any(member.atomic for sweep in sweeps for member in sweep.members)
-    return what + atomics + f", on {counted(job.blocks, 'block')}" * isinstance(job.blocks, int)
+    blocks = f", on {counted(job.blocks, 'block')}" * isinstance(job.blocks, int)
+    rows = "if" if isinstance(job.when, Helper) else "unless"
+    return what + atomics + blocks + f" ({rows} the rows are few and long)" * (job.when != 1)

@@ -12,6 +12,9 @@ WARP = 32
 RESIDENT_BLOCKS = 1024
 #: With this much shared memory to a block, a multiprocessor still holds six or more of them.
 USUAL_SHARED_BYTES = 24 * 1024
+#: A block may take this many points even where that leaves most multiprocessors with none.
+MOST_FOR_FEW_BLOCKS = 2**15
+_FEW_BLOCKS = 64
 # Memory is fetched in sectors of 32 bytes, so this many neighbouring threads waste none of one.
 _SECTOR = 8
 # A thread needs a few loads under way to hide their latency, and a few terms to repay a fold.
@@ -71,6 +74,11 @@ def strip_length(rows: int, width: int, row_bytes: int, least: int) -> int:
 def spilled_bytes(scratch_bytes: int, shared_bytes: int) -> int:
     """How much of the workspace a block needs: none, if its scratch fits in shared memory."""
     return 0 if scratch_bytes <= shared_bytes else scratch_bytes
+
+
+def starves(blocks: int, points: int) -> int:
+    """1 if `blocks` are too few for so many points, else 0."""
+    return int(blocks < _FEW_BLOCKS and points > blocks * MOST_FOR_FEW_BLOCKS)
 
 
 def strip_blocks(strips: int, own_bytes: int) -> int:

@@ -1,4 +1,4 @@
-"""The README and the docs: their Python runs, their links lead somewhere, and the API page is complete.
+"""The README and the docs: their Python runs, their links and names exist, and the API page is complete.
 
 A page's Python blocks run in order, as one program. A text block right after one is what it must print,
 with "..." for any text. A C block that opens with a comment naming a file is saved under that name.
@@ -7,18 +7,16 @@ with "..." for any text. A C block that opens with a comment naming a file is sa
 import doctest
 import re
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
-import symop as so
 from symop.rewrite.rules import STAGES
+from tests.test_public_api import MODULES, listing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?", re.M | re.S)
 C_FILE = re.compile(r"^```c(?:uda)?\n(?P<text>/\* (?P<name>\w+\.cu?)\b.*?)^```\n", re.M | re.S)
-PUBLIC_MODULES = [so, *(x for name in so.__all__ if isinstance(x := getattr(so, name), ModuleType))]
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -64,7 +62,15 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("module", PUBLIC_MODULES, ids=lambda module: module.__name__)
+@every_page
+def test_the_names_in_the_text_are_public(page):
+    public = {line.partition("(")[0] for line in listing()}
+    spans = " ".join(re.findall(r"`([^`]+)`", prose(page)))
+    found = re.findall(r"(?<![\w./])(?:so|st|f)(?:\.\w+)+", spans)
+    assert sorted(set(found) - public) == []
+
+
+@pytest.mark.parametrize("module", MODULES.values(), ids=lambda module: module.__name__)
 def test_the_api_page_names_everything_public(module):
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
     assert sorted(set(module.__all__) - names_on_the_api_page()) == []

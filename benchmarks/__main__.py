@@ -7,6 +7,7 @@ examples:
   python -m benchmarks memory --only cosine,pairs        extra memory, and growth at ten times the rows
   python -m benchmarks tables                            a sparse step's time on a table 100 times larger
   python -m benchmarks convolve                          so.linalg.convolve beside NumPy and SciPy
+  python -m benchmarks graphs --scale 0.1                the time to compile against the size of the graph
 """
 
 import argparse
@@ -18,14 +19,14 @@ from typing import TypeVar
 
 from benchmarks import machine, tables
 from benchmarks.engines import ENGINES
-from benchmarks.modes import convolution, memory, startup, table_sizes, throughput
+from benchmarks.modes import convolution, graph_sizes, memory, startup, table_sizes, throughput
 from benchmarks.process import ROOT
 from benchmarks.workloads import GROUPS, WORKLOADS
 from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Workload
 
 DEFAULT_CHART = ROOT / "docs" / "performance.png"
-DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7, "convolve": 5}
+DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7, "convolve": 5, "graphs": 1}
 
 Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth, convolution.Comparison)
 
@@ -33,6 +34,10 @@ Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth, c
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one mode. The status is 1 if symop failed or was wrong anywhere; a peer's failure is only shown."""
     options = _parse(argv)
+    if options.mode == "graphs":
+        series = graph_sizes.measure(options.scale)
+        print(machine.describe([ENGINES["symop"]]), graph_sizes.table(series), sep="\n\n")
+        return 0
     if options.mode == "convolve":
         return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
@@ -129,8 +134,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--rounds and --scale must be positive")
     if options.mode != "throughput" and (options.engines or options.chart):
         parser.error("--engines and --chart apply to the throughput mode only")
-    if options.mode == "convolve" and options.only:
-        parser.error("the convolve mode has cases of its own, and takes no --only")
+    if options.mode in ("convolve", "graphs") and options.only:
+        parser.error(f"the {options.mode} mode has cases of its own, and takes no --only")
     if options.chart and len({ENGINES[name].peer for name in options.engines or ENGINES}) < 2:
         parser.error("a chart needs both symop and a peer")
     if options.mode == "memory" and sys.platform != "linux":

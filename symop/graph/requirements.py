@@ -96,6 +96,8 @@ def describe(variable: Variable, depth: int = 3) -> str:
         return f"an unnamed {variable.dtype} tensor"
     if depth == 0:
         return "..."
+    if len(node.inputs) > _LONGEST_DESCRIPTION // 3:
+        return f"{node.op} of {len(node.inputs)} operands"
     text = node.op.format(*(describe(x, depth - 1) for x in node.inputs))
     return text if len(text) <= _LONGEST_DESCRIPTION or depth == 1 else describe(variable, depth - 1)
 

@@ -20,6 +20,8 @@ from symop.rewrite.trace import Trace
 RULE = "swap_inplace"
 DOC = "An output takes over the memory of an input that nothing needs any more."
 _LONGEST_CHAIN = 16
+# Each question about a node takes time in proportion to its size, and a kernel may be very large.
+_MOST_REFUSALS = 256
 
 
 def memory_owners(nodes: Sequence[Apply]) -> dict[Variable, Variable]:
@@ -123,6 +125,10 @@ class _Swapper:
 
     def obstacle(self, node: Apply, output: int, position: int) -> str | None:
         """Why the output cannot overwrite the input at `position`, which has its type."""
+        return self._why_needed(node, position) or self._why_unable(node, output, position)
+
+    def _why_needed(self, node: Apply, position: int) -> str | None:
+        """What keeps every output from overwriting an input."""
         x = node.inputs[position]
         if position in self.pairs.get(node, {}).values():
             return f"another output already overwrites {describe(x)}"
@@ -135,8 +141,11 @@ class _Swapper:
             return f"{describe(x)} is still needed by {describe(last.outputs[0])} at {last.origin}"
         if sum(self.owners.get(y, y) is x for y in node.inputs) > 1:
             return f"the node also reads {describe(x)} in another way"
+        return None
+
+    def _why_unable(self, node: Apply, output: int, position: int) -> str | None:
         reason = self.ops.get(node, node.op).inplace_obstacle(node, output, position)
-        return reason and f"{describe(x)} is free, but {reason}"
+        return reason and f"{describe(node.inputs[position])} is free, but {reason}"
 
     def swap(self, node: Apply, output: int, position: int) -> None:
         self.pairs.setdefault(node, {})[output] = position
@@ -161,7 +170,8 @@ class _Swapper:
                 stopper = f"{self.last_stopper.op} at {self.last_stopper.origin}"
                 self.note(node, f"{describe(target)} must stay as it is while {stopper} can still fail")
                 continue
-            for position, source in enumerate(node.inputs):
+            # The target first, since asking a long kernel about each of its other inputs is slow.
+            for position, source in sorted(enumerate(node.inputs), key=lambda pair: pair[1] is not target):
                 if source.type == x.type and (source is target or source.owner is not None):
                     if reason := self.obstacle(node, x.index, position):
                         self.note(node, reason)
@@ -173,25 +183,29 @@ class _Swapper:
                         stack.append((source, [*chain, (node, x.index, position)]))
 
     def overwrite_temporaries(self, node: Apply) -> None:
+        free, refusals = dict(enumerate(node.inputs)), 0
         for output in node.outputs:
-            for position, x in enumerate(node.inputs):
-                if output.index in self.pairs.get(node, {}):
+            for position, x in list(free.items()):
+                if output.index in self.pairs.get(node, {}) or refusals == _MOST_REFUSALS:
                     break
                 if x.type != output.type or not x.ndim or node.op.view_map:
                     continue
                 if self.updates.get(x) is output:
                     continue  # `overwrite_shared` has said why not.
-                if x.owner is None:
-                    kind = (
-                        "shared, and this is not its update"
-                        if isinstance(x, Shared)
-                        else "an argument or a constant"
-                    )
-                    self.note(node, f"{describe(x)} is {kind}")
-                elif reason := self.obstacle(node, output.index, position):
-                    self.note(node, reason)
-                else:
+                if reason := _why_given(x) or self._why_needed(node, position):
+                    del free[position]
+                elif not (reason := self._why_unable(node, output.index, position)):
                     self.swap(node, output.index, position)
+                    continue
+                self.note(node, reason)
+                refusals += 1
+
+
+def _why_given(x: Variable) -> str | None:
+    if x.owner is not None:
+        return None
+    kind = "shared, and this is not its update" if isinstance(x, Shared) else "an argument or a constant"
+    return f"{describe(x)} is {kind}"
 
 
 def swap_inplace(trace: Trace) -> None:

@@ -26,7 +26,7 @@ def convert_for_device(value: Any, variable: Variable, label: str, lend: bool = 
     device = get_device()
     with device.current():
         found.check(device)
-        if lend and (found.dtype, len(found.shape), found.strides) == (variable.dtype, variable.ndim, None):
+        if lend and (found.dtype.name, len(found.shape), found.strides) == (variable.dtype, variable.ndim, None):
             return found
         device.wait_for(found.stream)
         value = download_strided(device, found.address, found.shape, found.dtype, found.strides)

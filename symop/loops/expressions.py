@@ -299,7 +299,7 @@ class Helper(Atom):
     def __init__(self, function: Callable[..., int], *arguments: Length) -> None:
         super().__init__(*arguments)
         self.function = function
-        self._identify((function.__name__, self.key[1]), self.symbols)
+        self._identify((f"{function.__module__}.{function.__name__}", self.key[1]), self.symbols)
 
     def rebuild(self, *arguments: Length) -> Length:
         return helper(self.function, *arguments)

@@ -57,18 +57,19 @@ def strides_within(batch_rank: int, position: int, ndim: int, core: int = 2) -> 
     return (*[0] * (batch_rank + core - ndim), *(Stride(position, axis) for axis in range(ndim)))
 
 
-def _count_blocks(items: int, each: int, most: int) -> int:
+def count_blocks(items: int, each: int, most: int = 2**62) -> int:
+    """`blocks_for`, on known lengths."""
     return min(-(-items // max(each, 1)), most)
 
 
 def blocks_for(items: Length, each: Length = BLOCK_THREADS, most: Length = MOST_BLOCKS) -> Length:
     """Enough blocks to take `items` at `each` to a block, but at most `most`: each loops over its share."""
-    return helper(_count_blocks, items, each, most)
+    return helper(count_blocks, items, each, most)
 
 
 def pieces(items: Length, each: Length) -> Length:
     """How many pieces of `each` it takes to hold `items`."""
-    return blocks_for(items, each, 2**62)
+    return helper(count_blocks, items, each)
 
 
 def power_of_two(n: int) -> int:

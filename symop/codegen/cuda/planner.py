@@ -213,7 +213,10 @@ class Planner:
             for buffer in printed.buffers:
                 if buffer not in places and (buffer, job.when) not in own:
                     own[buffer, job.when] = self._borrow(buffer.dtype, job.when, *buffer.shape)
-            arguments = [*(places.get(b) or own[b, job.when] for b in printed.buffers), *printed.lengths]
+            arguments: list[Any] = [
+                *(places.get(b) or own[b, job.when] for b in printed.buffers),
+                *printed.lengths,
+            ]
             shared = job.shared_bytes if isinstance(job, Strips) else 0
             calls.append(
                 Call(function, arguments, job.when * job.blocks, shared, sociable=not alone, owner=self.step)

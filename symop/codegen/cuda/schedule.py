@@ -39,7 +39,7 @@ from symop.loops.expressions import (
     literal,
     load,
 )
-from symop.loops.launches import BLOCK_THREADS
+from symop.loops.launches import BLOCK_THREADS, pieces
 
 _GRID_THREADS = sizes.RESIDENT_BLOCKS * BLOCK_THREADS
 # Up to this many points, one block is quicker than a second launch.
@@ -57,8 +57,8 @@ class DeviceSchedule:
 
     def add_nest(self, nest: Nest, private: Collection[Buffer]) -> None:
         """Appends the jobs of a nest, whose `private` buffers nothing else uses."""
-        pieces, nest = cut_long_segments(nest)
-        for sweep in pieces:
+        presums, nest = cut_long_segments(nest)
+        for sweep in presums:
             self.add_sweep(sweep)
         sweeps = make_sweeps((part for stage in nest.stages for part in split_start(stage)), self.aliases)
         drop_needless_stores(sweeps, private)
@@ -103,7 +103,7 @@ class DeviceSchedule:
         laid = spread(sweep, _GRID_THREADS)
         points, terms = laid.point.extent, laid.term.extent if laid.term else 1
         tile = helper(sizes.tile_size, points, terms, laid.team)
-        tiles = helper(sizes.pieces, points, tile)
+        tiles = pieces(points, tile)
         chunks: Length = 1
         if laid.term and not (laid.count or sweep.in_order) and second_pass is None:
             chunks = helper(sizes.chunk_count, tiles, terms, laid.team)

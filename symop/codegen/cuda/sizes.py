@@ -5,9 +5,8 @@ They depend on the lengths alone and never on the device, so sums come out the s
 
 from __future__ import annotations
 
-from symop.loops.launches import BLOCK_THREADS, MOST_BLOCKS
+from symop.loops.launches import BLOCK_THREADS, MOST_BLOCKS, WARP, count_blocks, power_of_two
 
-WARP = 32
 #: About as many blocks as a large GPU runs at once.
 RESIDENT_BLOCKS = 1024
 #: With this much shared memory to a block, a multiprocessor still holds six or more of them.
@@ -23,23 +22,13 @@ _POINTS_PER_STRIP = 4096
 _MOST_BLOCK_MEMORY = 2**27
 
 
-def _power_of_two(n: int) -> int:
-    """The least that is not below `n`."""
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def pieces(total: int, each: int) -> int:
-    """How many pieces of `each` cover `total`."""
-    return -(-total // max(each, 1))
-
-
 def team_size(points: int, terms: int, terms_adjacent: int, threads: int) -> int:
     """How many threads share one point's terms, where `threads` are to be kept busy."""
     if terms_adjacent:
-        size = 1 if terms <= _PER_THREAD else min(max(_power_of_two(terms // _PER_THREAD), _SECTOR), WARP)
+        size = 1 if terms <= _PER_THREAD else min(max(power_of_two(terms // _PER_THREAD), _SECTOR), WARP)
         most = BLOCK_THREADS
     else:
-        size, most = 1, BLOCK_THREADS // min(_power_of_two(points), _SECTOR)
+        size, most = 1, BLOCK_THREADS // min(power_of_two(points), _SECTOR)
     while size < most and points * size < threads and terms >= 2 * size * _PER_THREAD:
         size *= 2
     return size
@@ -48,8 +37,8 @@ def team_size(points: int, terms: int, terms_adjacent: int, threads: int) -> int
 def tile_size(points: int, terms: int, team: int) -> int:
     """How many points a block takes."""
     at_once = BLOCK_THREADS // team
-    turns = min(pieces(_PER_THREAD * team, terms), max(points // (at_once * RESIDENT_BLOCKS), 1))
-    return at_once * max(turns, pieces(points, at_once * 16 * MOST_BLOCKS))
+    turns = min(count_blocks(_PER_THREAD * team, terms), max(points // (at_once * RESIDENT_BLOCKS), 1))
+    return at_once * max(turns, count_blocks(points, at_once * 16 * MOST_BLOCKS))
 
 
 def chunk_count(tiles: int, terms: int, team: int) -> int:
@@ -66,7 +55,7 @@ def strip_length(rows: int, width: int, row_bytes: int, least: int) -> int:
     """How many rows of `width` points a block takes at a time. `rows` is 0 if their number is not known."""
     length = _POINTS_PER_STRIP // max(width, 1)
     if rows:
-        length = min(length, max(rows // RESIDENT_BLOCKS, pieces(BLOCK_THREADS, width)))
+        length = min(length, max(rows // RESIDENT_BLOCKS, count_blocks(BLOCK_THREADS, width)))
     length = min(length, USUAL_SHARED_BYTES // max(row_bytes, 1))
     return max(1 << max(length, 1).bit_length() - 1, least)
 

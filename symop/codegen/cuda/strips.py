@@ -31,7 +31,7 @@ from symop.loops.expressions import (
     identity,
     load,
 )
-from symop.loops.launches import BLOCK_THREADS, MOST_SHARED_BYTES
+from symop.loops.launches import BLOCK_THREADS, MOST_SHARED_BYTES, WARP, pieces
 
 # Each block may have its own copy of a sum across rows that has up to this many elements.
 _LARGEST_TOTAL = 2048
@@ -86,7 +86,7 @@ def _lay_out(scratch: Sequence[Buffer]) -> tuple[dict[Buffer, Length], int, Leng
     # The widest elements first, so that all are aligned.
     for buffer in sorted(scratch, key=lambda buffer: -buffer.itemsize):
         offsets[buffer], total = total, total + product(buffer.shape) * buffer.itemsize
-    total = 16 * helper(sizes.pieces, total, 16)
+    total = 16 * pieces(total, 16)
     shared = sizes.USUAL_SHARED_BYTES if not isinstance(total, int) else total * (total <= MOST_SHARED_BYTES)
     return offsets, shared, helper(sizes.spilled_bytes, total, shared)
 
@@ -156,7 +156,7 @@ class StripNest:
         inner = {buffer: tuple(buffer.shape[d] for d in kept) for buffer, kept in self.local.items()}
         row_bytes = sum(product(shape) * buffer.itemsize for buffer, shape in inner.items())
         known = self.rows if isinstance(self.rows, int) else 0
-        length = helper(sizes.strip_length, known, width, row_bytes, sizes.WARP if columns else 1)
+        length = helper(sizes.strip_length, known, width, row_bytes, WARP if columns else 1)
         scratch = {buffer: replace(buffer, shape=(length, *shape)) for buffer, shape in inner.items()}
         for buffer in scratch.values() if columns else ():
             buffer.layout = (*range(1, len(buffer.shape)), 0)
@@ -173,7 +173,7 @@ class StripNest:
 
         offsets, shared_bytes, spilled = _lay_out([*scratch.values(), *self.totals])
         own_bytes = spilled + sum(product(total.shape) * total.itemsize for total in self.totals)
-        blocks = helper(sizes.strip_blocks, helper(sizes.pieces, self.rows, length), own_bytes)
+        blocks = helper(sizes.strip_blocks, pieces(self.rows, length), own_bytes)
         clear, flush = [], []
         for total, stage in self.totals.items():
             assert stage.combine is not None

@@ -81,7 +81,7 @@ class Execution:
             check, *values = record[:4].tolist()
             if check:
                 text = record[4:].tobytes().partition(b"\0")[0].decode(errors="replace")
-                raise self._failures[check - 1](*values, text)  # type: ignore[call-arg]
+                raise self._failures[check - 1](*values, text)
             frame.unchecked = False
 
     def _scalar(self, address: Address) -> Callable[[Frame], Any]:
@@ -133,7 +133,9 @@ class Execution:
             list(map(self._strided, (step.a, step.b, step.result))),
             self.table.position(step.work),
         )
-        scales = [self._scalar(x) if isinstance(x, Address) else x for x in (step.alpha, step.beta)]
+        scales: list[Any] = [
+            self._scalar(x) if isinstance(x, Address) else x for x in (step.alpha, step.beta)
+        ]
 
         def by_cublas(frame: Frame) -> bool:
             if frame.values[work] < _LEAST_WORK_FOR_CUBLAS or not (cublas := find_cublas(self._device)):
@@ -147,7 +149,7 @@ class Execution:
             if alpha == 0 or beta == 0 or not cublas.accepts(*sizes, a_strides, b_strides):
                 return False
             prepare(frame)
-            dtype = step.result.address.dtype
+            dtype = str(step.result.address.dtype)
             return cublas.product(dtype, *sizes, alpha, beta or 0.0, a, a_strides, b, b_strides, c)
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)

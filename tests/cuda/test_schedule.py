@@ -159,3 +159,11 @@ def test_random_numbers_are_those_of_every_target(device):
     seed = so.random.key(11).eval()
     for pair in zip(*(so.function([key], draws, target=t)(seed) for t in ("cuda", "numpy")), strict=True):
         assert_array_equal(*pair, strict=True)
+
+
+def test_the_pieces_of_long_segments_reach_either_form_of_a_nest(device):
+    table, index = st.vector("table"), st.vector("index", dtype="int64")
+    f = on_device([table, index], so.grad(st.sin(table[index]).sum(), table).sum())
+    values, picks = rng.normal(size=5), rng.integers(0, 2, 700)
+    assert_allclose(f(values, picks), np.cos(values[picks]).sum())
+    assert "piece_sums" in f.source

@@ -204,19 +204,18 @@ class Planner:
     ) -> list[Step]:
         calls: list[Step] = []
         places.update((b, self._borrow(b.dtype, *b.shape)) for b in dict.fromkeys(schedule.temporaries))
-        own: dict[tuple[Buffer, Length], Address] = {}
+        conditional: dict[Length, dict[Buffer, Address]] = {}
         for number, job in enumerate(schedule.jobs, 1):
             function = name + f"_{number}" * (len(schedule.jobs) > 1)
             alone = not self.memory.around and job.blocks != 1
             printed = print_job(function, job, schedule.aliases.memory, alone)
             lines += printed.lines
+            # What a job that may not run is the first to use has no size unless it does run.
+            own = places if job.when == 1 else conditional.setdefault(job.when, {})
             for buffer in printed.buffers:
-                if buffer not in places and (buffer, job.when) not in own:
-                    own[buffer, job.when] = self._borrow(buffer.dtype, job.when, *buffer.shape)
-            arguments: list[Any] = [
-                *(places.get(b) or own[b, job.when] for b in printed.buffers),
-                *printed.lengths,
-            ]
+                if buffer not in places and buffer not in own:
+                    own[buffer] = self._borrow(buffer.dtype, job.when, *buffer.shape)
+            arguments: list[Any] = [*(places.get(b) or own[b] for b in printed.buffers), *printed.lengths]
             shared = job.shared_bytes if isinstance(job, Strips) else 0
             calls.append(
                 Call(function, arguments, job.when * job.blocks, shared, sociable=not alone, owner=self.step)

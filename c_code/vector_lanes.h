@@ -81,13 +81,6 @@ SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
     return (Vec)MASKED(load)((const void *)p, (FN(register))FIRST(n));
 }
 
-SO_INLINE void FN(store_n)(Elem *p, Vec v, i64 n) {
-    if (n >= SO_LANES) /* a masked store is slow on AMD's processors */
-        FN(store)(p, v);
-    else
-        MASKED(store)((void *)p, (FN(register))FIRST(n), (FN(register))v);
-}
-
 #undef MASKED
 
 #else
@@ -101,15 +94,27 @@ SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
     return v;
 }
 
+#endif
+
+#if SO_NATIVE_BYTES < 64 || BYTES > 64
+
+/* A piece for each bit of n. AVX2 has a masked store, but on AMD's processors it takes dozens of cycles. */
+#define PIECE(count)                                                                              \
+    if (count < SO_LANES && n & count) {                                                          \
+        __builtin_memcpy(p, &v, count % SO_LANES * sizeof(Elem));                                 \
+        v = __builtin_shufflevector(v, v, SO_JOIN(SO_LIST_, SO_LANES)(SO_LANE_XOR, count % SO_LANES)); \
+        p += count;                                                                               \
+    }
+
 SO_INLINE void FN(store_n)(Elem *p, Vec v, i64 n) {
     if (n >= SO_LANES) {
         FN(store)(p, v);
         return;
     }
-#pragma GCC unroll 16
-    for (int l = 0; l < SO_LANES - 1; l++)
-        if (l < n) p[l] = v[l];
+    PIECE(8) PIECE(4) PIECE(2) PIECE(1)
 }
+
+#undef PIECE
 
 #endif
 

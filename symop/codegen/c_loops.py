@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from symop.codegen.c_text import Names, c_literal, c_type, identifier
 from symop.codegen.c_values import Copy, Headers, ValuePrinter, shuffled
@@ -12,6 +13,7 @@ from symop.loops.expressions import (
     Expr,
     coefficient,
     unguarded,
+    walk,
 )
 from symop.loops.statements import (
     Assign,
@@ -21,11 +23,30 @@ from symop.loops.statements import (
     Loop,
     Parallel,
     Prefetch,
+    Search,
     StartCarry,
     Statement,
     Steps,
     Store,
 )
+
+# Arithmetic, in additions, that costs less on a few scalars than moving them in and out of a vector.
+_LIGHT = 4
+
+
+def _mostly_moves_lanes(loop: Loop) -> bool:
+    """Whether a vector loop is light and takes lanes one by one, so that its tail is better as scalars."""
+    stores = [statement for statement in loop.body if isinstance(statement, Store)]
+    parts = walk((store.value for store in stores), into_indices=False)
+    places = [
+        *((x.subject, x.point) for x in parts if x.kind == "load"),
+        *((s.buffer, s.point) for s in stores),
+    ]
+    return (
+        len(stores) == len(loop.body)
+        and sum(x.subject.cost for x in parts if x.kind == "call") <= _LIGHT
+        and any(coefficient(buffer.offset(point), loop.axis) not in (0, 1) for buffer, point in places)
+    )
 
 
 class LoopPrinter(ValuePrinter):
@@ -42,6 +63,7 @@ class LoopPrinter(ValuePrinter):
         self._parallel = parallel
         self._counters: dict[Carry, str] = {}
         self._copies: Sequence[Copy] = ()
+        self._gathered: set[Local] = set()
 
     def statements(self, statements: Sequence[Statement]) -> None:
         """Prints statements in order."""
@@ -76,6 +98,8 @@ class LoopPrinter(ValuePrinter):
                     self._assign(statement)
                 case Store():
                     self._store(statement)
+                case Search():
+                    self._search(statement)
                 case StartCarry(carry):
                     self._counters[carry] = self._own.fresh("turns")
                     self.code.line(f"u32 {self._counters[carry]} = 0;")
@@ -100,6 +124,7 @@ class LoopPrinter(ValuePrinter):
         lanes, extent, stop = loop.lanes, loop.axis.extent, self.length(loop.axis.extent)
         step, index = lanes * loop.copies, self._own.fresh(loop.axis.hint)
         whole = [Copy(k, f"({index} + {k * lanes})" if k else index, None) for k in range(loop.copies)]
+        rest = [Copy(0, index, f"({stop} - {index})")]
 
         def turn(head: str, copies: Sequence[Copy]) -> None:
             self._loop, self._copies = loop, copies
@@ -110,18 +135,37 @@ class LoopPrinter(ValuePrinter):
         if loop.guards:
             self._guarded_loop(loop, index, turn, whole)
             return
+        if any(isinstance(statement, Search) for statement in loop.body):
+            # Whole turns only skip what has no match, and always leave the rest to single vectors.
+            self.code.line(f"i64 {index} = 0;")
+            if not loop.long:
+                turn(f"for (; {index} + {step} < {stop}; {index} += {step})", whole)
+            turn(f"for (; {index} < {stop}; {index} += {lanes})", rest)
+            return
         if isinstance(extent, int) and not (loop.long and extent > step and extent % step):
             done = extent // step * step if extent >= 2 * step or extent % step else 0
             if done:
                 turn(f"for (i64 {index} = 0; {index} < {done}; {index} += {step})", whole)
             starts = enumerate(range(done, extent, lanes))
-            if rest := [Copy(k, str(s), str(extent - s) if extent - s < lanes else None) for k, s in starts]:
-                turn("", rest)
+            if last := [Copy(k, str(s), str(extent - s) if extent - s < lanes else None) for k, s in starts]:
+                turn("", last)
             return
         self.code.line(f"i64 {index} = 0;")
+        parts = {group[0]: [name for x in group for name in self._locals[x]] for group in loop.gathered}
+        several = {local: names for local, names in parts.items() if len(names) > 1}
         if bounds(extent)[1] >= step and not loop.long:
-            turn(f"for (; {index} + {step} <= {stop}; {index} += {step})", whole)
-        turn(f"for (; {index} < {stop}; {index} += {lanes})", [Copy(0, index, f"({stop} - {index})")])
+            with self._block(f"if ({stop} >= {step})") if several else nullcontext():
+                turn(f"for (; {index} + {step} <= {stop}; {index} += {step})", whole)
+                for local, names in several.items():
+                    self.code.line(f"{names[0]} = {self._in_pairs(local, names)};")
+        self._locals.update((local, names[:1]) for local, names in parts.items())
+        self._gathered.update(parts)
+        if not loop.long and _mostly_moves_lanes(loop):
+            self.bound[loop.axis] = index
+            with self._block(f"for (; {index} < {stop}; {index}++)"):
+                self.statements(loop.body)
+            return
+        turn(f"for (; {index} < {stop}; {index} += {lanes})", rest)
 
     def _guarded_loop(
         self, loop: Loop, index: str, turn: Callable[[str, Sequence[Copy]], None], whole: Sequence[Copy]
@@ -175,6 +219,20 @@ class LoopPrinter(ValuePrinter):
             if copy and copy.live and local.spread:
                 text = f"so_keep_n_{self._vector(local.dtype)}({text}, {name}, {copy.live})"
             self.code.line(f"{name} = {text};")
+
+    def _search(self, search: Search) -> None:
+        assert self._loop is not None
+        kind, lanes, first = self._vector("bool"), self._loop.lanes, self._copies[0]
+        found = " | ".join(self._as_vector(self._value(search.found, copy), "bool") for copy in self._copies)
+        if not first.live:
+            self.code.line(f"if (so_reduce_minimum_{kind}({found})) break;")
+            return
+        (name,), lane = self._locals[search.local], self._own.fresh("lane")
+        places = f"so_select_{kind}({found}, so_iota_{kind}(), so_splat_{kind}({lanes}))"
+        self.code.line(f"const i64 {lane} = so_reduce_minimum_{kind}({places});")
+        with self._block(f"if ({lane} < so_least({lanes}, {first.live}))"):
+            self.code.line(f"{name} = {self.length(search.position, first.start)} + {lane};", "break;")
+        self.code.line(f"{name} = {self._value(search.otherwise, None).text};")
 
     def _store(self, store: Store) -> None:
         buffer, point, combine = store.buffer, store.point, store.combine
@@ -249,6 +307,8 @@ class LoopPrinter(ValuePrinter):
 
     def _carry(self, carry: Carry) -> None:
         counter = self._counters[carry]
+        if carry.pairs[0][0] in self._gathered:
+            return
         with self._block(f"if (++{counter} % {carry.period} == 0)"):
             for part, total in carry.pairs:
                 loop = self._loop or part.spread

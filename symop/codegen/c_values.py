@@ -305,13 +305,19 @@ class ValuePrinter:
 
     def _folded(self, local: Local) -> str:
         assert local.spread is not None and local.combine is not None
-        kind, parts = f"{c_type(local.dtype)}x{local.spread.lanes}", self._locals[local]
+        kind = f"{c_type(local.dtype)}x{local.spread.lanes}"
+        return f"so_reduce_{local.combine.name}_{kind}({self._in_pairs(local, self._locals[local])})"
+
+    def _in_pairs(self, local: Local, parts: Sequence[str]) -> str:
+        """Some vectors, combined as those of the accumulator `local` are."""
+        assert local.spread is not None and local.combine is not None
+        kind = f"{c_type(local.dtype)}x{local.spread.lanes}"
         while len(parts) > 1:
             pairs = [
                 local.combine.code.format(a, b, T=kind) for a, b in zip(parts[::2], parts[1::2], strict=False)
             ]
-            parts = [f"({pair})" for pair in pairs] + parts[2 * len(pairs) :]
-        return f"so_reduce_{local.combine.name}_{kind}({parts[0]})"
+            parts = [*(f"({pair})" for pair in pairs), *parts[2 * len(pairs) :]]
+        return parts[0]
 
     def _combination(self, combine: Function, total: str, expr: Expr, copy: Copy | None) -> str:
         """`total` with `expr` combined into it: vectors if there is a `copy`, else scalars."""

@@ -9,7 +9,7 @@ from symop.codegen.grouping import Group, Grouping
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import Lowering, Task
 from symop.codegen.refusals import memory_reasons
-from symop.codegen.rows import alone, shared_loops
+from symop.codegen.rows import alone, better_apart, shared_loops
 from symop.codegen.stages import Nest
 from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
@@ -88,7 +88,7 @@ def _nests(group: Group) -> list[Nest]:
     if group.tiny:
         return [Nest(tuple(stages))]
     loops = [{s: a for choice in c.values() for s, a in choice.axes.items()} for c in group.candidates]
-    if not loops:
+    if not loops or (len(group.tasks) == 1 and better_apart(stages, group.cost)):
         return [alone(stage) for stage in stages]
     together = Nest(tuple(stage for stage in stages if stage in loops[0]), shared_loops(loops))
     return [*(alone(stage) for stage in stages if stage not in loops[0]), together]

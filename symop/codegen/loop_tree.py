@@ -10,6 +10,7 @@ from functools import reduce
 
 from symop.codegen.prefetch import prefetch_ahead
 from symop.codegen.rows import SHORT
+from symop.codegen.searches import is_search
 from symop.codegen.stages import Stage, dimensions_at
 from symop.codegen.vectors import MOST_LANES, Run, moved_last, widest_element
 from symop.graph.lengths import Length, Symbol, bounds, product, symbols_of, typical
@@ -32,7 +33,7 @@ from symop.loops.expressions import (
     unguarded,
     walk,
 )
-from symop.loops.statements import Assign, Carry, Declare, Local, Loop, StartCarry, Statement, Store
+from symop.loops.statements import Assign, Carry, Declare, Local, Loop, Search, StartCarry, Statement, Store
 
 _MOST_UNROLLED_OPERATIONS = 200
 _LONG_BODY = 300
@@ -72,6 +73,11 @@ class Plan:
         return self.stage.combine is not None and self.stage.buffer.dtype != "bool"
 
     @property
+    def searches(self) -> bool:
+        """Whether its vector loop stops at the first match."""
+        return is_search(self.stage, self.vector)
+
+    @property
     def summing_depth(self) -> int:
         """The depth from which all loops leave the written place alone, so that a local can accumulate."""
         depth = len(self.loops)
@@ -90,7 +96,7 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     unrolled: list[Axis] = []
     operations = len(stage.expressions) + 1
     streams, in_registers = 1, row is None and stage.size <= _MOST_IN_REGISTERS
-    for axis in reversed(() if stage.ordered else stage.axes):
+    for axis in reversed(() if stage.ordered or is_search(stage, vector) else stage.axes):
         count = axis.extent
         if isinstance(count, int) and 0 < count <= SHORT and axis not in (*vector, row, *stage.scalar_axes):
             # Outside the vector loop, each unrolled turn is another stream through memory.
@@ -109,6 +115,8 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
         summed = [axis for axis in rest if not stage.moves_with(axis)]
         reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
         few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= _FEW_STREAMS
+        # A row of unknown length may be narrow. If it is wide, its strip has few rows to walk across.
+        narrow |= not isinstance(width, int) and summed == [row]
         if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
             inside = summed
         elif few:
@@ -213,7 +221,7 @@ class LoopTree:
             if plan.stage.ragged and run == plan.stage.ragged[:1]:
                 extents = (Symbol(),)
             # By itself, a ragged sum holds several vectors side by side, and reads each index once.
-            apart = plan if plan.stage.ragged and run == plan.vector else None
+            apart = plan if run == plan.vector and (plan.stage.ragged or plan.searches) else None
             key = (extents, run == plan.vector, self._is_row(plan, run[0]), apart)
             for branch in branches[max(last, 0) :]:
                 if branch.key == key and all(self._in_step(other, plan, depth) for other in branch.plans):
@@ -397,6 +405,11 @@ class LoopTree:
 
     def _innermost(self, plan: Plan) -> list[Statement]:
         combine, writes = plan.stage.combine, self._writes[plan]
+        if plan.searches:
+            ((found, position, otherwise),) = (
+                value.operands for values in writes.values() for value in values
+            )
+            return [Search(self._sums[plan][0], found, position.subject, otherwise)]
         if plan in self._sums:
             pairs = zip(self._sums[plan], writes.values(), strict=True)
             return [Assign(local, _combined(combine, values), combine) for local, values in pairs]
@@ -411,7 +424,7 @@ class LoopTree:
             combine, buffer = plan.stage.combine, plan.stage.buffer
             assert combine is not None
             loops = [branch.loop for branch in plan.path[plan.summing_depth :] if branch.loop]
-            spread = next((loop for loop in loops if loop.lanes > 1), None)
+            spread = next((loop for loop in loops if loop.lanes > 1 and not plan.searches), None)
             addends = math.prod(-(-min(bounds(x.axis.extent)[1], 1e9) // (x.lanes * x.copies)) for x in loops)
             carried = combine is ADD and buffer.dtype == "float32" and addends > 2 * _CARRY_PERIOD
             if carried and plan.path[-1] not in carries:
@@ -427,6 +440,9 @@ class LoopTree:
                 if carried:
                     carries[plan.path[-1]].pairs.append((parts[0], parts[1]))
                 self._sums[plan].append(parts[0])
+                if spread and loops == [spread] and spread.has_open_tail:
+                    spread.gathered.append(parts)
+                    parts = parts[:1]
                 closing.append(self._write(plan, point, _combined(combine, [local_value(p) for p in parts])))
         return opening, closing
 

@@ -16,6 +16,8 @@ SHORT = 4
 TINY = 1024
 _LONGEST_ROW = 2048
 _MANY_TIMES = 64
+# The penalty, for each element, of going down an array in wide strips of columns.
+_COLUMNS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ def _penalty(stage: Stage, axis: Axis) -> float:
             large = typical_size(buffer.shape) > max(_CACHED, stage.size / 8)
             if large and len(long) > 1 and any(axis in symbols_of(point[long[-1]]) for point in points):
                 # Strips along the innermost axis are columns: they waste cache lines and prefetches.
-                penalty += 0.25 if rows >= 128 else 1
+                penalty += _COLUMNS if rows >= 128 else 1
     return penalty
 
 
@@ -124,6 +126,14 @@ def alone(stage: Stage) -> Nest:
     """The nest in which a stage runs by itself."""
     choices = [] if is_tiny([stage]) else row_choices([stage])
     return Nest((stage,), shared_loops([choice.axes for choice in choices]) if choices else ())
+
+
+def better_apart(stages: Sequence[Stage], cost: float) -> bool:
+    """Whether the parts of one array should each have a loop, as one at `cost` would go down its columns."""
+    if len(stages) < 2 or any(stage.combine or stage.ordered for stage in stages):
+        return False
+    apart = sum(min((choice.cost for choice in row_choices([stage])), default=0) for stage in stages)
+    return cost - apart > _COLUMNS / 2 * sum(stage.size for stage in stages)
 
 
 def is_tiny(stages: Sequence[Stage]) -> bool:

@@ -212,16 +212,20 @@ class _RowNest:
         self.partials[partial_sum] = total
         return replace(stage, buffer=partial_sum, start=None)
 
-    def _strip_length(self) -> Length:
-        """How many rows to take at a time."""
+    def _strip_length(self) -> tuple[Length, int]:
+        """How many rows to take at a time, and a bound on that."""
         footprints: dict[Buffer, Length] = {}
         least, longest = 1, _LONGEST_STRIP
         row_work: Length = 0
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
-            if stage.buffer in self.partials and plan_loops(stage, run, row, vector_bytes).revisits:
-                # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
-                longest = _ROWS_PER_BLOCK
+            unknown = row not in run and not all(isinstance(axis.extent, int) for axis in run)
+            if stage.buffer in self.partials:
+                plan = plan_loops(stage, run, row, vector_bytes)
+                if plan.revisits or (unknown and stage.moves_with(run[-1])):
+                    # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
+                    # A wide one goes back to memory after a row or two, and a carry would only slow it.
+                    longest = _ROWS_PER_BLOCK
             width = product(axis.extent for axis in stage.axes if axis is not row)
             row_work += width * max(round(self.choices[stage].cycles), 1) // 4
             for buffer, points in stage.accesses.items():
@@ -235,19 +239,20 @@ class _RowNest:
             if self.choices[stage].run == (row,) and typical(width) > SHORT:
                 least = max(least, MOST_LANES * (MOST_COPIES if row is stage.axes[-1] else 1))
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
-        return helper(so_strip, _STRIP_BYTES, per_row, least, longest)
+        length = helper(so_strip, _STRIP_BYTES, per_row, least, longest)
+        return length, length if isinstance(length, int) else longest
 
     def emit(self) -> None:
         """Appends the nest's statements, and those that prepare for it and finish it."""
         scheduler = self.scheduler
         for stage in self.before:
             scheduler.add(alone(stage))
-        length = self._strip_length()
+        length, longest = self._strip_length()
         first, last, start = Symbol(hint="first"), Symbol(hint="last"), Symbol(hint="row")
         whole = length == 1 or (
             isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
         )
-        count = None if whole else Axis(length + 1, "rows")
+        count = None if whole else Axis(longest + 1, "rows")
         strip = Strip(self.rows, start, count or length, length)
         tree = scheduler.tree(self.choices, strip, self.scratch)
         body: list[Statement] = [Steps(start, count, first, last, length, tree.statements)]

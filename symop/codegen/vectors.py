@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from symop.codegen.rows import SHORT
+from symop.codegen.searches import is_search
 from symop.codegen.stages import Stage, typical_size
 from symop.graph.lengths import Length, symbols_of, typical
-from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, itemsize
+from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, itemsize, walk
 
 #: Axes, from the outermost in, that run as one loop because they are contiguous in every array.
 Run = tuple[Axis, ...]
@@ -44,8 +45,11 @@ class VectorChoice:
 
 def widest_element(stage: Stage, run: Run) -> int:
     """The bytes of the largest element that a vector loop over `run` holds."""
-    varying = (x for x in stage.expressions if not x.symbols.isdisjoint(run))
-    return max([stage.buffer.itemsize, *(itemsize(x.dtype) for x in varying)])
+    if is_search(stage, run):
+        parts, written = walk(stage.value.operands[:1], into_indices=False), 1
+    else:
+        parts, written = stage.expressions, stage.buffer.itemsize
+    return max([written, *(itemsize(x.dtype) for x in parts if not x.symbols.isdisjoint(run))])
 
 
 def moved_last(buffer: Buffer, dimension: int) -> tuple[int, ...]:
@@ -96,6 +100,8 @@ class VectorPlanner:
 
     def plan(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
         """Each stage's choice, and the contiguous dimension of the scratch buffers that have one."""
+        if joined := self._all_joined():
+            return joined
         # Scratch ties the stages' choices together, so each kind of axis is tried as everyone's favourite.
         kinds = dict.fromkeys(self._kind(s, axis) for s in self._heaviest_first for axis in s.axes[::-1])
         tied = bool(self.scratch) and any(len(stage.axes) > 1 for stage in self.stages)
@@ -107,6 +113,20 @@ class VectorPlanner:
         innermost = {}
         plans.append((self._choose(innermost), innermost))
         return min(plans, key=lambda plan: sum(self._points(s) * c.cycles for s, c in plan[0].items()))
+
+    def _all_joined(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]] | None:
+        """The plan in which each stage is one vector loop, if a last axis is unknown and so may be short."""
+        if all(len(s.axes) < 2 or isinstance(s.axes[-1].extent, int) for s in self.stages):
+            return None
+        choices: dict[Stage, VectorChoice] = {}
+        innermost: dict[Buffer, int] = {}
+        for stage in self.stages:
+            may_join = stage.axes and self.rows.get(stage) not in stage.axes[1:] and not stage.ordered
+            if not (may_join and (joined := self._assess(stage, stage.axes, innermost))):
+                return None
+            choices[stage] = joined
+            innermost.update((b, d) for b, d in joined.innermost.items() if b in self.scratch)
+        return choices, innermost
 
     def _kind(self, stage: Stage, axis: Axis) -> object:
         return "rows" if self.rows.get(stage) is axis else axis.extent

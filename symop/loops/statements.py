@@ -28,6 +28,14 @@ class Loop:
     long: bool = False
     #: The guarded indices in the body. The vector loop has a quick form for where all are in range.
     guards: list[Within] = field(default_factory=list)
+    #: The parts of each accumulator that only this loop adds to. After the turns of whole vectors, all their
+    #: copies are combined into the first part's first, so that a short loop has only that one to fold.
+    gathered: list[list[Local]] = field(default_factory=list)
+
+    @property
+    def has_open_tail(self) -> bool:
+        """Whether it runs as turns of whole vectors, and then as single ones for a rest of unknown length."""
+        return not (isinstance(self.axis.extent, int) or self.long or self.guards)
 
 
 @dataclass(eq=False)
@@ -87,6 +95,19 @@ class Store:
 
 
 @dataclass(eq=False)
+class Search:
+    """The whole body of a vector loop. It sets a local to `position` and ends the loop once `found` holds.
+
+    Until then it sets the local to `otherwise`. The position goes up by one with each step of the loop.
+    """
+
+    local: Local
+    found: Expr
+    position: Length
+    otherwise: Expr
+
+
+@dataclass(eq=False)
 class Prefetch:
     """Asks for `count` elements from `offset` on to be brought into the cache. They need not exist."""
 
@@ -134,4 +155,6 @@ class Parallel:
     outer: tuple[Axis, ...] = ()
 
 
-Statement: TypeAlias = Loop | Steps | Declare | Assign | Store | Prefetch | Carry | StartCarry | Parallel
+Statement: TypeAlias = (
+    Loop | Steps | Declare | Assign | Store | Search | Prefetch | Carry | StartCarry | Parallel
+)

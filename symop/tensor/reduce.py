@@ -16,10 +16,10 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
-from symop.loops.expressions import Expr, Point, identity
+from symop.loops.expressions import Expr, Point, identity, itemsize
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.dtypes import dtype_name, is_float
-from symop.tensor.elemwise import Elemwise, cast, coerce
+from symop.tensor.elemwise import Broadcasting, Elemwise, cast, coerce
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import Primitive, normalize_axes
 from symop.tensor.scalars import add, maximum, minimum, multiply
@@ -109,11 +109,20 @@ class ReduceFromIdentity(Reduce):
         return iter(())
 
 
+def _flag_dtype(flags: Any) -> str:
+    """Integers for bools: about as wide as the numbers that they come from, so that both fit one vector."""
+    while flags.dtype == "bool" and flags.owner and isinstance(flags.owner.op, Broadcasting):
+        flags = flags.owner.inputs[0]
+    return "uint8" if itemsize(flags.dtype) == 1 else "uint32"
+
+
 def _reduce(combine: Elemwise, a: Any, axis: Any, keepdims: bool, kind: type[Reduce] = Reduce) -> Any:
     axes = tuple(sorted(normalize_axes(axis, a)))
     if a.dtype == "bool":
         # The loops have no boolean accumulators.
-        return _reduce(combine, cast(a, "int64"), axis, keepdims, kind) > 0
+        return (
+            _reduce(combine, cast(a, "int64" if combine == add else _flag_dtype(a)), axis, keepdims, kind) > 0
+        )
     result = kind(combine, axes)(a)
     if not keepdims:
         return result

@@ -17,7 +17,7 @@ from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes, normalize_axis
 from symop.tensor.ranges import Iota
 from symop.tensor.rearranging import ravel, size
-from symop.tensor.reduce import masked, max, min, sum
+from symop.tensor.reduce import masked, max, max_or_lowest, min, sum
 from symop.tensor.scalars import maximum, sqrt, square
 from symop.tensor.views import dimshuffle, specify_shape
 
@@ -29,12 +29,12 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     """Whether some element is not zero."""
-    return sum(cast(a, "bool"), axis, keepdims=keepdims, where=where) != 0
+    return max_or_lowest(masked(cast(a, "bool"), where, False), axis, keepdims=keepdims)
 
 
 def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     """Whether no element is zero."""
-    return sum(~cast(a, "bool"), axis, keepdims=keepdims, where=where) == 0
+    return ~any(~cast(a, "bool"), axis, keepdims=keepdims, where=where)
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:

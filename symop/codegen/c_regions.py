@@ -13,7 +13,7 @@ from symop.control.branch import Cond
 from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, product, terms_of
+from symop.graph.lengths import Length, product, sum_of, terms_of
 from symop.graph.nodes import Apply, Variable
 from symop.loops.expressions import itemsize
 
@@ -27,10 +27,15 @@ _MOST_WORK = 2**48
 
 
 class Work(NamedTuple):
-    """About how many operations a region takes: as the plan is told, and at a generous guess."""
+    """About how many operations something takes: as the plan is told, and with a guess at while loops."""
 
     planned: Length
     likely: Length
+
+
+def total_work(works: Sequence[Work]) -> Work:
+    """That of steps which run one after another."""
+    return Work(sum_of(work.planned for work in works), sum_of(work.likely for work in works))
 
 
 class GraphPrinter(Protocol):
@@ -48,7 +53,7 @@ class GraphPrinter(Protocol):
     def pointer(self, variable: Variable) -> str:
         """The address of a variable."""
 
-    def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Length:
+    def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Work:
         """Prints a graph that reads and writes at these addresses. Returns about how much work it does."""
 
 
@@ -63,10 +68,9 @@ def print_region(printer: GraphPrinter, node: Apply) -> Work:
             _initialise(printer, printer.pointer(final), start)
         parameters, results = [*outputs[: op.carries], *inputs[1 + op.carries :]], outputs[op.carries :]
         with code.block(f"if (*({inputs[0]}))"):
-            work = printer.inner_graph(op.graphs[0], parameters, results)
+            first = printer.inner_graph(op.graphs[0], parameters, results)
         with code.block("else"):
-            work += printer.inner_graph(op.graphs[1], parameters, results)
-        return Work(work, work)
+            return total_work([first, printer.inner_graph(op.graphs[1], parameters, results)])
     assert isinstance(op, Scan | While)
     with code.block():
         limit = f"*({inputs[0]})" if control is None else printer.length(control)
@@ -84,7 +88,9 @@ def print_region(printer: GraphPrinter, node: Apply) -> Work:
                 results = [_element(printer, y, step) for y in node.outputs[op.carries :]]
                 parameters = [*carries, *current, *op.split(inputs[1:])[2]]
                 each.append(printer.inner_graph(op.graphs[0], parameters, results))
-            total = Work(_limited(control * each[0]), _limited(control * (sum(each) + 1)))
+            total = Work(
+                _limited(control * each[0].planned), _limited(control * (total_work(each).likely + 1))
+            )
         else:
             parameters, go = [*carries, *inputs[1 + op.carries :]], printer.names.fresh("go_on")
             code.line(f"b8 {go}[1] = {{1}};")
@@ -94,7 +100,7 @@ def print_region(printer: GraphPrinter, node: Apply) -> Work:
                 code.line(f"if (!{go}[0]) break;")
                 each.append(printer.inner_graph(op.graphs[1], parameters, []))
             code.line(f"*{outputs[-1]} = {turn};")
-            total = Work(UNKNOWN_WORK, _limited(_LIKELY_TURNS * sum(each) + _WORK_PER_PAUSE))
+            total = Work(UNKNOWN_WORK, _limited(_LIKELY_TURNS * total_work(each).likely + _WORK_PER_PAUSE))
         for carry, final, address in zip(carries, node.outputs, outputs, strict=False):
             if carry != address:
                 code.line(f"__builtin_memcpy({address}, {carry}, {_bytes(printer, final)});")
@@ -104,17 +110,16 @@ def print_region(printer: GraphPrinter, node: Apply) -> Work:
 @contextmanager
 def _loop(
     printer: GraphPrinter, turn: str, limit: str, turns: Length | None, going: str = ""
-) -> Iterator[list[Length]]:
+) -> Iterator[list[Work]]:
     """A loop that pauses now and then to ask if it is interrupted. Its body adds its work to the list."""
     code, pause, unmeasured = printer.body, printer.names.fresh("pause"), printer.unmeasured
-    each: list[Length] = []
+    each: list[Work] = []
     with code.block(f"while ({going}{turn} < {limit})"):
         code.line(f"if ({turn} && so_interrupted(call)) return SO_INTERRUPTED;", f"const i64 {pause} = ")
         at = len(code.lines) - 2
         with code.block(f"for (; {turn} < {pause}; {turn}++)"):
             yield each
-    each.append(UNKNOWN_WORK // 4 * (printer.unmeasured > unmeasured))
-    work = sum(each)
+    work = total_work(each).planned + UNKNOWN_WORK // 4 * (printer.unmeasured > unmeasured)
     if (
         isinstance(turns, int)
         and isinstance(work, int)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from symop.codegen.c_file import Callback, CFile, ProgramStep
 from symop.codegen.c_kernel import print_kernel
 from symop.codegen.c_parts import MOST_UNSPLIT, PART_WEIGHT, move_to_part, weight
-from symop.codegen.c_regions import UNKNOWN_WORK, print_region
+from symop.codegen.c_regions import UNKNOWN_WORK, Work, print_region, total_work
 from symop.codegen.c_text import c_size, c_type, comment, origin_comments
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
@@ -18,7 +18,7 @@ from symop.codegen.schedule import THREADS, TICKS, schedule_kernel
 from symop.control.branch import Cond
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Length, Symbol, depends_on_data, product, sum_of
+from symop.graph.lengths import Length, Symbol, depends_on_data, product
 from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp, nested_nodes
 from symop.graph.requirements import Requirement, take_ready
@@ -45,8 +45,7 @@ class StepPrinter:
         self.file, self.memory, self._addresses = file, memory, addresses or {}
         self.body, self.names = file.body, file.names
         self.unmeasured = 0
-        self._works: list[Length] = []
-        self._region_works: list[Length] = []
+        self._works: list[Work] = []
         # The function's own requirements on its arguments are for symop_plan to check.
         self._pending = [r for r in graph.requirements if r.late or memory.around]
         self._defined = set(defined)
@@ -61,7 +60,7 @@ class StepPrinter:
     @property
     def work(self) -> Length:
         """About how many operations the steps so far take."""
-        return sum_of(self._works)
+        return total_work(self._works).planned
 
     def length(self, length: Length) -> str:
         """A length as C."""
@@ -133,7 +132,7 @@ class StepPrinter:
     def _run_on_copies(self, nodes: Sequence[Apply], steps: list[ProgramStep]) -> None:
         """Prints nodes that write shared variables. If their loops are long, copies stand in for those."""
         cells = dict.fromkeys(x for node in nodes for x in self._overwritten(node))
-        at, pauses, self._region_works = len(self.body.lines), self.file.result.pauses, []
+        at, pauses, earlier = len(self.body.lines), self.file.result.pauses, len(self._works)
         self.body.line("")
         self._forget(cells)
         self._run_each(nodes, steps)
@@ -142,7 +141,7 @@ class StepPrinter:
             return
         self.file.result.stands_in = True
         rows = ", ".join(f"{{{self._place(x)[1]}, {self._bytes(x)}, 0}}" for x in cells)
-        work = self.file.rough_length(sum_of(self._region_works))
+        work = self.file.rough_length(total_work(self._works[earlier:]).likely)
         self.body.lines[at] = (
             f"    so_overwritten overwritten[] = {{{rows}}};\n"
             f"    SO_TRY(so_stand_in(call, overwritten, {len(cells)}, used, {work}));"
@@ -154,7 +153,7 @@ class StepPrinter:
         for x in moved:
             self._declared.pop(x, None)
 
-    def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Length:
+    def inner_graph(self, graph: FunctionGraph, inputs: Sequence[str], results: Sequence[str]) -> Work:
         """Prints a region's graph, which reads and writes at these addresses. Returns about its work."""
         nodes, mark = graph.toposort(), self.names.fresh("used_before")
         memory = MemoryPlan(graph, nodes, self.memory)
@@ -167,7 +166,7 @@ class StepPrinter:
         inner.commit()
         self.body.line(*[f"used = {mark};"] * grows)
         self.unmeasured += inner.unmeasured
-        return inner.work
+        return total_work(inner._works)
 
     def read_clock(self, position: int) -> None:
         """In a timed program, notes the time."""
@@ -211,17 +210,16 @@ class StepPrinter:
         if (symbol := defined_symbol(node.outputs[0])) is not None:
             self._define(symbol, node)
         elif isinstance(node.op, RegionOp):
-            work = print_region(self, node)
-            self._add_work(work.planned)
-            self._region_works.append(work.likely)
+            self._add_work(*print_region(self, node))
         elif isinstance(routine := definition_of(node), Routine):
             return self._routine(node, routine)
         else:
             self._host(node)
         return []
 
-    def _add_work(self, work: Length) -> None:
-        self._works.append(UNKNOWN_WORK if depends_on_data(work) else work)
+    def _add_work(self, work: Length, likely: Length | None = None) -> None:
+        planned = UNKNOWN_WORK if depends_on_data(work) else work
+        self._works.append(Work(planned, work if likely is None else likely))
 
     def _kernel(self, node: Apply, kernel: Kernel) -> list[Slot]:
         schedule = schedule_kernel(kernel, self.file.vector_bytes)

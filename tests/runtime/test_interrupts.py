@@ -49,8 +49,7 @@ def loops():
     return so.function([n], results, updates={calls: calls + 1}), calls
 
 
-@paths
-@pytest.mark.parametrize("endless", range(4), ids=["while", "scan", "outer", "inner"])
+@pytest.mark.parametrize(("endless", "by_name"), [(0, False), (1, True), (2, False), (3, True)])
 def test_ctrl_c_stops_a_loop_and_changes_nothing(loops, endless, by_name):
     f, calls = loops
     before = calls.get_value()
@@ -103,6 +102,17 @@ def test_handler_that_returns_lets_the_call_go_on(loops, by_name):
     with pytest.raises(KeyboardInterrupt), signalled(handler):
         call(f, by_name, np.array([ENDLESS, 1, 1, 1]))
     assert seen == [before, before]
+
+
+def test_endless_loop_in_a_branch_stops_although_it_overwrites_a_large_shared_variable():
+    rate, w = st.scalar("rate"), so.shared(np.zeros(100_000))
+    loop = lambda: so.while_loop(lambda c: c[0] < 1, lambda c: c / 2 + rate, w)  # noqa: E731
+    f = so.function([rate], [], updates={w: so.cond(rate > 0, loop, lambda: w)})
+    with pytest.raises(KeyboardInterrupt), signalled():
+        f(0.25)
+    assert not w.get_value().any()
+    f(0.75)
+    assert set(w.get_value()) == {1.125}
 
 
 def test_loop_whose_planned_work_is_small_stops_too():

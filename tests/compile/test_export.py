@@ -93,8 +93,7 @@ def mixed_function():
         "weighted": st.check(np.array([1.0, 2.0, 4.0]) * k, k != 0, 'k is 0: "%s" */ \\ é ??/'),
         # Each is wrong if the compiler takes its usual liberties.
         "wraps": k + 1 > k,
-        "unfused": (x * y)[0] - (x * y)[-1],
-        "product": x * y,
+        "unfused": st.maximum(x * y - 1, x * y - 2),
     }
     updates = {table: table - 0.1 * so.grad(loss, table)}
     return so.function([x, y, a, rows, bags, k], outputs, updates=updates, target="numpy"), outputs
@@ -103,7 +102,7 @@ def mixed_function():
 def mixed_arguments(n=37, m=40, **changes):
     rng = np.random.default_rng(n)
     x, y, a = rng.normal(size=n), rng.normal(size=n), rng.normal(size=(m, m))
-    x[-1], y[-1] = x[0], y[0]
+    x[0], y[0] = 1 + 2.0**-30, 1 - 2.0**-30  # Their product rounds to 1.
     usual = {
         "x": x,
         "y": y,
@@ -131,10 +130,10 @@ def mixed(request, tmp_path_factory):
 def test_answers(mixed, threads):
     function, _ = mixed_function()
     empty = {"rows": np.zeros(0, "int32"), "bags": np.zeros(0, "int64")}
-    calls = [mixed_arguments(), mixed_arguments(1, 0, **empty), mixed_arguments(200_000, 70)]
+    calls = [mixed_arguments(), mixed_arguments(1, 0, **empty), mixed_arguments(100_000, 70)]
     for outcome, arguments in zip(mixed.run(calls, threads), calls, strict=True):
         assert_same(outcome, function, arguments, rtol=1e-12, atol=1e-13)
-        assert outcome.outputs["unfused"] == 0 and not outcome.outputs["wraps"]
+        assert outcome.outputs["unfused"][0] == 0 and not outcome.outputs["wraps"]
 
 
 def test_errors_have_the_messages_of_python_and_change_nothing(mixed):

@@ -146,7 +146,8 @@ template <class T, class Combine> SO_INLINE T so_fold(T value, Combine combine, 
  * less than four bytes, so a narrow element goes through the aligned word around it. */
 template <class T, class Combine> SO_INLINE void so_atomic(T *place, T value, Combine combine) {
     auto exchange = [&](auto *word, int offset) {
-        auto seen = *word, expected = seen;
+        const volatile auto *const current = word;
+        auto seen = *current, expected = seen;
         do {
             auto wanted = expected = seen;
             T element;

@@ -28,12 +28,13 @@ kernel and all later ones, as on a GPU, until `take_fault()`. Each test ends by 
 
     SYMOP_EMULATOR_REVERSE=1   starts with `reverse` set
     SYMOP_EMULATOR_NVRTC=0     skips the real compiler, which otherwise proves that each file builds
+    SYMOP_EMULATOR_RACES=1     makes a race between any two threads of a launch a fault too, and is slower
     CC="gcc -fsanitize=..."    builds the kernels with those sanitizers, whose findings end the process
 
 A kernel is `extern "C" __global__ void`, with parameters of 8 bytes, on a grid of one axis and with static
 shared memory. Pointers must reach it as parameters, not through memory. An overrun is seen only at the
 ends of what cuMemAlloc gave, and memory that a pool recycles is not poisoned again. This says nothing
-of speed, of races between blocks, of the last digits of CUDA's maths, or of casts that are out of range.
+of speed, of the last digits of CUDA's maths, or of casts that are out of range.
 """
 
 import contextlib

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-DRIVER_PARTS = ("controls", "contexts", "memory", "streams", "copies", "modules", "fibers", "maths")
+DRIVER_PARTS = ("controls", "contexts", "memory", "streams", "copies", "modules", "fibers", "races", "maths")
 
 FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing")
 KERNEL_FLAGS = (
@@ -32,6 +32,13 @@ KERNEL_FLAGS = (
 )
 # A GPU faults on a misaligned address, and the host does not.
 ALIGNMENT_CHECKS = ("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
+# The sanitizer's own library is left out, as races.cpp has its hooks.
+RACE_CHECKS = (
+    "-fsanitize=thread",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "-nodefaultlibs",
+)
 
 _KERNEL = re.compile(
     r'extern "C" __global__ void\s+(?:__launch_bounds__\(([^,)]+)[^)]*\)\s*)?(\w+)\(([^)]*)\)\s*\{'
@@ -150,6 +157,9 @@ def building_kernels(source, driver):
     )
     sanitizers = [word for word in shlex.split(os.environ.get("CC", "")) if "sanitize" in word]
     flags = [*KERNEL_FLAGS, *(["-g", *sanitizers] if sanitizers else ALIGNMENT_CHECKS)]
+    links = [driver]
+    if os.environ.get("SYMOP_EMULATOR_RACES") == "1":
+        flags, links = [*flags, *RACE_CHECKS], [driver, "-lc", "-lgcc"]
     library = folder() / f"{digest(_identity('language.h', 'maths.h', 'launch.h'), FLAGS, flags, text)}.so"
-    with _building(library, text, flags, [driver]):
+    with _building(library, text, flags, links):
         yield library

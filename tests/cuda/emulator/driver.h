@@ -65,6 +65,7 @@ Word as_parameter(Word value, bool is_pointer);
 void check_margins(Word seen, const char *culprit);
 std::string describe_address(Word seen);
 bool is_device_address(Word address);
+bool is_seen_by_kernels(Word address);
 void poison(void *start, size_t bytes);
 bool is_poison(const void *start, size_t bytes);
 
@@ -90,6 +91,11 @@ struct Launch {
 };
 void run(const Launch &launch);
 void catch_signals();
+
+// races.cpp. A null launch ends the watch.
+void watch_for_races(const Launch *launch);
+void note_barrier();
+void note_warp_barrier(unsigned warp);
 
 }  // namespace emulator
 

@@ -84,6 +84,7 @@ Thread *advance() {
 }
 
 void release_all() {
+    note_barrier();
     for (int warp = 0; warp < warp_count; warp++) warps[warp].ready = warps[warp].present;
     warp_now = launch->reverse ? warp_count - 1 : 0;
     barrier.result = barrier.votes;
@@ -185,6 +186,7 @@ Word wait_for_lanes(Exchange kind, unsigned mask, Word value, int source, int li
     if (complete) {
         for (unsigned rest = mask; rest; rest &= rest - 1)
             lanes[__builtin_ctz(rest)].result = result_of(lanes[__builtin_ctz(rest)], lanes);
+        if (kind == SYNC) note_warp_barrier(index / 32);
         warp.exchanging &= ~mask;
         warp.ready |= mask;
     }
@@ -193,7 +195,7 @@ Word wait_for_lanes(Exchange kind, unsigned mask, Word value, int source, int li
 }
 
 void run(const Launch &wanted) {
-    launch = &wanted;
+    watch_for_races(launch = &wanted);
     position = {{0, 0, 0}, {0, 0, 0}, {wanted.threads, 1, 1}, {wanted.blocks, 1, 1}};
     warp_count = (wanted.threads + 31) / 32;
     for (int warp = 0; warp < warp_count; warp++) warps[warp] = {~0u};
@@ -206,7 +208,9 @@ void run(const Launch &wanted) {
         in_kernel = true;
         yield();
         in_kernel = false;
+        note_barrier();
     }
+    watch_for_races(nullptr);
     for (const Span &guard : wanted.guards)
         if (!is_poison(guard.start, guard.bytes))
             fault(ILLEGAL_ADDRESS, "%s writes outside its shared memory", wanted.name);

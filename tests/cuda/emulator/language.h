@@ -111,14 +111,15 @@ EMULATOR_EXCHANGES(float)
 EMULATOR_EXCHANGES(double)
 
 // Atomics, for the types that CUDA has and no others. Only one thread runs at a time.
+// They are volatile so that races.cpp can tell them from plain accesses.
 
 #define EMULATOR_ATOMIC(T, name, result) \
-    static inline T name(T *place, T value) { const T old = *place; *place = result; return old; }
-#define EMULATOR_CAS(T)                                        \
-    static inline T atomicCAS(T *place, T expected, T value) { \
-        const T old = *place;                                  \
-        if (old == expected) *place = value;                   \
-        return old;                                            \
+    static inline T name(volatile T *place, T value) { const T old = *place; *place = result; return old; }
+#define EMULATOR_CAS(T)                                                 \
+    static inline T atomicCAS(volatile T *place, T expected, T value) { \
+        const T old = *place;                                           \
+        if (old == expected) *place = value;                            \
+        return old;                                                     \
     }
 #define EMULATOR_ORDERED_ATOMICS(T)                          \
     EMULATOR_ATOMIC(T, atomicMin, old < value ? old : value) \

@@ -78,6 +78,7 @@ bool is_poison(const void *start, size_t bytes) {
 }
 
 bool is_device_address(Word address) { return address - base < ARENA; }
+bool is_seen_by_kernels(Word address) { return is_device_address(address - ARENA); }
 
 char *reach(Word address, size_t bytes) {
     if (holder(on_device, address, bytes)) return bytes_at(address);

@@ -158,7 +158,9 @@ static void SO_NAME(so_argsort_span, T)(const void *context, i64 begin, i64 end)
     }
 }
 
-static void SO_NAME(so_argsort, T)(so_call *call, const T *x, i64 rows, i64 n, u64 *scratch, i64 *out) {
+SO_INLINE void SO_NAME(so_argsort, T)(so_call *call, const T *x, i64 rows, i64 n, u64 *scratch, i64 *out) {
     const so_sort_job job = {x, n, scratch, out};
     if (n > 0) so_for_spans(call, SO_NAME(so_argsort_span, T), &job, rows, rows * n * SO_SORT_WORK);
 }
+
+#include "sort_network.h"

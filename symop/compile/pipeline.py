@@ -9,6 +9,7 @@ from typing import Any
 from symop.batching import hoisting  # noqa: F401 (registers its rules)
 from symop.codegen.fusion import RULE as FUSE
 from symop.codegen.fusion import make_kernels
+from symop.codegen.sorting import sort_values
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NativeProgram, NumpyProgram, Program
@@ -122,6 +123,8 @@ class _Passes:
     def lower(self, trace: Trace) -> None:
         if self.options.runs("inplace", SWAP):
             _apply_once(trace, carry_through_cond, "lowering")
+        if self.options.target == "c" and self.options.runs("fusion", FUSE):
+            _apply_once(trace, sort_values, "lowering")
         _in_regions(trace, self.lower, keep_unfused=True)
         make_kernels(trace, fuse=self.options.runs("fusion", FUSE))
         if self.options.runs("inplace", SWAP):
@@ -133,9 +136,9 @@ def _regions(trace: Trace) -> list[tuple[Apply, RegionOp]]:
 
 
 def _apply_once(trace: Trace, rule: Rule, stage: str) -> None:
-    """Tries a rule that is part of the pipeline on each region, the later ones first."""
-    for node, op in reversed(_regions(trace)):
-        if node in trace.graph.nodes and rule.tracks_op(op) and isinstance(new := try_rule(rule, node), list):
+    """Tries a rule that is part of the pipeline on each node, the later ones first."""
+    for node in reversed([node for node in trace.graph.toposort() if rule.tracks_op(node.op)]):
+        if node in trace.graph.nodes and isinstance(new := try_rule(rule, node), list):
             trace.apply(list(zip(node.outputs, new, strict=True)), rule.name, stage, rule.doc, node.origin)
 
 

@@ -31,6 +31,21 @@ def test_sorting_and_searching(dtype):
             np.testing.assert_array_equal(f(array), expected)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float32", "float64"])
+def test_sorting_rows_side_by_side(dtype):
+    x, rng = st.matrix("x", dtype=dtype), np.random.default_rng(0)
+    f = so.function([x], st.sort(x))
+    assert "so_argsort" not in f.source
+    for n in [*LENGTHS[:-1], 8193]:
+        rows = [*_hard_vectors(rng, n, dtype), *rng.integers(-99, 99, (4, n)).astype(dtype)]
+        rows.append(rng.choice([-0.0, 0.0, 1.0], n).astype(dtype))
+        for array in (np.array(rows), np.array(rows[-2:]), np.array(rows)[:0]):
+            # By bytes, which tell apart the two zeros and the kinds of NaN.
+            assert (
+                f(array).tobytes() == np.take_along_axis(array, np.argsort(array, stable=True), 1).tobytes()
+            )
+
+
 def test_nonzero_at_every_density():
     mask, rng = st.vector("mask", dtype="bool"), np.random.default_rng(0)
     f = so.function([mask], st.flatnonzero(mask))

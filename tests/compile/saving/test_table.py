@@ -17,7 +17,17 @@ from tests.tensor.harness import EXHAUSTIVE
 
 RELEASED = [line for line in (FIXTURES / "ops.txt").read_text().splitlines() if not line.startswith("#")]
 #: Only the compiler makes these, or `save` writes something else in their place.
-NEVER_WRITTEN = {"Kernel", "_Sink", "Gemm", "BlockNumbers", "LengthValue", "OpFromGraph", "Implicit", "Guard"}
+NEVER_WRITTEN = {
+    "Kernel",
+    "Sort",
+    "_Sink",
+    "Gemm",
+    "BlockNumbers",
+    "LengthValue",
+    "OpFromGraph",
+    "Implicit",
+    "Guard",
+}
 #: The compiler sets these fields, or `load` works them out again.
 NOT_STORED = {"inplace", "graphs", "lifted", "unfused"}
 

@@ -91,6 +91,12 @@ class Plan:
         return any(not self.stage.moves_with(run[-1]) for run in self.loops[: self.summing_depth])
 
 
+def may_be_narrow(vector: Run, row: Axis) -> bool:
+    """Whether nothing hints at a row's width. An only unknown length is the batch's, which is long."""
+    width = product(axis.extent for axis in vector)
+    return not (isinstance(width, int) or isinstance(row.extent, int) or width == row.extent or row in vector)
+
+
 def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -> Plan:
     """Orders a stage's loops around its vector loop."""
     unrolled: list[Axis] = []
@@ -115,8 +121,7 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
         summed = [axis for axis in rest if not stage.moves_with(axis)]
         reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
         few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= _FEW_STREAMS
-        # A row of unknown length may be narrow. If it is wide, its strip has few rows to walk across.
-        narrow |= not isinstance(width, int) and summed == [row]
+        narrow |= summed == [row] and may_be_narrow(vector, summed[0])
         if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
             inside = summed
         elif few:

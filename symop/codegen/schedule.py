@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from symop.codegen.kernel import Kernel
-from symop.codegen.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, plan_loops
+from symop.codegen.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, may_be_narrow, plan_loops
 from symop.codegen.rows import SHORT, alone
 from symop.codegen.sharing import so_chunks, so_most, so_strip
 from symop.codegen.stages import Nest, Stage, filling
@@ -219,10 +219,9 @@ class _RowNest:
         row_work: Length = 0
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
-            unknown = row not in run and not all(isinstance(axis.extent, int) for axis in run)
             if stage.buffer in self.partials:
                 plan = plan_loops(stage, run, row, vector_bytes)
-                if plan.revisits or (unknown and stage.moves_with(run[-1])):
+                if plan.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
                     # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
                     # A wide one goes back to memory after a row or two, and a carry would only slow it.
                     longest = _ROWS_PER_BLOCK

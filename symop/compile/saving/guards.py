@@ -82,7 +82,7 @@ def _bounds(op: Op | None, inputs: Sequence[Any]) -> Iterator[Bound]:
         yield from _inside(op, shapes[0], values_of(inputs[1::2]), values_of(inputs[2::2]))
     elif isinstance(op, UpdateSlice):
         yield from _inside(op.part, shapes[0], values_of(inputs[2:]), [shapes[1][a] for a in op.part.axes])
-    elif isinstance(op, CheckIndex):
+    elif isinstance(op, CheckIndex | SegmentIds):
         yield 0, inputs[1].type.value
     elif isinstance(op, FlatNonzero):
         yield from [(0, inputs[1].type.value), (inputs[1].type.value, product(shapes[0]))]

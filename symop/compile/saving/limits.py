@@ -20,9 +20,10 @@ MOST_EXPANSION, FREE_EXPANSION = 32, 2**24
 MOST_NODES = 1_000_000
 DEEPEST_REGION = 32
 MOST_AXES = 64
-#: The size of the formula for a length, or for the number of elements of a tensor.
+#: Those of a product of lengths, such as a tensor's size, once it is multiplied out.
 MOST_TERMS = 10_000
-DEEPEST_LENGTH = 64
+#: The symbols, numbers and operations in the formula for a length, and how deeply they nest.
+LONGEST_FORMULA, DEEPEST_FORMULA = 200_000, 64
 
 
 def at_most(found: int, limit: int, what: str) -> None:
@@ -50,8 +51,8 @@ class Sizes:
         check_product(shape)
         for length in (*shape, x.type.value or 0):
             size, depth = self._measure(length)
-            at_most(size, MOST_TERMS, "terms in the formula for a length")
-            at_most(depth, DEEPEST_LENGTH, "levels in the formula for a length")
+            at_most(size, LONGEST_FORMULA, "parts in the formula for a length")
+            at_most(depth, DEEPEST_FORMULA, "levels in the formula for a length")
 
     def _measure(self, length: Length) -> tuple[int, int]:
         if not isinstance(length, Symbolic):

@@ -322,9 +322,11 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
         raise ShapeError(located(f"cannot reshape {describe(a)}: only one length may be -1"))
     if free:
         known = math.prod(lengths[: free[0]] + lengths[free[0] + 1 :])
-        wanted = f"to ({', '.join(str(n) for n in values_of(lengths))})"
-        cause = f"{{0}} is not a multiple of {as_length(known).type.value}"
-        message = f"cannot reshape {describe(a)}, which has {{0}} elements, {wanted}: {cause}"
+        names = [str(n.type.value) if isinstance(n.type.value, int) else describe(n) for n in lengths]
+        message = (
+            f"cannot reshape {describe(a)}, which has {{0}} elements, to ({', '.join(names)}): "
+            f"{{0}} is not a multiple of {' * '.join(name for name in names if name != '-1')}"
+        )
         lengths[free[0]] = as_length(st.floor_divide(a.size, known))
         a = st.checks.require(a, "equal", a.size, known * lengths[free[0]], message)
     return a if values_of(lengths) == a.type.shape else Reshape()(a, *lengths)

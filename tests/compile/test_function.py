@@ -149,7 +149,7 @@ def test_without_a_compiler_there_is_one_warning(tmp_path):
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"target": "gpu"}, ValueError, "one of c, numpy"),
+        ({"target": "gpu"}, ValueError, "one of c, cuda, numpy"),
         ({"exclude": "stabilise"}, ValueError, "did you mean 'stabilize'"),
         ({"exclude": [["merge"]]}, ValueError, "no rule or stage"),
         ({"include": "nothing"}, ValueError, "no rule or stage"),

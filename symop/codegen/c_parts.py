@@ -12,9 +12,9 @@ from symop.codegen.memory_plan import runs_nothing
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
 
-#: A graph that weighs more is printed in parts, each of about `PART_WEIGHT`. One call weighs 1.
+#: A graph that weighs more is printed in parts, each of about `PART_WEIGHT`. A short call weighs 1.
 MOST_UNSPLIT, PART_WEIGHT = 256, 48
-_INLINED_NODES_PER_CALL = 8
+_INLINED_NODES_PER_CALL, _OPERANDS_PER_CALL = 8, 6
 
 _COMMENT = re.compile(r"/\*.*?\*/")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
@@ -30,7 +30,7 @@ def weight(node: Apply, inlined: bool) -> int:
         return 4 + sum(each if each <= MOST_UNSPLIT else each // PART_WEIGHT for each in inner)
     if inlined and isinstance(node.op, Kernel):
         return 1 + len(node.op.nodes) // _INLINED_NODES_PER_CALL
-    return int(not runs_nothing(node))
+    return 0 if runs_nothing(node) else 1 + (len(node.inputs) + len(node.outputs)) // _OPERANDS_PER_CALL
 
 
 def move_to_part(file: CFile, start: int, steps: Sequence[ProgramStep], tables: Sequence[str]) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +32,7 @@ from symop.rewrite.trace import Trace
 from symop.tensor.products import MatMul, uses_gemm
 
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
+_LARGE_GRAPH = 2000
 _REGION_DOC = "A loop or a cond takes on its rewritten inner graphs."
 
 
@@ -43,11 +46,28 @@ class Variant:
     checked: Program | None = None
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """The trace keeps nearly all that the passes make. Searching it for garbage adds half to their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def build_variant(signature: Signature, assumptions: Assumptions, options: Options, form: Form) -> Variant:
     """Runs every pass."""
     graph = specialize(
         [*signature.inputs, *signature.shared], signature.outputs, signature.updates, assumptions
     )
+    with _without_cycle_collection() if len(graph.nodes) > _LARGE_GRAPH else nullcontext():
+        return _variant_of(graph, assumptions, options, form)
+
+
+def _variant_of(graph: FunctionGraph, assumptions: Assumptions, options: Options, form: Form) -> Variant:
     trace = Trace(graph)
     if options.toolchain:
         from symop.runtime.support import prefetch  # It needs cffi, as no other target does.

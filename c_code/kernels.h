@@ -63,6 +63,17 @@ SO_INLINE i64 so_chunks(i64 threads, i64 strips, i64 work, i64 work_per_chunk) {
     return chunks > threads ? chunks - chunks % threads : so_most(chunks, 1);
 }
 
+/* Whether to write an array past the caches: it would not stay in them, and no row ends inside a vector. */
+SO_INLINE i64 so_streams(i64 bytes, i64 least_bytes, i64 spare_bytes) { return bytes >= least_bytes && !spare_bytes; }
+
+/* Streamed stores are not ordered with others, so they must land before another thread is told of them. */
+SO_INLINE void so_end_streams(i64 streams) {
+#if defined(__x86_64__)
+    if (streams) __asm__ volatile("sfence" ::: "memory");
+#endif
+    (void)streams;
+}
+
 /* A chunk's share of `turns` times `rows` rows, cut at multiples of `granule` within each turn. */
 typedef struct { i64 rows, granule, strips, at, stop, turn, first, last; } so_share;
 

@@ -13,6 +13,22 @@ typedef Vec FN(unaligned) __attribute__((aligned(sizeof(Elem)), may_alias));
 SO_INLINE Vec FN(load)(const Elem *p) { return *(const FN(unaligned) *)p; }
 SO_INLINE void FN(store)(Elem *p, Vec v) { *(FN(unaligned) *)p = v; }
 
+/* A store that, if `streams`, may go straight to memory without reading its cache line first. */
+SO_INLINE void FN(stream)(Elem *p, Vec v, i64 streams) {
+#if ON_SSE
+    if (__builtin_expect(streams, 0) && (__UINTPTR_TYPE__)p % BYTES == 0) {
+#if defined(__AVX__)
+        __asm__("vmovntps %1, %0" : "=m"(*(FN(unaligned) *)p) : "v"(v));
+#else
+        __asm__("movntps %1, %0" : "=m"(*(FN(unaligned) *)p) : "x"(v));
+#endif
+        return;
+    }
+#endif
+    (void)streams;
+    FN(store)(p, v);
+}
+
 /* The mask of the first n lanes. */
 #define FIRST(n) \
     ((Mask){SO_JOIN(SO_LIST_, SO_LANES)(SO_LANE_XOR, 0)} < (SO_JOIN(i, SO_BITS))(n < SO_LANES ? n : SO_LANES))

@@ -123,6 +123,8 @@ class _KernelPrinter:
         body = self._printer()
         body.bound.update({loop.first: "first", loop.last: "last"})
         body.statements(loop.body)
+        if body.streams:
+            body.code.line(f"so_end_streams({' | '.join(body.streams)});")
         stack = _on_stack(loop.scratch)
         self._function(name, body, stack, [], ["i64 first", "i64 last"])
         passed = [buffer for buffer in body.buffers if buffer not in stack]

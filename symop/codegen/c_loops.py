@@ -64,6 +64,8 @@ class LoopPrinter(ValuePrinter):
         self._counters: dict[Carry, str] = {}
         self._copies: Sequence[Copy] = ()
         self._gathered: set[Local] = set()
+        #: The conditions under which its stores are streamed.
+        self.streams: dict[str, None] = {}
 
     def statements(self, statements: Sequence[Statement]) -> None:
         """Prints statements in order."""
@@ -254,9 +256,13 @@ class LoopPrinter(ValuePrinter):
                 text = f"({kind})({text} & 1)" if buffer.dtype == "bool" else text
             if whole and step == 1:
                 operands = f"&{pointer}[{self.length(offset, copy.start)}], {text}"
-                self.code.line(
-                    f"so_store_n_{kind}({operands}, {count});" if count else f"so_store_{kind}({operands});"
-                )
+                if count:
+                    self.code.line(f"so_store_n_{kind}({operands}, {count});")
+                elif store.streams != 0:
+                    self.streams[streams := self.length(store.streams)] = None
+                    self.code.line(f"so_stream_{kind}({operands}, {streams});")
+                else:
+                    self.code.line(f"so_store_{kind}({operands});")
                 continue
             name, lanes = self._own.fresh("t"), self._loop.lanes
             self.code.line(f"const {kind} {name} = {text};")

@@ -66,6 +66,8 @@ class Plan:
     vector: Run
     unrolled: list[Axis]
     path: list[_Branch] = field(default_factory=list)
+    #: As in a `Store`.
+    streams: Length = 0
 
     @property
     def sums(self) -> bool:
@@ -395,7 +397,9 @@ class LoopTree:
         stage = plan.stage
         combine = stage.combine if stage.start is None else None
         place = self._place(stage.buffer, point)
-        return Assign(place, value, combine) if isinstance(place, Local) else Store(*place, value, combine)
+        if isinstance(place, Local):
+            return Assign(place, value, combine)
+        return Store(*place, value, combine, plan.streams)
 
     def _emit(self, branches: Sequence[_Branch], scope: _Branch | None, depth: int) -> list[Statement]:
         statements: list[Statement] = []

@@ -12,6 +12,7 @@ from symop.codegen.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, may_be_n
 from symop.codegen.rows import SHORT, alone
 from symop.codegen.sharing import so_chunks, so_most, so_strip
 from symop.codegen.stages import Nest, Stage, filling
+from symop.codegen.streaming import streamed
 from symop.codegen.vectors import MOST_LANES, VectorChoice, VectorPlanner, moved_last, step_along
 from symop.graph.lengths import Length, Symbol, at_most, product, symbols_of, typical
 from symop.loops.expressions import (
@@ -112,6 +113,9 @@ class _Scheduler:
                 plan.stage = replace(stage, start=None)
                 rows.update(dict.fromkeys([clear, plan.stage], row) if row else {})
             plans.append(plan)
+        in_use = {*scratch, *self.memory.values()}
+        for plan, streams in streamed(plans, rows, in_use, self.vector_bytes).items() if strip else ():
+            plan.streams = streams
         return LoopTree(plans, strip and replace(strip, axes=rows), scratch, self.memory, self.vector_bytes)
 
 

@@ -22,6 +22,11 @@ def so_strip(cache_bytes: int, row_bytes: int, least: int, most: int) -> int:
     return 1 << (rows.bit_length() - 1)
 
 
+def so_streams(size: int, least: int, spare: int) -> int:
+    """Whether an array of `size` bytes, whose rows have `spare` bytes after their vectors, is streamed."""
+    return int(size >= least and not spare)
+
+
 def so_chunks(threads: int, strips: int, work: int, work_per_chunk: int) -> int:
     """Into how many chunks some strips are cut."""
     if threads == 1 or work < 2 * work_per_chunk:

@@ -86,12 +86,13 @@ class Assign:
 
 @dataclass(eq=False)
 class Store:
-    """Sets an element, or combines a value into it."""
+    """Sets an element, or combines a value into it. Unless `streams` is 0, vectors may bypass the caches."""
 
     buffer: Buffer
     point: Point
     value: Expr
     combine: Function | None = None
+    streams: Length = 0
 
 
 @dataclass(eq=False)

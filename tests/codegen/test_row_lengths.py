@@ -43,3 +43,11 @@ def test_a_search_finds_the_first_of_several(dtype):
                 yield np.where(rng.random(shape) < 1 / shape[1], np.nan, array)
 
     _same_as_numpy(formulas, dtype, arrays())
+
+
+def test_outputs_too_large_for_the_caches():
+    def formulas(xp, x):
+        return [x + x[0], x.ravel()[1:] * 2]
+
+    flat = np.arange(2**22 + 2**12, dtype="float64")
+    _same_as_numpy(formulas, "float64", (flat[: len(flat) // n * n].reshape(-1, n) for n in (16, 1001)))

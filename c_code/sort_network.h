@@ -74,12 +74,12 @@ static u32 SO_NAME(so_sort_lanes, T)(const T *x, i64 rows, i64 n, void *scratch,
     const column zero = {0};
     const T greatest = (T)0.5 != 0 ? (T)__builtin_inf() : (T)(~(u64)0 >> (64 - 8 * sizeof(T) + ((T)-1 < (T)1)));
     const i64 padded = (n + SO_NETWORK_BLOCK - 1) / SO_NETWORK_BLOCK * SO_NETWORK_BLOCK;
-    __auto_type unstable = zero != zero;
+    __auto_type unstable = zero > greatest;
     for (i64 i = 0; i < n; i++) {
         column next = zero;
 #pragma GCC unroll 8
         for (int lane = 0; lane < lanes; lane++) next[lane] = x[so_least(lane, rows - 1) * n + i];
-        if ((T)0.5 != 0) unstable |= (next != next) | ((__typeof__(unstable))next == (__typeof__(unstable))-zero);
+        if ((T)0.5 != 0) unstable |= ~(next <= greatest) | ((__typeof__(unstable))next == (__typeof__(unstable))-zero);
         columns[i] = next;
     }
     for (i64 i = n; i < padded; i++) columns[i] = zero + greatest;

@@ -29,6 +29,9 @@ from symop.loops.launches import BLOCK_THREADS
 _LONGEST_NARROW_SUM = 256
 # Unrolling puts several loads under way at once, but only a short body has the registers for it.
 _MOST_COST_UNROLLED = 48
+_MOST_STORES_HELD = 4
+# This leaves an int the room for one step past the end.
+_LONGEST_NARROW_LOOP = 2**30
 
 
 @dataclass(frozen=True)
@@ -109,21 +112,29 @@ class _JobPrinter(ValuePrinter):
 
     @contextmanager
     def _counting(self, axis: Axis, start: str, stop: str, step: str, bounded: bool = True) -> Iterator[str]:
-        """A loop. A narrow counter tells the compiler that the divisions of its index are narrow too."""
+        """A loop. A narrow counter tells the compiler that the divisions of its index are narrow too.
+
+        It is signed, or else each unrolled turn would test for the end before it starts its loads.
+        """
         name = self.names.fresh("p" if axis.hint == "p" else "r")
-        narrow = bounded and bounds(axis.extent)[1] < 2**31
-        self.bound[axis] = f"(i64){name}" if narrow else name
+        narrow = bounded and bounds(axis.extent)[1] <= _LONGEST_NARROW_LOOP
+        self.bound[axis] = f"(i64)(u32){name}" if narrow else name
+        if narrow:
+            stop, step = (x if x.isdigit() or x == "SO_THREADS" else f"(int)({x})" for x in (stop, step))
         with self._block(
-            f"for ({'u32' if narrow else 'i64'} {name} = {start}; {name} < {stop}; {name} += {step})"
+            f"for ({'int' if narrow else 'i64'} {name} = {start}; {name} < {stop}; {name} += {step})"
         ):
             yield name
 
     def _unroll(self, sweep: Spread) -> None:
         cost = sum(member.stage.cost + len(member.stage.loads) for member in sweep.members)
-        self.code.line(f"#pragma unroll {4 if cost <= _MOST_COST_UNROLLED else 1}")
+        once = sweep.term is None and at_most(sweep.point.extent, BLOCK_THREADS)
+        self.code.line(f"#pragma unroll {1 if once or cost > _MOST_COST_UNROLLED else 4}")
 
     def _point(self, sweep: Spread, sums: dict[Member, tuple[str, str]]) -> None:
         """What each member does at one point. `sums` has the name and dtype of each folded one's register."""
+        # The stores come last, since ptxas starts no load from an overwritten array before an earlier store.
+        held: list[tuple[Member, str]] = []
         for member in sweep.members:
             stage = member.stage
             if member.folded:
@@ -135,15 +146,19 @@ class _JobPrinter(ValuePrinter):
                     value = f"({c_type(dtype)}){self._text(stage.value)}"
                     self.code.line(f"{name} = so_{stage.combine.name}()({name}, {value});")
                 continue
-            with ExitStack() as stack:
-                if member.when:
-                    stack.enter_context(self._block(f"if ({self._text(member.when)})"))
-                found = self._value(stage.value, None)
-                if member.stored:
-                    self._store(member, found.text)
-                if stage.combine is None:
-                    # Later members read it from the register.
-                    self._values[load(stage.buffer, stage.point), None] = found
+            if member.when:
+                with self._block(f"if ({self._text(member.when)})"):
+                    self._store(member, self._text(stage.value))
+                continue
+            found = self._value(stage.value, None)
+            if stage.combine is None:
+                # Later members read it from the register.
+                self._values[load(stage.buffer, stage.point), None] = found
+            held += [(member, found.text)] * member.stored
+            if len(held) > _MOST_STORES_HELD:
+                self._store(*held.pop(0))
+        for member, text in held:
+            self._store(member, text)
 
     def _sweep(
         self, sweep: Spread, first: str = "0", last: str | None = None, job: Tiles | None = None
@@ -256,7 +271,7 @@ class _JobPrinter(ValuePrinter):
                     code.line(f"const i64 rows = so_least({length}, {rows} - first);")
             for sweep in job.body:
                 self._sweep(sweep)
-            code.line(*["__syncthreads();"] * (job.rows != 1))
+            code.line(*["__syncthreads();"] * (job.rows != 1 or bool(job.after)))
         for sweep in job.after:
             self._sweep(sweep)
         return list(job.scratch)

@@ -30,7 +30,7 @@ from symop.codegen.cuda.plan import (
     all_steps,
     parts_of,
 )
-from symop.graph.lengths import Atom, Length, at_most
+from symop.graph.lengths import Atom, Length, at_most, product
 from symop.graph.requirements import Requirement
 from symop.loops.expressions import helper
 
@@ -96,7 +96,9 @@ class Kernels:
     def _region(self, region: Loop | Branch) -> Step:
         inside = list(all_steps([region]))
         requirements = [step for step in inside if isinstance(step, Requirement)]
-        when = _suits_one_block(inside)
+        # An inner loop repeats its steps, so it has to suit on its own too.
+        loops = [step for step in inside[1:] if isinstance(step, Loop)]
+        when = product([_suits_one_block(each) for each in (region, *loops)])
         run = self._kernel([region], in_one_block=True) if when != 0 else None
         if run and when == 1 and not requirements:
             _note(region, "one kernel of one block")
@@ -138,10 +140,8 @@ class Kernels:
             ("void *" if isinstance(atom, Base) or atom is FAILURE else "i64 ") + name
             for atom, name in printer.parameters.items()
         )
-        # Told the block's size, ptxas spills from a routine to fit one more block. Any count fits one.
-        has_routine = any(call.function.startswith("so_") for call in calls)
-        bounds = "" if has_routine else "__launch_bounds__(256) "
-        head = f'extern "C" __global__ void {bounds}{run.kernel}({declared}) {{'
+        # No __launch_bounds__: with it ptxas spills to fit one more block, and one block always fits.
+        head = f'extern "C" __global__ void {run.kernel}({declared}) {{'
         owners = (getattr(step, "owner", None) for step in all_steps(steps))
         self.texts.append(([owner for owner in owners if owner], [head, *printer.code.lines, "}", ""]))
         return replace(run, parameters=list(printer.parameters))
@@ -152,11 +152,11 @@ def _note(region: Loop | Branch, text: str) -> None:
         region.owner.launches.append(text)
 
 
-def _suits_one_block(inside: Sequence[Step]) -> Length:
+def _suits_one_block(region: Loop | Branch) -> Length:
     """1 if one block is quicker through a region than launches from the host are, else 0."""
     cost: Length = 0
     allowance = 0
-    for step in inside:
+    for step in all_steps([region]):
         if isinstance(step, Call):
             cost += step.blocks * step.rounds
             allowance += _BLOCKS_PER_LAUNCH

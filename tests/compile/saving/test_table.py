@@ -30,6 +30,8 @@ NEVER_WRITTEN = {
 }
 #: The compiler sets these fields, or `load` works them out again.
 NOT_STORED = {"inplace", "graphs", "lifted", "unfused"}
+#: No op of a user's graph is defined in these packages.
+BEYOND_THE_GRAPH = {"__main__", "cli", "codegen", "compile", "distributed", "inspect", "runtime"}
 
 
 def signature(entry):
@@ -43,7 +45,7 @@ def subclasses(cls):
 
 def test_every_built_in_op_has_an_entry():
     for module in pkgutil.walk_packages(so.__path__, "symop."):
-        if not module.name.endswith("__main__") and "cuda" not in module.name:
+        if module.name.split(".")[1] not in BEYOND_THE_GRAPH:
             importlib.import_module(module.name)
     # A class that has subclasses and no entry is only a base, or else the fixture would not save.
     ours = {cls for cls in subclasses(so.Op) if cls.__module__.startswith("symop.")}

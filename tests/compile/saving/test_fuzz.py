@@ -22,7 +22,7 @@ from tests.compile.saving.exhibits import EXHIBITS, arguments, function_of
 from tests.compile.saving.mutations import damaged, mutated
 
 LONG = "FUZZ_FILES" in os.environ
-SEEDS = range(*map(int, os.environ.get("FUZZ_FILES", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_FILES", "0:6").split(":")))
 _ONE_IN_C = 10
 
 

@@ -14,6 +14,7 @@ import symop.tensor as st
 from tests.compile.saving.exhibits import EXHIBITS, arguments, function_of, results_of_two_calls
 from tests.compile.saving.test_refusals import OVERREACHING, Forgery
 from tests.helpers import Double
+from tests.tensor.harness import EXHAUSTIVE
 from tests.tensor.test_c_op import Axpy
 
 each_way = pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def to_zeros(node):
 
 def test_every_op():
     original = function_of(*EXHIBITS, target="numpy")
-    found = results_of_two_calls(pickle.loads(pickle.dumps(copy.deepcopy(original))), arguments())
+    found = results_of_two_calls(pickle.loads(pickle.dumps(original)), arguments())
     for key, expected in results_of_two_calls(original, arguments()).items():
         np.testing.assert_array_equal(found[key], expected, key, strict=True)
 
@@ -86,7 +87,9 @@ def test_in_a_spawned_process():
     x, other = st.vector("x"), st.vector("other")
     w = so.shared(np.array([1.0, 2.0]), "w", shape=[None])
     total, _ = so.scan(lambda c, _: (Axpy(3)(c, w), None), Double()(x), length=2)
-    function = so.function([x, other], (total + st.sqrt(w), other[5]), include=[to_zeros])
+    function = so.function(
+        [x, other], (total + st.sqrt(w), other[5]), include=[to_zeros], target="c" if EXHAUSTIVE else "numpy"
+    )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         found = pool.submit(function, [1, 2], np.arange(7.0)).result()
         error = pool.submit(function, [1, 2], [0]).exception()

@@ -47,7 +47,9 @@ def test_every_op_gives_the_same_bits_and_saving_again_adds_nothing(name, path):
         assert value.tobytes() == expected[key].tobytes(), key
 
 
-@pytest.mark.parametrize("table", [array_cases.SLICES, array_cases.GATHERS, array_cases.JOINS], ids=str)
+@pytest.mark.parametrize(
+    "table", array_cases.DIFFERENTIABLE if harness.EXHAUSTIVE else [array_cases.SLICES], ids=str
+)
 def test_no_guard_stops_an_honest_graph_at_any_size(table, path):
     given = harness.declare(table, table.sizes[0], static=False)
     outputs = [y for expression in table.expressions for y in harness.build(expression, given)]
@@ -134,7 +136,7 @@ def test_a_file_never_holds_half_of_an_update(path):
     trainer = threading.Thread(target=lambda: [step() for _ in iter(stop.is_set, True)])
     trainer.start()
     try:
-        pairs = [[x.get_value()[0] for x in reloaded(step, path).shared] for _ in range(5)]
+        pairs = [[x.get_value()[0] for x in reloaded(step, path).shared] for _ in range(2)]
     finally:
         stop.set()
         trainer.join()

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
+from symop.runtime.cuda import compiler
 
 rng = np.random.default_rng(0)
 
@@ -167,3 +168,15 @@ def test_the_pieces_of_long_segments_reach_either_form_of_a_nest(device):
     values, picks = rng.normal(size=5), rng.integers(0, 2, 700)
     assert_allclose(f(values, picks), np.cos(values[picks]).sum())
     assert "piece_sums" in f.source
+
+
+@pytest.mark.skipif(not compiler.has_compiler(), reason="needs NVRTC or nvcc")
+def test_an_update_has_several_loads_under_way():
+    w, m = (so.shared(np.zeros((300, 1024), "float32")) for _ in "wm")
+    x = st.matrix("x", shape=(300, 1024), dtype="float32")
+    f = on_device([x], [], updates={m: 0.9 * m + x, w: w - 0.1 * (0.9 * m + x)})
+    flags = (*compiler.FLAGS, "--gpu-architecture=compute_80")
+    ptx, _ = compiler.find_compiler().compile(f.source.encode(), flags, ptx=True)
+    events = " ".join(re.findall(r"\b(ld(?=\.global)|st(?=\.global)|bra)\b", ptx.decode()))
+    assert any(block.count("ld") == 12 for block in events.split("bra"))
+    assert "ld ld ld st st" in events

@@ -13,7 +13,8 @@ RESIDENT_BLOCKS = 1024
 USUAL_SHARED_BYTES = 24 * 1024
 #: A block may take this many points even where that leaves most multiprocessors with none.
 MOST_FOR_FEW_BLOCKS = 2**15
-_FEW_BLOCKS = 64
+# With fewer blocks a large GPU has too few loads under way, and rows this long gain little from its caches.
+_FEW_BLOCKS = 256
 # Memory is fetched in sectors of 32 bytes, so this many neighbouring threads waste none of one.
 _SECTOR = 8
 # A thread needs a few loads under way to hide their latency, and a few terms to repay a fold.

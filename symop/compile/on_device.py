@@ -12,7 +12,7 @@ from symop.graph.cell import Cell, locked
 from symop.graph.conversion import convert_argument
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array, Shared, Variable
-from symop.runtime.cuda.arrays import Borrowed, borrow, download_strided
+from symop.runtime.cuda.arrays import Borrowed, DeviceArray, borrow, download_strided
 from symop.runtime.cuda.driver import get_device
 from symop.runtime.cuda.program import DeviceProgram, Sizes
 
@@ -23,10 +23,13 @@ def convert_for_device(value: Any, variable: Variable, label: str, lend: bool = 
     """An argument as it is if it is a dense array of the right type on the device, else as a NumPy array."""
     if (found := borrow(value)) is None:
         return convert_argument(value, variable, label)
+    suits = lend and found.dtype == variable.dtype and len(found.shape) == variable.ndim and not found.strides
+    if suits and isinstance(value, DeviceArray):
+        return found
     device = get_device()
     with device.current():
         found.check(device)
-        if lend and (found.dtype.name, len(found.shape), found.strides) == (variable.dtype, variable.ndim, None):
+        if suits:
             return found
         device.wait_for(found.stream)
         value = download_strided(device, found.address, found.shape, found.dtype, found.strides)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array as stdlib_array
-import contextlib
 import itertools
 import operator
 import os
@@ -91,8 +90,10 @@ class Cell:
         """Makes `copy` the value. Needs the lock."""
         self.mark_written()
         self._copy, self._copy_version = copy, self.version
-        with contextlib.suppress(AttributeError):
+        try:  # noqa: SIM105 (this runs for each variable of each call, and `suppress` is slow)
             del self.array
+        except AttributeError:
+            pass
 
     def __getattr__(self, name: str) -> NDArray[Any]:
         if name != "array":

@@ -221,3 +221,17 @@ def test_with_no_gpu_and_no_cffi_it_builds_and_the_call_says_so(tmp_path):
         pytest.skip("nvcc is not installed")
     command = ["nvcc", "-std=c++17", "--fmad=false", "-arch=sm_80", "-ptx", "program.cu"]
     subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_cublas_starts_before_the_first_update(device, monkeypatch):
+    from symop.runtime.cuda import execution
+
+    def no_memory(device):
+        raise MemoryError
+
+    monkeypatch.setattr(execution, "find_cublas", no_memory)
+    calls, w, x = so.shared(0, "calls"), so.shared(np.ones((64, 64)), "w"), st.matrix("x")
+    f = so.function([x], [], updates={calls: calls + 1, w: w - x.T @ x}, target="cuda")
+    with pytest.raises(MemoryError):
+        f(np.ones((64, 64)))
+    assert (calls.get_value(), w.get_value().min()) == (0, 1)

@@ -57,6 +57,8 @@ class Execution:
     def __init__(self, program: DevicePlan, device: Device, module: Module) -> None:
         self.table, self._device, self._module = Table(), device, module
         self._failures, self._failure = program.failures, self.table.position(FAILURE)
+        products = (step for step in plan.all_steps(program.host) if isinstance(step, plan.Product))
+        self._works = {self.table.position(step.work) for step in products}
         self.run = self._sequence(program.host)
 
     def size(self, slot: Slot) -> Callable[[Values], int]:
@@ -120,7 +122,7 @@ class Execution:
 
         def run(frame: Frame) -> None:
             values = frame.values
-            for turn in range(values[rounds]):
+            for turn in range(values[rounds] if values[blocks] else 0):
                 values[counter] = turn
                 launch(kernel, values[blocks], BLOCK_THREADS, pack(*[values[i] for i in parameters]))
             frame.unchecked |= can_fail
@@ -258,6 +260,9 @@ class Execution:
     def _commit(self, step: plan.Commit) -> Action:
         def run(frame: Frame) -> None:
             self._raise_failure(frame)
+            # Starting cuBLAS takes memory, and must not fail between two updates.
+            if any(frame.values[work] >= _LEAST_WORK_FOR_CUBLAS for work in self._works):
+                find_cublas(self._device)
             frame.commit()
 
         return run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import signal
+import importlib
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from symop.codegen.cuda.plan import FAILURE, DevicePlan
 from symop.graph.cell import Cell
 from symop.graph.lengths import Symbol, depends_on_data
 from symop.graph.nodes import Array
-from symop.loops.expressions import itemsize
 from symop.runtime.cuda import compiler
 from symop.runtime.cuda.arrays import Borrowed, DeviceArray, address_of, to_device
 from symop.runtime.cuda.driver import get_device
@@ -23,6 +24,8 @@ from symop.runtime.cuda.memory import allocate
 from symop.runtime.cuda.table import Values
 
 _ALIGNMENT = 256
+# The module `signal` tries to make an enum of each handler, which takes longer than a launch does.
+_signal = importlib.import_module("_signal")
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,10 @@ class DeviceProgram:
         self._constants = [(position(base), to_device(x.data)) for base, x in constants]
         self._slots = [(position(base), execution.size(slot)) for base, slot in plan.slots.items()]
         self._failure = position(FAILURE)
+        types = [(np.dtype(y.dtype), y.type.shape) for y in plan.memory.results]
         self._results = [
-            (base, position(base), y.dtype, list(map(position, y.type.shape)), depends_on_data(*y.type.shape))
-            for base, y in zip(plan.results, plan.memory.results, strict=True)
+            (base, position(base), dtype, list(map(position, shape)), depends_on_data(*shape))
+            for base, (dtype, shape) in zip(plan.results, types, strict=True)
         ]
 
     def sizes(self, known: Mapping[Symbol, int]) -> Sizes:
@@ -85,7 +89,7 @@ class DeviceProgram:
             frame = Frame(values, dict(sizes.known), partial(self._start_commit, ending))
             for base, position, dtype, shape, late in self._results:
                 if not late:
-                    nbytes = itemsize(dtype)
+                    nbytes = dtype.itemsize
                     for n in shape:
                         nbytes *= values[n]
                     frame.reserved[base] = allocate(device, nbytes)
@@ -102,8 +106,9 @@ class DeviceProgram:
     def _on_device(self, argument: Array | Borrowed, ending: ExitStack) -> DeviceArray | Borrowed:
         if not isinstance(argument, Borrowed):
             return to_device(argument)
-        self._device.wait_for(argument.stream)
-        ending.callback(argument.give_back, self._device)
+        if not self._device.is_ordered_with(argument.stream):
+            self._device.wait_for(argument.stream)
+            ending.callback(argument.give_back, self._device)
         return argument
 
     def _start_commit(self, ending: ExitStack) -> None:
@@ -115,15 +120,15 @@ class DeviceProgram:
 
 def _defer_interrupts(ending: ExitStack) -> None:
     """Holds Ctrl-C back until `ending` closes, so that it cannot land between two launches."""
-    handler = signal.getsignal(signal.SIGINT)
+    handler = _signal.getsignal(_signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         return
     held: list[Any] = []
 
     def release() -> None:
-        signal.signal(signal.SIGINT, handler)
+        _signal.signal(_signal.SIGINT, handler)
         if held:
             handler(*held[0])
 
     ending.callback(release)
-    signal.signal(signal.SIGINT, lambda *details: held.append(details))
+    _signal.signal(_signal.SIGINT, lambda *details: held.append(details))

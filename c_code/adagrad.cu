@@ -94,6 +94,7 @@ SO_INLINE void update_row(const so_args *a, so_pairs sorted, i64 first) {
         param[c * SO_WARP + lane] = params[c];
         if (!ROWWISE) moment[c * SO_WARP + lane] = moments[c];
     }
+    __syncwarp(); /* a shuffle orders no memory, and every lane has read this */
     if (ROWWISE && lane == 0) *moment = row_moment;
 }
 

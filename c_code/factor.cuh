@@ -29,6 +29,7 @@ SO_INLINE void so_eliminate(T *a, Index step, Index rows, int columns, int team,
                 if (size > largest) largest = size, best = (i32)i;
             }
             best = so_fold(so_fold(largest, so_maximum{}, team) == largest ? best : (i32)rows, so_minimum{}, team);
+            __syncwarp(); /* the folds of a small team are shuffles, which order no memory */
             if (rows && !member) pivots[j] = (i32)(origin + best);
             for (int k = member; k < columns && rows && best != j; k += team) {
                 const T kept = a[k * step + j];

@@ -52,6 +52,17 @@ def test_quad_sees_the_live_shared_variables(python_calls):
     assert pickle.loads(pickle.dumps(f))(2.0) == 48
 
 
+def test_a_cfunc_goes_wherever_a_ctypes_function_does():
+    entry = scaled_square(3.0)[0].cfunc
+    for integrand in (entry, LowLevelCallable(entry), LowLevelCallable(entry.packed)):
+        assert quad(integrand, 0, 1)[0] == pytest.approx(1)
+    assert entry(2) == 12 and ctypes.cast(entry, ctypes.c_void_p).value == entry.address
+    prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    assert ctypes.CFUNCTYPE(ctypes.c_double, prototype)(lambda given: given(1))(entry) == 3
+    with pytest.raises(so.ArgumentError, match="pickle its function"):
+        pickle.dumps(entry)
+
+
 def test_a_failure_gives_nan_and_keeps_its_error():
     entry = scaled_square(3.0)[0].cfunc
     assert entry.ctypes(1) == 3 and math.isnan(entry.ctypes(-1)) and entry.ctypes(2) == 12

@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -51,18 +51,23 @@ class _Link(ctypes.Structure):
 
 
 class CFunc:
-    """A C function. It stays valid while this object, its `ctypes` or its function is alive."""
+    """A C function, which is also a typed ctypes function. It is valid while it or its function is alive."""
 
-    def __init__(self, bridge: _Bridge, symbol: str, result: str, typed: Sequence[tuple[str, str]]) -> None:
-        self._bridge = bridge
-        self._declaration = f"{result} ({', '.join(kind + name for kind, name in typed) or 'void'})"
-        #: The address of the C function.
-        self.address: int = bridge.address(symbol)
-        #: Its C type, such as "double (double, double)".
-        self.signature = f"{result} ({', '.join(kind.strip() for kind, _ in typed) or 'void'})"
-        #: The function, typed, for ctypes and scipy.LowLevelCallable.
-        self.ctypes: Any = ctypes.CFUNCTYPE(_C_TYPES[result], *(_c_type(k) for k, _ in typed))(self.address)
-        vars(self.ctypes)["_symop_owner"] = bridge
+    #: The address of the C function.
+    address: int
+    #: Its C type, such as "double (double, double)".
+    signature: str
+    _bridge: _Bridge
+    _declaration: str
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *arguments: Any) -> Any: ...
+
+    @property
+    def ctypes(self) -> Any:
+        """This same object, for code that is written for Numba's cfuncs."""
+        return self
 
     @property
     def packed(self) -> CFunc:
@@ -73,15 +78,31 @@ class CFunc:
                 f"of which one may be a vector of any length; this one is {self._declaration}"
             )
             raise ArgumentError(located(message))
-        return CFunc(self._bridge, "symop_packed", "double", [("int ", "count"), ("double *", "values")])
+        return _typed(self._bridge, "symop_packed", "double", [("int ", "count"), ("double *", "values")])
 
     def raise_if_failed(self) -> None:
         """Raises the error of the first call that has failed since the last time that this was asked."""
         if (error := self._bridge.errors.pop("first", None)) is not None:
             raise error
 
+    def __reduce__(self) -> NoReturn:
+        message = "a cfunc is an address in this process: pickle its function, and take `.cfunc` of the copy"
+        raise ArgumentError(located(message))
+
     def __repr__(self) -> str:
         return f"<symop cfunc {self._declaration} at {self.address:#x}>"
+
+
+def _typed(bridge: _Bridge, symbol: str, result: str, typed: Sequence[tuple[str, str]]) -> CFunc:
+    prototype = ctypes.CFUNCTYPE(_C_TYPES[result], *(_c_type(kind) for kind, _ in typed))
+    # SciPy and ctypes know a C function by its class, and ctypes does not let a class inherit these.
+    layout = {name: getattr(prototype, name) for name in ("_argtypes_", "_restype_", "_flags_")}
+    address = bridge.address(symbol)
+    made: CFunc = type("CFunc", (CFunc, prototype), layout)(address)
+    made.address, made._bridge = address, bridge
+    made.signature = f"{result} ({', '.join(kind.strip() for kind, _ in typed) or 'void'})"
+    made._declaration = f"{result} ({', '.join(kind + name for kind, name in typed) or 'void'})"
+    return made
 
 
 def _c_type(kind: str) -> Any:
@@ -101,7 +122,7 @@ def make_cfunc(
             raise ShapeError(located(message))
     bridge = _Bridge(run, signature, keys, _direct(program, signature))
     value = returned(bridge.interface)
-    return CFunc(bridge, "symop_cfunc", value.element if value else "int", parameters(bridge.interface))
+    return _typed(bridge, "symop_cfunc", value.element if value else "int", parameters(bridge.interface))
 
 
 def _direct(program: Program, signature: Signature) -> CompiledProgram | None:

@@ -61,6 +61,11 @@ def _as_rule(item: Any) -> Rule:
     return BUILT_IN[item]
 
 
+def excludable(added: Iterable[Rule]) -> list[str]:
+    """The names that `exclude` takes, when these rules are included."""
+    return [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
+
+
 def checked_options(target: str, optimize: bool, include: Any, exclude: Any, name: str | None) -> Options:
     """The options for these arguments of `function`."""
     if target not in TARGETS:
@@ -68,7 +73,7 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
     if name is not None and not isinstance(name, str):
         raise ArgumentError(located(f"a function's name must be a string, not {name!r}"))
     added = [_as_rule(item) for item in _as_list(include) if not is_retired(item)]
-    known = [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
+    known = excludable(added)
     excluded = [item.name if isinstance(item, Rule) else item for item in _as_list(exclude)]
     for item in excluded:
         if (not isinstance(item, str) or item not in known) and not is_retired(item):

@@ -33,7 +33,7 @@ from symop.rewrite.patterns import made_by
 from symop.tensor.checks import CheckIndex
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.ranges import Iota
-from symop.tensor.scalars import maximum
+from symop.tensor.scalars import floor_divide, maximum
 from symop.tensor.scatter import Scatter, UpdateSlice
 from symop.tensor.searching import ArgSort, FlatNonzero
 from symop.tensor.segments import GroupByRow, SegmentIds, SegmentStarts, SegmentSum
@@ -186,6 +186,10 @@ class Guards:
             return {0: Facts(total=inputs[1].type.value)}
         if isinstance(op, GroupByRow):
             return {1: Facts(inputs[1].type.value), 3: Facts(shape[0])}
+        if op == floor_divide and node.outputs[0].dtype == "int64":
+            limit, divisor = self.known(inputs[0]).limit, inputs[1].type.value
+            if isinstance(limit, int) and isinstance(divisor, int) and divisor > 0:
+                return {0: Facts((limit - 1) // divisor + 1)}
         return {}
 
     def _made_safe(self, op: Op, inputs: list[Any]) -> tuple[Op, list[Any]]:

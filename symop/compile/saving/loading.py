@@ -64,17 +64,11 @@ def _refusing(path: str | os.PathLike[str]) -> Iterator[None]:
 def _sharing(own: Sequence[Any], given: Any) -> list[Any]:
     """The file's shared variables, with the `given` ones in their places."""
     if not isinstance(given, Mapping) or not all(
-        isinstance(name, str) and isinstance(x, Shared) for name, x in given.items()
+        isinstance(name, str | None) and isinstance(x, Shared) for name, x in given.items()
     ):
         raise ArgumentError(located("shared must be a dict from names to shared variables"))
     names = [x.name for x in own]
-    # A name that the file lacks is harmless, unless it may have been meant for a variable that is left over.
-    strays, left = [name for name in given if name not in names], [n for n in names if n and n not in given]
-    if strays and left:
-        message = (
-            f"the file has no shared variable called {strays[0]!r}, but it has {', '.join(map(repr, left))}"
-        )
-        raise InvalidValueError(located(message))
+    _check_names(names, list(given))
     for x in own:
         if x.name in given:
             if names.count(x.name) > 1:
@@ -84,6 +78,22 @@ def _sharing(own: Sequence[Any], given: Any) -> list[Any]:
     if len(set(result)) != len(result):
         raise InvalidValueError(located("one variable cannot stand for two of the file's shared variables"))
     return result
+
+
+def _check_names(names: Sequence[str | None], given: Sequence[str | None]) -> None:
+    """A name that the file lacks is harmless, unless it may be meant for a variable that is left over."""
+    strays, left = [name for name in given if name not in names], [n for n in names if n and n not in given]
+    if None in names and (None in given or len(strays) == len(given) > 0):
+        message = (
+            "the file has shared variables with no name, which `shared` cannot match: to share them, name "
+            "them before saving, and else give only the names that the file has"
+        )
+        raise InvalidValueError(located(message))
+    if left and (misspelt := [name for name in strays if name is not None]):
+        message = (
+            f"the file has no shared variable called {misspelt[0]!r}, but it has {', '.join(map(repr, left))}"
+        )
+        raise InvalidValueError(located(message))
 
 
 def _check_fit(old: Any, new: Any) -> None:

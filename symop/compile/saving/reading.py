@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Container, Mapping
 from typing import Any
 
+from symop.compile.options import excludable
 from symop.compile.saving import limits, values
 from symop.compile.saving.recipe import Fixed, Graph, Operation, Recipe, Region, Step
 from symop.compile.saving.registry import registered, stored_fields
@@ -16,7 +18,8 @@ from symop.graph.cell import Cell
 from symop.graph.errors import FormatError
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import unknown_length
-from symop.graph.origin import Origin, gradient_origin
+from symop.graph.origin import Origin, current_origin, gradient_origin
+from symop.rewrite.rules import BUILT_IN, Rule
 from symop.tensor.variable import SharedVariable, TensorType
 
 _FORMS = {form: form for form in ("single", "list", "tuple", "dict")}
@@ -46,12 +49,22 @@ def read_recipe(document: Any, store: Store) -> Recipe:
 
 def _options(value: Any) -> Mapping[str, Any]:
     optimize, check, include, exclude = members(value, "optimize", "check", "include", "exclude")
+    added = listed(include, _rule)
+    known = excludable(rule for rule in added if isinstance(rule, Rule))
     return {
         "optimize": values.flag(optimize),
         "check": values.flag(check),
-        "include": listed(include, _rule),
-        "exclude": listed(exclude, text),
+        "include": [rule for rule in added if isinstance(rule, Rule) or _still_there(rule, BUILT_IN)],
+        "exclude": [name for name in listed(exclude, text) if _still_there(name, known)],
     }
+
+
+def _still_there(name: str, known: Container[str]) -> bool:
+    """Rules come and go, and a file has to outlive them."""
+    if name not in known:
+        message = f"the saved function names a rule, but there is no rule called {name!r:.60}: it is ignored"
+        warnings.warn_explicit(message, RuntimeWarning, *current_origin())
+    return name in known
 
 
 def _rule(value: Any) -> Any:

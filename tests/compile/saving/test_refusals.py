@@ -180,6 +180,8 @@ OVERREACHING = {
     "checked for another": lambda g: g(
         "gather", g.x, g("check_index", g.i, g.constant(2**40), wrap=False, name="x", axis=0)
     ),
+    "divided index": lambda g: g("gather", g.x, g("floor_divide", g("arange", g.constant(7)), g.constant(2))),
+    "negated index": lambda g: g("gather", g.x, g("floor_divide", g("argsort", g.x), g.constant(-1))),
     "scatter": lambda g: g("scatter", g.x, g("cast", g.i, dtype="float64"), g.i, mode="set", distinct=True),
     "slice start": lambda g: window(g, g("as_length", g.k, signed=True), g.constant(1)),
     "slice count": lambda g: window(g, g.constant(0), g.constant(4)),

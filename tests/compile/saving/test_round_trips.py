@@ -11,6 +11,7 @@ import symop as so
 import symop.tensor as st
 from symop.compile.saving import writing
 from symop.graph.traversal import toposort
+from symop.rewrite.rules import BUILT_IN
 from tests.compile.saving.crafting import document_of, forge, graphs_in, members_of
 from tests.compile.saving.exhibits import EXHIBITS, arguments, function_of, results_of_two_calls
 from tests.helpers import Double
@@ -67,7 +68,9 @@ def test_a_training_step_gains_no_work(path):
     bags = so.nn.embedding_bag(table, words, lengths)
     last, states = so.scan(lambda h, x: (st.tanh(h @ w + x), h), st.zeros(4), bags[::-1])
     loss = st.sum(last[1:] * last[:-1]) + st.sum(st.sort(states) ** 2)
-    step = interpreted([words, lengths], loss, updates=so.optim.adagrad(loss, [table, w], 0.1))
+    classes = [so.shared(np.ones(shape)) for shape in [(4, 3), (3,), (3, 4, 2), (3, 2)]]
+    loss -= st.sum(so.nn.hierarchical_softmax(bags, *classes, target=lengths))
+    step = interpreted([words, lengths], loss, updates=so.optim.adagrad(loss, [table, w, *classes], 0.1))
     ops = [[str(node.op) for node in f.graph.toposort()] for f in (step, reloaded(step, path))]
     assert ops[0] == ops[1]
 
@@ -151,6 +154,25 @@ def test_two_loaded_functions_share_weights(path):
     assert predict([2, 1]) == 1
     train([1, 2])
     assert predict([2, 1]) == -2
+
+
+def test_a_variable_with_no_name_is_never_taken_for_shared(path):
+    w, unnamed = so.shared(1.0, "w"), so.shared(2.0)
+    everything = {v.name: v for v in (w, unnamed)}
+    assert reloaded(interpreted([], w), path, shared=everything).shared[0] is w
+    assert reloaded(interpreted([], w + unnamed), path, shared={"w": w, "other": unnamed})() == 3
+    for shared in (everything, {"weights": unnamed}):
+        with pytest.raises(so.InvalidValueError, match="no name"):
+            so.load(path, shared=shared)
+
+
+def test_a_file_outlives_the_rules_that_it_names(path, monkeypatch):
+    x = st.vector("x")
+    interpreted([x], x + 1, include="fold_constants", exclude=["fold_constants", "fusion"]).save(path)
+    monkeypatch.delitem(BUILT_IN, "fold_constants")
+    with pytest.warns(RuntimeWarning, match="no rule called 'fold_constants'"):
+        loaded = so.load(path, target="numpy")
+    assert loaded([1]) == 2 and loaded._options.excluded == {"fusion"}
 
 
 def test_what_cannot_stand_for_a_shared_variable_is_refused(path):

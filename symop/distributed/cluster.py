@@ -12,9 +12,9 @@ from typing import Any
 import distributed
 
 from symop.distributed.replica import Arguments, Replica
-from symop.graph.errors import WorkerLostError
+from symop.graph.errors import InvalidValueError, WorkerLostError
 from symop.graph.nodes import Array
-from symop.graph.origin import located
+from symop.graph.origin import current_origin, located
 
 #: A shared variable's version, and its value then.
 Snapshot = tuple[int, Array]
@@ -36,6 +36,11 @@ class _Post:
     sent: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
 
+def is_remote(value: Any) -> bool:
+    """Whether `value` only stands for data on the cluster."""
+    return isinstance(value, distributed.Future)
+
+
 def _departure(post: _Post) -> ConnectionError:
     return ConnectionError(f"the worker at {post.address} has left")
 
@@ -51,6 +56,7 @@ class Cluster:
         """The function's results on each shard, in order."""
         results: dict[int, Any] = {}
         for _ in range(_MOST_ATTEMPTS):
+            self._check_client()
             self._place()
             tasks = {}
             for post in list(self._posts.values()):
@@ -94,7 +100,12 @@ class Cluster:
             loads[post] += sizes[number]
             self._posts[post.address] = post
 
+    def _check_client(self) -> None:
+        if self._client.status in ("closing", "closed"):
+            raise InvalidValueError(located("the client of this data_parallel function has been closed"))
+
     def _workers(self) -> list[str]:
+        self._check_client()
         return sorted(self._client.nthreads())
 
     def _await_workers(self) -> list[str]:
@@ -122,6 +133,7 @@ class Cluster:
             numbers,
             [post.sent["shard", n] for n in numbers],
             self._send(post, [common])[0] if large else common,
+            current_origin(),
             # Were the choice left to the scheduler, it could move the task, and its data with it.
             workers=[post.address],
             pure=False,

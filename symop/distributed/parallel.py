@@ -106,12 +106,17 @@ def _by_position(function: Function, shard: Any) -> dict[int, Any]:
 
 def _converted(function: Function, shards: Any) -> list[Arguments]:
     """Copies of the shards, from which a lost one is sent again."""
+    from symop.distributed.cluster import is_remote
+
     if not isinstance(shards, Iterable) or isinstance(shards, Mapping | str):
         raise ArgumentError(located("shards must be a list, each entry of which holds one shard's arguments"))
     result: list[Arguments] = []
     for number, shard in enumerate(shards):
         try:
             given = _by_position(function, shard)
+            if any(map(is_remote, given.values())):
+                message = "a shard must hold arrays, which data_parallel sends itself, and not futures"
+                raise ArgumentError(located(message))
             if result and given.keys() != result[0].keys():
                 raise ArgumentError(located("every shard must give values for the same inputs"))
             arrays = _binder(function, list(given)).bind(list(given.values()), {})

@@ -11,6 +11,7 @@ from typing import Any
 from symop.compile.function import Function
 from symop.graph.cell import Cell
 from symop.graph.nodes import Array
+from symop.graph.origin import Origin, inheriting
 
 #: Arguments, by the position of their input.
 Arguments = Mapping[int, Array]
@@ -53,9 +54,13 @@ class Replica:
         numbers: Sequence[int],
         shards: Sequence[Arguments],
         common: Arguments,
+        caller: Origin,
     ) -> list[Any]:
-        """The results on each shard, given the `versions` and `values` of the shared variables."""
-        with self._lock:
+        """The results on each shard, given the `versions` and `values` of the shared variables.
+
+        An error in the arguments points to the `caller`'s line, and not to one of Dask's.
+        """
+        with self._lock, inheriting(caller):
             function = self._with_values(versions, values)
             results = []
             for number, shard in zip(numbers, shards, strict=True):

@@ -145,6 +145,13 @@ def test_an_error_arrives_as_itself_and_nothing_is_lost(client, sent):
         total()
 
 
+def test_arguments_that_do_not_fit_a_shard_are_blamed_on_the_call(client):
+    x, y = st.vector("x", shape=["n"]), st.vector("y", shape=["n"])
+    total = data_parallel(so.function([x, y], x @ y, target="numpy"), client, [np.ones(2)])
+    with pytest.raises(so.ShapeError, match=r"test_parallel.py:\d+ +total\(\[1, 2, 3\]\)"):
+        total([1, 2, 3])
+
+
 def test_what_is_refused(client):
     x, y, w = st.vector("x"), st.vector("y"), so.shared(0.0, "w")
     f = so.function([x, y], x @ y, target="numpy")
@@ -159,6 +166,7 @@ def test_what_is_refused(client):
         ((f, client, [{"x": [1]}, {"y": [1]}]), TypeError, "same inputs"),
         ((f, client, [([1], [1], [1])]), TypeError, "2 input"),
         ((f, client, [np.ones(1), np.ones((1, 1))]), ValueError, "shard 1"),
+        ((f, client, client.scatter([np.ones(1)])), TypeError, "not futures"),
     ]:
         with pytest.raises(error, match=message) as caught:
             data_parallel(*arguments)
@@ -194,6 +202,8 @@ def test_a_cluster_with_no_workers():
         total = data_parallel(so.function([x], x, target="numpy"), client, [np.ones(1)], timeout=0)
         with pytest.raises(so.distributed.WorkerLostError, match="no worker"):
             total()
+    with pytest.raises(so.InvalidValueError, match="client .* has been closed"):
+        total()
 
 
 def test_importing_symop_does_not_import_dask():

@@ -129,6 +129,14 @@ def test_any_names_give_a_header_for_cpp_and_an_example_that_make_builds(tmp_pat
     assert b"\0include_no_run\0" in (tmp_path / "user.o").read_bytes()
 
 
+def test_an_example_whose_zeros_will_not_do_says_so(tmp_path):
+    x = st.scalar("x")
+    so.function([x], st.check(x, x > 0, "x must be positive"), target="numpy").export(tmp_path)
+    done = subprocess.run([build(tmp_path)], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    assert re.search("x must be positive.*all zero. Put your own in function_example.c", done.stderr, re.S)
+
+
 def test_fast_math_is_refused(tmp_path):
     simple().export(tmp_path)
     done = subprocess.run(["cc", "-E", "-ffast-math", tmp_path / "function_program.c"], capture_output=True)

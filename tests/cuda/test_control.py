@@ -76,10 +76,10 @@ def test_python_ops_and_data_dependent_lengths_in_a_loop(device):
 def test_small_outer_steps_do_not_confine_an_inner_loop_to_one_block():
     def step(carry, row):
         wide, _ = so.scan(lambda c, x: (c[::-1] * 0.5 + x, None), carry, row)
-        for _ in range(4):
-            row = st.cumsum(st.sin(row))
-        return wide, row
+        for _ in range(6):
+            row = st.cumsum(st.sin(row) * wide[0])
+        return wide + row[-1], row
 
-    start, rows = st.vector("start", shape=(3000,)), st.matrix("rows", shape=(9, 1000))
+    start, rows = st.vector("start", shape=(3000,)), st.matrix("rows", shape=(9, 100))
     f = so.function([start, rows], so.scan(step, start, rows), target="cuda")
     assert f.explain().count("the host launches its steps") == 2

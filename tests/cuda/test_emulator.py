@@ -93,7 +93,8 @@ class Bench:
 
 @pytest.fixture(scope="module")
 def module(device):
-    with device.current():
+    with device.current(), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("SYMOP_EMULATOR_RACES", raising=False)  # Some of these kernels are meant to race.
         return device.load(compiler.compile_cubin(SOURCE, device.architecture))
 
 

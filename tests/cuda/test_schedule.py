@@ -86,7 +86,8 @@ def test_few_long_columns_are_shared_among_blocks(stand_in):
     assert "(if the rows are few and long)" in f.explain()
 
 
-def test_the_emulator_catches_a_removed_barrier(stand_in):
+def test_the_emulator_catches_a_removed_barrier(stand_in, monkeypatch):
+    monkeypatch.delenv("SYMOP_EMULATOR_RACES", raising=False)
     x = st.matrix("x", shape=(16, 400))
     centred = x - x.mean(1, keepdims=True)
     value = rng.normal(size=(16, 400))

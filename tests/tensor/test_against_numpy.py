@@ -34,22 +34,22 @@ FOR_GRADIENTS = {
 }
 
 
-def _each(tables, selection):
+def each_case(tables, selection, settings=SETTINGS):
     pairs = [
         (table, setting)
         for table in tables
-        for setting in SETTINGS
+        for setting in settings
         if EXHAUSTIVE or (names := selection.get(setting, "")) is None or table.name in names.split()
     ]
     return pytest.mark.parametrize(("table", "setting"), pairs, ids=str)
 
 
-@_each(TABLES, FOR_VALUES)
+@each_case(TABLES, FOR_VALUES)
 def test_values(table, setting):
     check_values(table, setting)
 
 
-@_each(DIFFERENTIABLE, FOR_GRADIENTS)
+@each_case(DIFFERENTIABLE, FOR_GRADIENTS)
 def test_gradients(table, setting):
     check_gradients(table, setting)
 

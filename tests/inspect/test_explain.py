@@ -23,7 +23,8 @@ def model(rows, target="c", **options):
 def test_explain_names_the_kernels_and_their_lines(options):
     f, _ = model("batch", **options)
     text = f.explain()
-    assert re.findall(r"^(kernel\d+):", text, re.M) == re.findall(r"void (kernel\d+)\(", f.source) != []
+    defined = re.findall(r"(?:void|#define) (kernel\d+)", f.source)
+    assert re.findall(r"^(kernel\d+):", text, re.M) == defined != []
     assert "hidden = st.tanh(x @ w)" in text and text.count("GEMM: ") == 2 and "batch rows" in text
     assert re.search(r"peak workspace: .*batch \* \d+", text) and "so_" not in text
     assert ("then copied to w" if options else "in the memory of w") in text

@@ -24,10 +24,8 @@
 #pragma GCC optimize("fp-contract=off")
 #endif
 
-/* Integers wrap, and the workspace holds arrays of several types in turn. */
-#ifdef __clang__
-#define SO_ELEMENT __attribute__((may_alias))
-#else
+/* Integers wrap, and the workspace holds arrays of several types in turn. For clang, see types.h. */
+#ifndef __clang__
 #pragma GCC optimize("wrapv", "no-strict-aliasing", "no-tree-vectorize")
 #endif
 

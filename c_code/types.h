@@ -2,7 +2,10 @@
 #ifndef SYMOP_TYPES_H
 #define SYMOP_TYPES_H
 
-#ifndef SO_ELEMENT /* see export_settings.h */
+/* Exported code is built without our flags, and clang has no pragma for -fno-strict-aliasing. */
+#if defined(SYMOP_EXPORT_SETTINGS_H) && defined(__clang__)
+#define SO_ELEMENT __attribute__((may_alias))
+#else
 #define SO_ELEMENT
 #endif
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from symop.codegen.c_file import CProgram, ProgramStep
-from symop.codegen.cuda.plan import DevicePlan, DeviceStep
+from symop.codegen.cuda.steps import DeviceStep
 from symop.codegen.kernel import Kernel
 from symop.codegen.lowering import definition_of
 from symop.codegen.memory_plan import MemoryPlan, Slot
@@ -23,6 +24,9 @@ from symop.loops.definitions import Routine
 from symop.loops.expressions import Helper, itemsize
 from symop.loops.statements import Loop, Parallel, Statement, Steps
 from symop.rewrite.inplace import memory_owners
+
+if TYPE_CHECKING:
+    from symop.codegen.cuda.plan import DevicePlan
 
 _MOST_LINES = 12
 _CHUNKS, _STRIP = Symbol(hint="extra_chunks"), Symbol(hint="strip")

@@ -20,7 +20,6 @@ from symop.codegen.cuda.plan import (
     Branch,
     Call,
     Commit,
-    DeviceStep,
     Either,
     Loop,
     Product,
@@ -30,6 +29,7 @@ from symop.codegen.cuda.plan import (
     all_steps,
     parts_of,
 )
+from symop.codegen.cuda.steps import DeviceStep
 from symop.graph.lengths import Atom, Length, at_most, product
 from symop.graph.requirements import Requirement
 from symop.loops.expressions import helper

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from symop.codegen.c_file import ProgramStep
+from symop.codegen.cuda.steps import DeviceStep
 from symop.codegen.memory_plan import MemoryPlan, Slot
 from symop.graph.lengths import Length, Shape, Symbol
-from symop.graph.nodes import Apply, Variable
+from symop.graph.nodes import Apply
 from symop.graph.requirements import Requirement
 
 #: The address of the record of a call's first failure.
@@ -208,17 +209,6 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         for part in parts_of(step):
             yield from all_steps(part)
-
-
-@dataclass(eq=False)
-class DeviceStep(ProgramStep):
-    """A node that runs: of what `kind`, as which `launches`, and what crosses the bus for it."""
-
-    kind: str = ""
-    launches: list[str] = field(default_factory=list)
-    transfers: list[str] = field(default_factory=list)
-    downloads: Sequence[Variable] = ()
-    uploads: Sequence[Variable] = ()
 
 
 @dataclass

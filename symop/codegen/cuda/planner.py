@@ -10,9 +10,10 @@ from symop.codegen.c_text import c_type, comment, origin_comments
 from symop.codegen.cuda import plan
 from symop.codegen.cuda.job_text import print_job
 from symop.codegen.cuda.jobs import Strips, Tiles
-from symop.codegen.cuda.plan import Address, Base, Call, DevicePlan, DeviceStep, Step, Strided
+from symop.codegen.cuda.plan import Address, Base, Call, DevicePlan, Step, Strided
 from symop.codegen.cuda.regions import plan_region
 from symop.codegen.cuda.schedule import DeviceSchedule, schedule_kernel
+from symop.codegen.cuda.steps import DeviceStep
 from symop.codegen.cuda.sweeps import Aliases
 from symop.codegen.kernel import Kernel
 from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing

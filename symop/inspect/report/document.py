@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symop.codegen.c_file import CProgram
-from symop.codegen.cuda.plan import DevicePlan
 from symop.codegen.kernel import Kernel
 from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
@@ -16,6 +15,9 @@ from symop.graph.origin import located
 from symop.inspect.report.page import page
 from symop.inspect.report.tables import Tables
 from symop.rewrite.trace import Trace
+
+if TYPE_CHECKING:
+    from symop.codegen.cuda.plan import DevicePlan
 
 _SCRIPTS = ("links.js", "rows.js", "steps.js", "sources.js", "details.js", "search.js")
 

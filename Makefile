@@ -13,8 +13,10 @@ SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined
 demo: .venv/.installed
 	$(BIN)/python examples/digits.py
 
-# A file stays in one process, so that what its tests share is compiled once.
+# Many tests start Python, which may be told to write no bytecode. A file stays in one process, so that
+# what its tests share is compiled once.
 test: .venv/.installed
+	$(BIN)/python -m compileall -q symop
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed

@@ -7,13 +7,14 @@ from benchmarks.engines.engine import Call
 from benchmarks.reference import Reference
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.training import Training, TrainingReference
+from tests.tensor.harness import EXHAUSTIVE
 
 SCALE, OTHER_SCALE = 0.037, 0.45
 STEPS = [name for name, workload in WORKLOADS.items() if isinstance(workload, Training)]
 GRADIENTS = [name for name in WORKLOADS if name not in STEPS]
 
 
-@pytest.mark.parametrize("name", GRADIENTS)
+@pytest.mark.parametrize("name", GRADIENTS if EXHAUSTIVE else GRADIENTS[::3])
 def test_static_shapes(name: str) -> None:
     workload = WORKLOADS[name]
     call = with_symop.build(workload, workload.inputs(SCALE))

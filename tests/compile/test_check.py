@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.loops.expressions import Function
-from symop.tensor import scalars
+from symop.tensor import elemwise, scalars
 from symop.tensor.cumulative import CumSum
 from tests.helpers import TARGETS, Double
 
@@ -112,7 +113,11 @@ def test_a_wrong_rule_is_found_after_one_that_may_change_the_answer():
 
 # Kernels
 
-wrong_tanh = dataclasses.replace(st.tanh, name="wrong_tanh", native=Function("sin", "so_sin_{T}({0})", 16))
+# Kept out of the table of built-in rows, which other tests go through.
+with mock.patch.dict(elemwise._ROWS):
+    wrong_tanh = dataclasses.replace(
+        st.tanh, name="wrong_tanh", native=Function("sin", "so_sin_{T}({0})", 16)
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"optimize": False}], ids=["fused", "plain"])

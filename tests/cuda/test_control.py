@@ -10,10 +10,13 @@ from symop.codegen.cuda import kernels
 from tests.control.cases import GROUPS, PYTHON, SYMOP, arguments, inputs
 from tests.control.test_values import SIZES, results
 from tests.helpers import Double
+from tests.tensor.harness import EXHAUSTIVE
+
+CASES = [(group, "device") for group in GROUPS]
+CASES += [(group, "host") for group in (GROUPS if EXHAUSTIVE else ["nested", "whiles"])]
 
 
-@pytest.mark.parametrize("driver", ["device", "host"])
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize(("group", "driver"), CASES)
 def test_values(device, group, driver, monkeypatch):
     if driver == "host":
         monkeypatch.setattr(kernels, "_suits_one_block", lambda steps: 0)

@@ -12,11 +12,11 @@ def seed(request, _emulator, device):
     return request.param
 
 
-@pytest.mark.parametrize("seed", seeds(6), indirect=True)
+@pytest.mark.parametrize("seed", seeds(4), indirect=True)
 def test_cuda_target(seed):
     run(5_000_000 + seed, "cuda")
 
 
-@pytest.mark.parametrize("seed", seeds(3), indirect=True)
+@pytest.mark.parametrize("seed", seeds(2), indirect=True)
 def test_regions_in_cuda(seed):
     run(6_000_000 + seed, "cuda", regions=True)

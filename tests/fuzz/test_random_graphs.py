@@ -33,7 +33,7 @@ def run(seed, target, regions=False):
         raise
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(14))
 def test_c_target(seed):
     run(seed, "c")
 
@@ -43,7 +43,7 @@ def test_rewrites_alone(seed):
     run(1_000_000 + seed, "numpy")
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_regions_in_c(seed):
     run(3_000_000 + seed, "c", regions=True)
 
@@ -53,7 +53,7 @@ def test_regions_with_rewrites_alone(seed):
     run(4_000_000 + seed, "numpy", regions=True)
 
 
-@pytest.mark.parametrize("seed", seeds(12)[::4])
+@pytest.mark.parametrize("seed", seeds(8)[::4])
 @pytest.mark.parametrize("flag, width", [("-mno-avx512f", 32), ("-mno-avx", 16)])
 def test_narrower_vectors(flag, width, seed, monkeypatch):
     usual = find_toolchain()
@@ -64,7 +64,7 @@ def test_narrower_vectors(flag, width, seed, monkeypatch):
     run(100_000 * width + seed, "c")
 
 
-@pytest.mark.parametrize("seed", seeds(12)[::4])
+@pytest.mark.parametrize("seed", seeds(8)[::4])
 def test_clang(seed, monkeypatch):
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")

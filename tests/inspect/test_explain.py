@@ -11,6 +11,9 @@ import symop.tensor as st
 from symop.runtime import abi
 from tests.helpers import TARGETS, Double
 
+# A kernel is a function, or another name for an earlier one.
+DEFINITION = r"void (kernel\d+)\(|#define (kernel\d+) "
+
 
 def model(rows, target="c", **options):
     x, w = st.matrix("x", shape=(rows, 64)), so.shared(np.full((64, 32), 0.01), "w")
@@ -23,7 +26,7 @@ def model(rows, target="c", **options):
 def test_explain_names_the_kernels_and_their_lines(options):
     f, _ = model("batch", **options)
     text = f.explain()
-    defined = re.findall(r"(?:void|#define) (kernel\d+)", f.source)
+    defined = [name for pair in re.findall(DEFINITION, f.source) for name in pair if name]
     assert re.findall(r"^(kernel\d+):", text, re.M) == defined != []
     assert "hidden = st.tanh(x @ w)" in text and text.count("GEMM: ") == 2 and "batch rows" in text
     assert re.search(r"peak workspace: .*batch \* \d+", text) and "so_" not in text

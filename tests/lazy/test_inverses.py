@@ -6,6 +6,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.lazy import BlockDiag, Dense, Diag, Interpolated, Kronecker, Root, Toeplitz
+from tests.tensor.harness import EXHAUSTIVE
 
 KEY = so.random.key(0)
 RNG = np.random.default_rng(0)
@@ -140,7 +141,7 @@ def test_a_batch_of_columns_beside_one_matrix():
     assert_alike([quadratic, logdet], [(b * np.linalg.solve(matrix, b)).sum(1), np.linalg.slogdet(matrix)[1]])
 
 
-@pytest.mark.parametrize("name", PLAIN)
+@pytest.mark.parametrize("name", [name for name in PLAIN if EXHAUSTIVE or name != "negative diag"])
 def test_estimates_are_unbiased_to_second_order(name):
     theta, key = st.vector("theta", shape=(3,)), st.scalar("key", dtype="uint64")
     a = PLAIN[name](theta)

@@ -14,8 +14,8 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.rewrite import constants
+from tests.tensor.harness import EXHAUSTIVE
 
-EXHAUSTIVE = bool(os.environ.get("SYMOP_EXHAUSTIVE_TESTS"))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

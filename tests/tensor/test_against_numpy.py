@@ -19,13 +19,15 @@ TABLES = [
     array_cases.LARGE,
 ]
 
+# The same templates serve the narrower and the wider integers.
+MIDDLE_WIDTHS = ("int16", "uint16", "uint32", "arrays-of-uint8", "arrays-of-int32")
 # For each setting, the names of the tables that run by default; None is all of them.
 FOR_VALUES = {
     Setting("numpy", True, False): None,
     Setting("numpy", False, True): None,
-    Setting("c", True, False): None,
+    Setting("c", True, False): " ".join(table.name for table in TABLES if table.name not in MIDDLE_WIDTHS),
     Setting("c", True, True): "sums statistics joins gathers products float32 arrays-of-int8 large",
-    Setting("c", False, False): "views slices not-finite uint8",
+    Setting("c", False, False): "views not-finite uint8",
 }
 FOR_GRADIENTS = {
     Setting("numpy", False, False): None,

@@ -216,7 +216,7 @@ def _wrong_inference(output, expected, lengths):
 
 
 def _calls(table, setting):
-    """Groups of sizes, each served by one compiled function. Native code takes only the first static sizes."""
+    """Groups of sizes, each served by one compiled function. Of static sizes, only NumPy takes all."""
     if not setting.static:
         return [table.sizes]
     return [[sizes] for sizes in table.sizes[: None if setting.target == "numpy" else 1]]

@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any
 
 from symop.compile.saving import values
@@ -17,6 +17,7 @@ from symop.compile.saving.registry import registration_of, stored_fields
 from symop.compile.saving.table import entry_of
 from symop.graph.cell import locked
 from symop.graph.errors import ArgumentError, FormatError
+from symop.graph.files import replacing
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Array, Variable
 from symop.graph.op import Op
@@ -33,33 +34,26 @@ def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
         document = writer.document(recipe)
         # What `load` would refuse is refused now, while its author can still do something about it.
         Inspector(recipe).arguments()
-        with _replacing(path) as file:
+        with _durably_replacing(path) as file:
             write_archive(file, document, writer.arrays, sys.modules["symop"].__version__)
     except FormatError as error:
         raise FormatError(located(f"cannot save {recipe.options['name']!r}: {error}")) from None
 
 
 @contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def _durably_replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """As `replacing`, for an ordinary file, which keeps its permissions."""
     target = os.path.realpath(os.fsdecode(path))
-    draft = os.path.join(os.path.dirname(target), f".symop-{os.urandom(8).hex()}.tmp")
-    try:
-        mode = os.stat(target).st_mode if os.path.exists(target) else None
-        if mode is not None and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            raise FormatError(f"{target!r} is not an ordinary file")
-        with open(draft, "xb") as file:
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
-            yield file
-            file.flush()
-            # Else a power cut could leave the new name on a file whose data never arrived.
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
+    mode = os.stat(target).st_mode if os.path.exists(target) else None
+    if mode is not None and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise FormatError(f"{target!r} is not an ordinary file")
+    with replacing(path) as file:
+        if mode is not None:
+            os.chmod(file.name, stat.S_IMODE(mode))
+        yield file
+        file.flush()
+        # Else a power cut could leave the new name on a file whose data never arrived.
+        os.fsync(file.fileno())
 
 
 class _Writer:

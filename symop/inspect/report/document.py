@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from symop.codegen.c_file import CProgram
 from symop.codegen.kernel import Kernel
 from symop.graph.errors import ArgumentError
+from symop.graph.files import replacing
 from symop.graph.nodes import Apply
 from symop.graph.origin import located
 from symop.inspect.report.page import page
@@ -38,7 +39,8 @@ def write_report(
         code = {"target": target_name, "source": program.source, "units": _units(tables, trace, program)}
     text = page("report", {"name": name, **history, **code, **tables.data()}, _SCRIPTS)
     target = Path(os.path.realpath(os.path.expanduser(path)))
-    _write_atomically(target, text)
+    with replacing(target) as file:
+        file.write(text.encode())
     return target
 
 
@@ -92,17 +94,3 @@ def _units(tables: Tables, trace: Trace, program: CProgram | DevicePlan) -> list
             }
         )
     return units
-
-
-def _write_atomically(path: Path, text: str) -> None:
-    """Leaves at `path` either the whole of `text` or what was there before."""
-    # Not tempfile, whose files only their owner may read: a report is for passing on.
-    draft = path.parent / f".symop-{os.urandom(8).hex()}.tmp"
-    try:
-        draft.write_text(text, encoding="utf-8", newline="\n")
-        os.replace(draft, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()

@@ -28,10 +28,14 @@ class Options:
     excluded: frozenset[str]
     name: str
     check: bool = False
-    cuda: bool = False
     device_results: bool = False
     #: The `target`, `optimize`, `include` and `exclude` that were asked for, which a copy asks for again.
     asked: Mapping[str, Any] = field(default_factory=dict, compare=False, kw_only=True)
+
+    @property
+    def cuda(self) -> bool:
+        """Whether the target is a GPU, which never falls back on another."""
+        return self.asked.get("target") == "cuda"
 
     @property
     def target(self) -> str:
@@ -82,8 +86,8 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
     if not optimize:
         excluded += ["merge", "fusion", "inplace"]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
-    toolchain, cuda = _toolchain() if target == "c" else None, target == "cuda"
-    return Options(toolchain, rules, frozenset(excluded), name or "function", cuda=cuda, asked=asked)
+    toolchain = _toolchain() if target == "c" else None
+    return Options(toolchain, rules, frozenset(excluded), name or "function", asked=asked)
 
 
 def _toolchain() -> Toolchain | None:

@@ -1,17 +1,19 @@
-"""The faults that users of other compilers have reported, on the device."""
+"""The cases of tests/pitfalls, on the device."""
 
+import importlib
 import inspect
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 import symop as so
-from tests import test_pitfalls
 from tests.tensor.harness import EXHAUSTIVE
 
 CASES = [
     test
-    for name, test in vars(test_pitfalls).items()
+    for path in sorted((Path(__file__).parents[1] / "pitfalls").glob("test_*.py"))
+    for name, test in vars(importlib.import_module(f"tests.pitfalls.{path.stem}")).items()
     if name.startswith("test_") and list(inspect.signature(test).parameters) == ["function"]
 ]
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -11,17 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from tests.helpers import TARGETS, finish, run_python, start_python
-
-
-@pytest.fixture(params=TARGETS)
-def target(request):
-    return request.param
-
-
-@pytest.fixture(params=[True, False], ids=["rewritten", "as_written"])
-def function(request, target):
-    return partial(so.function, target=target, optimize=request.param)
+from tests.helpers import finish, run_python, start_python
 
 
 def repeated(values, dtype="float64"):

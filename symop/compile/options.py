@@ -13,7 +13,7 @@ from symop.codegen import fusion
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
 from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule
 from symop.runtime.toolchain import Toolchain, find_toolchain, has_cffi
 
 TARGETS = ("c", "cuda", "numpy")
@@ -76,11 +76,11 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
         raise InvalidValueError(located(f"the target must be one of {', '.join(TARGETS)}, not {target!r}"))
     if name is not None and not isinstance(name, str):
         raise ArgumentError(located(f"a function's name must be a string, not {name!r}"))
-    added = [_as_rule(item) for item in _as_list(include) if not is_retired(item)]
+    added = [_as_rule(item) for item in _as_list(include)]
     known = excludable(added)
     excluded = [item.name if isinstance(item, Rule) else item for item in _as_list(exclude)]
     for item in excluded:
-        if (not isinstance(item, str) or item not in known) and not is_retired(item):
+        if not isinstance(item, str) or item not in known:
             raise unknown_name(item, known)
     asked = {"target": target, "optimize": bool(optimize), "include": added, "exclude": list(excluded)}
     if not optimize:

@@ -12,7 +12,7 @@ from symop.graph.display import printable
 from symop.inspect import why_not as answers
 from symop.inspect.explain import explain_native, explain_numpy
 from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule, is_retired
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule
 from symop.rewrite.trace import Trace
 
 _PASSES = {
@@ -30,8 +30,6 @@ def why_not(trace: Trace, options: Options, name: Any) -> str:
         return _about_rule(trace, options, name)
     known = [*STAGES, fusion.RULE, inplace.RULE, *(rule.name for rule in rules)]
     if not isinstance(name, str) or name not in known:
-        if is_retired(name):
-            return f"{name} was not tried: it is retired"
         raise unknown_name(name, known)
     for stage, (rule_name, answer) in _PASSES.items():
         if name in (stage, rule_name):

@@ -13,8 +13,7 @@ _INTRODUCTION = """\
 # Rules
 
 The built-in rewrites, by [stage](api.md#rewrites). Within a stage they are tried in this order.
-`exclude` and [`why_not`](inspecting.md#why-not) take these names. Those of the stages are stable, and those
-of the rules may change in any release.
+`exclude` and [`why_not`](inspecting.md#why-not) take these names, which later releases keep.
 
 `make docs` generates this page from the rules' docstrings."""
 

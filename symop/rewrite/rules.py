@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import Any, TypeAlias
 from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
 from symop.graph.op import Op, same_op
-from symop.graph.origin import current_origin, located
+from symop.graph.origin import located
 
 #: The stages, in the order in which they start. Their names are stable.
 STAGES = (
@@ -95,21 +94,8 @@ def rule(
     )
 
 
-#: The rules that every function gets, by name.
+#: The rules that every function gets, by name. Programs and saved files use the names, so they are stable.
 BUILT_IN: dict[str, Rule] = {}
-
-#: What became of each rule that an earlier release had. A rule that is removed or renamed is listed here.
-RETIRED: dict[str, str] = {}
-
-
-def is_retired(name: Any) -> bool:
-    """Whether `name` is a retired rule's, which warns at the user's line."""
-    if not isinstance(name, str) or name not in RETIRED:
-        return False
-    file, line = current_origin()
-    message = f"the rule {name} is retired, so its name has no effect: {RETIRED[name]}"
-    warnings.warn_explicit(message, FutureWarning, file, line)
-    return True
 
 
 def built_in(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], Replacement]], Rule]:

@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.rewrite import rules
 from symop.tensor.products import Gemm
 from symop.tensor.segments import GroupByRow, SegmentIds
 from tests.graph.test_op_lengths import PositiveRows
@@ -258,15 +257,3 @@ def test_lengths_cannot_be_redefined():
     seven = so.rewrite.rule(so.Op)(lambda node: [st.constant(7)] if not node.inputs else None)
     with pytest.raises(so.RewriteError, match="in place of a length"):
         so.function([x], st.zeros(x.shape[0]), include=seven, target="numpy")
-
-
-@pytest.mark.parametrize("option", ["include", "exclude"])
-def test_a_retired_name_only_warns(option, monkeypatch):
-    monkeypatch.setitem(rules.RETIRED, "old_rule", "new_rule does its work")
-    x = st.scalar("x")
-    with pytest.warns(FutureWarning, match="old_rule is retired.*new_rule") as caught:
-        f = so.function([x], x + 1, target="numpy", **{option: ["old_rule"]})
-        assert (f(1), f.why_not("old_rule")) == (2, "old_rule was not tried: it is retired")
-    assert [warning.filename for warning in caught] == [__file__] * 2
-    with pytest.raises(so.InvalidValueError, match="no rule or stage"):
-        so.function([x], x, **{option: ["older_rule"]})

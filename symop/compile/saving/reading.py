@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ from symop.graph.cell import Cell
 from symop.graph.errors import FormatError
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import unknown_length
-from symop.graph.origin import Origin, current_origin, gradient_origin
+from symop.graph.origin import Origin, gradient_origin
 from symop.rewrite.rules import BUILT_IN, Rule
 from symop.tensor.variable import SharedVariable, TensorType
 
@@ -54,17 +53,15 @@ def _options(value: Any) -> Mapping[str, Any]:
     return {
         "optimize": values.flag(optimize),
         "check": values.flag(check),
-        "include": [rule for rule in added if isinstance(rule, Rule) or _still_there(rule, BUILT_IN)],
-        "exclude": [name for name in listed(exclude, text) if _still_there(name, known)],
+        "include": [rule if isinstance(rule, Rule) else _rule_name(rule, BUILT_IN) for rule in added],
+        "exclude": [_rule_name(name, known) for name in listed(exclude, text)],
     }
 
 
-def _still_there(name: str, known: Container[str]) -> bool:
-    """Rules come and go, and a file has to outlive them."""
+def _rule_name(name: str, known: Container[str]) -> str:
     if name not in known:
-        message = f"the saved function names a rule, but there is no rule called {name!r:.60}: it is ignored"
-        warnings.warn_explicit(message, RuntimeWarning, *current_origin())
-    return name in known
+        raise FormatError(f"there is no rule called {name!r:.60}: the file may be from a later release")
+    return name
 
 
 def _rule(value: Any) -> Any:

@@ -166,13 +166,13 @@ def test_a_variable_with_no_name_is_never_taken_for_shared(path):
             so.load(path, shared=shared)
 
 
-def test_a_file_outlives_the_rules_that_it_names(path, monkeypatch):
+@pytest.mark.parametrize("option", ["include", "exclude"])
+def test_a_file_that_names_a_rule_of_a_later_release_is_refused(option, path, monkeypatch):
     x = st.vector("x")
-    interpreted([x], x + 1, include="fold_constants", exclude=["fold_constants", "fusion"]).save(path)
+    interpreted([x], x + 1, **{option: "fold_constants"}).save(path)
     monkeypatch.delitem(BUILT_IN, "fold_constants")
-    with pytest.warns(RuntimeWarning, match="no rule called 'fold_constants'"):
-        loaded = so.load(path, target="numpy")
-    assert loaded([1]) == 2 and loaded._options.excluded == {"fusion"}
+    with pytest.raises(so.FormatError, match="no rule called 'fold_constants'.*later release"):
+        so.load(path, target="numpy")
 
 
 def test_what_cannot_stand_for_a_shared_variable_is_refused(path):

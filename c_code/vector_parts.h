@@ -14,8 +14,9 @@
 #define SO_LN2_HIGH BY_WIDTH(0x1.62ep-1, 0x1.62e42fefp-1)
 #define SO_LN2_LOW BY_WIDTH(3.1946184945309417232e-5, 7.4406171100123967161e-11)
 
-/* Tables of 16 entries pay where one instruction looks them up. */
-#define SO_USE_TABLES (ON_AVX512 && BYTES == 64)
+/* Tables of 16 entries pay where one instruction looks them up. The choice is the processor's and not the
+ * vector's, so that a function has the same bits at every number of lanes. */
+#define SO_USE_TABLES (SO_NATIVE_BYTES == 64)
 #endif
 
 /* x^2 as the argument of a polynomial. The addend is too small to matter there, and keeps the square of a
@@ -45,12 +46,20 @@ SO_INLINE Vec FN(polynomial)(Vec x, const Elem *terms, int count) {
 #if SO_USE_TABLES
 /* table[index mod 16], for an index held in the low bits. */
 SO_INLINE Vec FN(look_up)(const Elem *table, Vec index) {
+#if ON_AVX512
+    /* %g names the whole register, of which a short vector is the low part. */
+    typedef Elem Whole __attribute__((vector_size(64), aligned(sizeof(Elem)), may_alias));
+    const Whole *parts = (const Whole *)table;
 #if SO_BITS == 32
-    return X86_2("vperm", index, FN(load)(table));
+    __asm__("vpermps %1, %g0, %g0" : "+v"(index) : "v"(parts[0]));
 #else
-    __asm__("vpermi2pd %2, %1, %0" : "+v"(index) : "v"(FN(load)(table)), "v"(FN(load)(table + 8)));
-    return index;
+    __asm__("vpermi2pd %2, %1, %g0" : "+v"(index) : "v"(parts[0]), "v"(parts[1]));
 #endif
+#else
+    const Bits bits = (Bits)index;
+    for (int l = 0; l < SO_LANES; l++) index[l] = table[bits[l] % 16];
+#endif
+    return index;
 }
 #endif
 
@@ -69,11 +78,13 @@ SO_INLINE Vec FN(two_to)(Vec n) {
     return (Vec)((Bits)(n + SPLAT(SO_ROUNDER + SO_EXPONENT_BIAS)) << SO_MANTISSA_BITS);
 }
 
-/* x 2^n, for a whole n of up to twice the range of exponents. It overflows and underflows as it should. */
+/* x 2^n, for an n of up to twice the range of exponents. It overflows and underflows as it should.
+ * n must be whole, except that with tables it is rounded down. */
 SO_INLINE Vec FN(scale)(Vec x, Vec n) {
 #if ON_AVX512
     return X86_2("vscalef", x, n);
 #else
+    if (SO_USE_TABLES) n = FN(floor)(n);
     Bits both = (Bits)(n + SPLAT(SO_ROUNDER + 2 * SO_EXPONENT_BIAS)), half = both >> 1;
     return x * (Vec)(half << SO_MANTISSA_BITS) * (Vec)((both - half) << SO_MANTISSA_BITS);
 #endif

@@ -15,7 +15,7 @@ from symop.loops.expressions import (
     CAST,
     MAXIMUM,
     MINIMUM,
-    MULTIPLY,
+    TERM,
     WHERE,
     Buffer,
     Expr,
@@ -36,6 +36,8 @@ from symop.loops.statements import (
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")
 # A function that costs more than this is in vector_math.h.
 _DEAREST_BASIC_FUNCTION = 10
+# Every processor has vectors of this size.
+_LEAST_VECTOR_BYTES = 16
 # Each inlined one takes the compiler several milliseconds, so past these counts they are called instead.
 _MOST_INLINED_IN_FUNCTION, _MOST_INLINED_IN_PROGRAM = 32, 128
 
@@ -198,7 +200,7 @@ class ValuePrinter:
                 unsigned = "u64" if itemsize(dtype) == 8 else "u32"
                 text = function.code.format(*(f"({unsigned}){text}" for text in texts))
                 return Value(f"({c_type(expr.dtype)})({text})")
-            return Value(function.code.format(*texts, T=c_type(dtype)))
+            return Value(self._scalar_call(function, dtype, texts))
         assert self._loop is not None
         if function is WHERE and not values[0].varying:
             chosen, other = (self._as_vector(value, dtype) for value in values[1:])
@@ -216,17 +218,26 @@ class ValuePrinter:
         kind = self._vector(dtype, mask)
         code = "so_select_{T}({0}, {1}, {2})" if function is WHERE else function.code
         if function.cost > _DEAREST_BASIC_FUNCTION:
-            code = self._costly(function, kind, len(texts))
+            code = self._costly(function, kind, self._loop.lanes, len(texts))
         text = code.format(*texts, T=kind)
         if expr.dtype != "bool":
             return Value(text, True)
         return Value(text if dtype == "bool" else f"({self._vector('bool', mask)})({text})", True, mask)
 
-    def _costly(self, function: Function, kind: str, arity: int) -> str:
+    def _scalar_call(self, function: Function, dtype: str, texts: Sequence[str]) -> str:
+        """A long function of floats is one lane of a short vector, and so has the same bits as in a loop."""
+        if function.cost <= _DEAREST_BASIC_FUNCTION or dtype[0] != "f":
+            return function.code.format(*texts, T=c_type(dtype))
+        lanes = _LEAST_VECTOR_BYTES // itemsize(dtype)
+        kind = f"{c_type(dtype)}x{lanes}"
+        code = self._costly(function, kind, lanes, len(texts))
+        return code.format(*(f"so_splat_{kind}({text})" for text in texts), T=kind) + "[0]"
+
+    def _costly(self, function: Function, kind: str, lanes: int, arity: int) -> str:
         """The code for a long function: its own while the budget for inlining lasts, then a call."""
-        assert self._loop is not None
         headers = self._headers
-        headers.maths.add(self._loop.lanes)
+        headers.vectors.add(lanes)
+        headers.maths.add(lanes)
         if self._inlined < _MOST_INLINED_IN_FUNCTION and headers.inlined < _MOST_INLINED_IN_PROGRAM:
             self._inlined += 1
             headers.inlined += 1
@@ -327,7 +338,7 @@ class ValuePrinter:
             return self._as_vector(value, x.dtype) if copy else value.text
 
         kind = self._vector(expr.dtype) if copy else c_type(expr.dtype)
-        if combine is ADD and expr.subject is MULTIPLY and expr.dtype[0] == "f":
+        if combine is ADD and expr.subject is TERM:
             return f"so_fma_{kind}({', '.join(map(operand, expr.operands))}, {total})"
         # The running extreme goes second, which keeps the test for NaN off its critical path.
         operands = (operand(expr), total) if combine in (MAXIMUM, MINIMUM) else (total, operand(expr))

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 
 from symop.codegen.prefetch import prefetch_ahead
 from symop.codegen.rows import SHORT
@@ -23,8 +23,7 @@ from symop.loops.expressions import (
     Indirect,
     Point,
     Rewriter,
-    call,
-    contract,
+    combined,
     guards,
     identity,
     literal,
@@ -465,4 +464,4 @@ def _whole_vectors(length: Length) -> Length:
 def _combined(combine: Function | None, values: Sequence[Expr]) -> Expr:
     if combine is None:
         return values[-1]
-    return reduce(lambda total, value: contract(call(combine, total, value), 1), values)
+    return reduce(partial(combined, combine), values)

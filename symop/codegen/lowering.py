@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -14,9 +15,21 @@ from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Symbol, depends_on_data
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
-from symop.loops.expressions import Axis, Buffer, Expr, Point, contract, length_value, literal, load
+from symop.loops.expressions import (
+    ADD,
+    MULTIPLY,
+    TERM,
+    Axis,
+    Buffer,
+    Expr,
+    Point,
+    call,
+    length_value,
+    literal,
+    load,
+)
+from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Broadcasting
-from symop.tensor.scalars import add, multiply, subtract
 from symop.tensor.scatter import Gather, UpdateSlice
 from symop.tensor.segments import SegmentIds
 from symop.tensor.views import DimShuffle, Reshape, Slice
@@ -31,6 +44,8 @@ _ROUND_TRIP = 16
 _DEEPEST = 32
 # How many elements a ragged segment is taken to have.
 _TYPICAL_SEGMENT = 16
+# From this many terms, NumPy no longer adds them one after another.
+_LONG_SUM = 8
 
 
 def definition_of(node: Apply) -> Definition | None:
@@ -280,10 +295,24 @@ def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[R
         initial = start if isinstance(start, Expr) else None
         ragged = (cast(Axis, point[1]), sweep.count(readers, point[0])) if sweep.count else None
         order = sweep.ordered, sweep.distinct
-        stages.append(
-            Stage(axes, buffer, place, value, sweep.combine, initial, *order, ragged, sweep.skewed_terms)
-        )
+        stage = Stage(axes, buffer, place, value, sweep.combine, initial, *order, ragged, sweep.skewed_terms)
+        stages.append(_contracted(stage))
     return stages
+
+
+def _contracted(stage: Stage) -> Stage:
+    """A long float sum of products, by fused multiply-adds.
+
+    Nothing else is contracted: `a * a - b * b` is zero for equal a and b only if both products are rounded.
+    The same goes for a short sum, whereas the terms of a long one are regrouped in any case.
+    """
+    value = stage.value
+    if stage.combine is not ADD or value.subject is not MULTIPLY or not is_float(value.dtype):
+        return stage
+    summed = [axis.extent for axis in stage.axes if not stage.moves_with(axis)]
+    if math.prod(n for n in summed if isinstance(n, int)) < _LONG_SUM:
+        return stage
+    return replace(stage, value=call(TERM, *value.operands))
 
 
 class _Evaluator:
@@ -314,9 +343,4 @@ class _Evaluator:
         assert isinstance(definition, Pointwise)
         value = definition.value(self.readers(node), point)
         self.task.nodes[node] = None
-        if node.op in (add, subtract):
-            # A product that anything else reads is never contracted, so that it has one value everywhere.
-            for position, x in enumerate(node.inputs):
-                if x.owner and x.owner.op == multiply and len(x.clients) == 1:
-                    value = contract(value, position)
         return value

@@ -103,6 +103,8 @@ ADD = Function("add", "{0} + {1}")
 SUBTRACT = Function("subtract", "{0} - {1}")
 MULTIPLY = Function("multiply", "{0} * {1}")
 NEGATIVE = Function("negative", "-{0}")
+#: A product that its sum takes unrounded, by a fused multiply-add.
+TERM = Function("term", "{0} * {1}")
 FMA = Function("fma", "so_fma_{T}({0}, {1}, {2})")
 MAXIMUM = Function("maximum", "so_maximum_{T}({0}, {1})", 2)
 MINIMUM = Function("minimum", "so_minimum_{T}({0}, {1})", 2)
@@ -190,17 +192,11 @@ def cast(expr: Expr, dtype: str) -> Expr:
     return call(CAST, expr, dtype=dtype)
 
 
-def contract(expr: Expr, position: int) -> Expr:
-    """A sum or a difference as one fused multiply-add, if its operand at `position` is a product."""
-    if expr.subject not in (ADD, SUBTRACT) or not expr.dtype.startswith("float"):
-        return expr
-    term, other = expr.operands[position], expr.operands[1 - position]
-    if term.subject is not MULTIPLY:
-        return expr
-    a, b = term.operands
-    if expr.subject is ADD:
-        return call(FMA, a, b, other)
-    return call(FMA, call(NEGATIVE, a), b, other) if position else call(FMA, a, b, call(NEGATIVE, other))
+def combined(combine: Function, total: Expr, value: Expr) -> Expr:
+    """`total` with one more value combined into it."""
+    if combine is ADD and value.subject is TERM:
+        return call(FMA, *value.operands, total)
+    return call(combine, total, value)
 
 
 class Indirect(Atom):

@@ -18,6 +18,7 @@ from symop.loops.expressions import (
     Axis,
     Buffer,
     Expr,
+    Function,
     cast,
     identity,
     load,
@@ -89,6 +90,9 @@ class _JobPrinter(ValuePrinter):
             (x,) = (value.text for value in values)
             return Value(f"({c_type(expr.dtype)})({x} < 0 ? (u64)(i64){x} : (u64){x})")
         return super()._call(expr, values)
+
+    def _scalar_call(self, function: Function, dtype: str, texts: Sequence[str]) -> str:
+        return function.code.format(*texts, T=c_type(dtype))
 
     def _place(self, place: Expr) -> str:
         return (

@@ -1,82 +1,225 @@
-"""Turns what a user passes for a variable into an array of its dtype and rank, losing nothing."""
+"""Turns what a user passes into an array: as it is for a constant, and without loss for a variable.
+
+Nothing here loops over elements in Python. Lists are searched a level at a time, with `map` and `set`.
+"""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+import array as stdlib_array
+import ctypes
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain, compress, repeat
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
+from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError, SymopError
 from symop.graph.nodes import Array, Constant, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 
-# Every integer below this is a float64.
-_EXACT = np.float64(2**53)
+DType: TypeAlias = np.dtype[Any]
+
+_MOST_AXES = 64
+_FLOATS = (float, np.float32, np.float16)
+_INTEGERS = (int, np.integer, np.bool_)
+_SCALARS = (int, float, np.generic)
+
+
+def as_array(value: Any, label: str, dtype: str | None = None) -> Array:
+    """What NumPy makes of `value`, unless it would drop a mask. Messages call the value `label`."""
+    if dtype is None and type(value) in (np.ndarray, int, float):
+        return np.asarray(value)
+    return _read(value, label, dtype)[0]
+
+
+def holds_variables(value: Any) -> bool:
+    """Whether `value` is a list or a tuple with a variable in it, at any depth."""
+    return isinstance(value, list | tuple) and any(map(isinstance, _contents(value)[1], repeat(Variable)))
 
 
 def convert_argument(value: Any, variable: Variable, label: str | None = None) -> Array:
     """`value` as an aligned, C-contiguous, native array for `variable`: itself, if it is one already."""
     label = label or describe(variable)
-    if isinstance(value, Constant):
-        value = value.data
-    if isinstance(value, Variable):
-        raise ArgumentError(located(f"{label} needs a value, but got the symbolic {describe(value)}"))
-    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        raise ArgumentError(located(f"{label} got a masked array, whose mask would be lost"))
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError) as error:
-        raise ShapeError(located(f"the value for {label} is not a rectangular array")) from error
-    typed = hasattr(value, "dtype")
-    # NumPy's guess at a dtype for Python numbers may already have rounded large integers.
-    if array.dtype.kind == "O" or (not typed and array.dtype.kind == "f" and (abs(array) >= _EXACT).any()):
-        array = _from_python_numbers(np.asarray(value, object), variable.dtype, label)
-    if array.dtype != variable.dtype:
-        array = _converted(array, variable.dtype, label, typed)
+    array = value.data if isinstance(value, Constant) else value
+    if type(array) is not np.ndarray or array.dtype != variable.dtype:
+        array = _converted(array, np.dtype(variable.dtype), label)
     if array.ndim != variable.ndim:
         message = f"{label} must have rank {variable.ndim}, but got an array of shape {array.shape}"
         raise RankError(located(message))
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
-def _converted(array: Array, dtype: str, label: str, typed: bool) -> Array:
-    """`typed` says that the dtype was the user's choice, and not NumPy's guess for Python numbers."""
-    source, target = array.dtype, np.dtype(dtype)
-    narrows_float = source.kind == "f" and (target.kind != "f" or source.itemsize > target.itemsize)
-    if source.kind not in "biuf" or (typed and narrows_float):
-        hint = f"; convert it with .astype('{dtype}')" if source.kind == "f" else ""
-        raise DTypeError(located(f"{label} must be {dtype}, but got {source}{hint}"))
+@lru_cache(maxsize=256)
+def _is_list(kind: type) -> bool:
+    """Whether NumPy goes through such an object item by item, since it has no dtype of its own."""
+    whole = issubclass(kind, str | bytes | bytearray | stdlib_array.array | ctypes.Array) or any(
+        hasattr(kind, name) for name in ("__array__", "__array_interface__", "shape", "keys")
+    )
+    return not whole and hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+
+
+def _of_types(items: list[Any], kinds: set[type]) -> Iterable[Any]:
+    return compress(items, map(kinds.__contains__, map(type, items))) if kinds else ()
+
+
+def _contents(value: Any) -> tuple[set[type], list[Any]]:
+    """What lies inside any nested lists: the types of the scalars, and every other item."""
+    scalars: set[type] = set()
+    others: list[Any] = []
+    level = [value]
+    for _ in range(_MOST_AXES + 1):
+        kinds = set(map(type, level))
+        scalars.update(kind for kind in kinds if issubclass(kind, _SCALARS))
+        lists = set(filter(_is_list, kinds - scalars))
+        others += _of_types(level, kinds - scalars - lists)
+        if not lists:
+            break
+        level = list(chain.from_iterable(level if lists == kinds else _of_types(level, lists)))
+    return scalars, others
+
+
+def _read(value: Any, label: str, dtype: str | None = None) -> tuple[Array, set[type], set[DType]]:
+    """`value` as an array, the types of the scalars that it was made of, and the dtypes of the arrays."""
+    scalars, arrays = _contents(value)
+    if set(map(type, arrays)) - {np.ndarray}:
+        arrays = [_unmasked(item, label) for item in arrays]
+    dtypes = set(map(attrgetter("dtype"), arrays))
+    try:
+        # An object is asked for its array only once, since that may read a file or a device.
+        array = np.asarray(value if _is_list(type(value)) or not arrays else arrays[0], dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        problem = f"cannot be {dtype}: {error}" if dtype else "is not a rectangular array"
+        raise ShapeError(located(f"the value for {label} {problem}")) from error
+    return array, scalars, dtypes
+
+
+def _unmasked(item: Any, label: str) -> Array:
+    if isinstance(item, Variable):
+        raise ArgumentError(located(f"{label} needs a value, but got the symbolic {describe(item)}"))
+    try:
+        array = np.asanyarray(item)
+    except SymopError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        what = type(item).__name__ + (f" of {item.dtype}" if hasattr(item, "dtype") else "")
+        raise DTypeError(located(f"{label} got a {what}, which NumPy cannot read: {error}")) from error
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise ArgumentError(located(f"{label} got a masked array, whose mask would be lost"))
+    return array
+
+
+def _converted(value: Any, target: DType, label: str) -> Array:
+    """`value` as `target`. Only a Python float may be rounded, and only to another float."""
+    if (table := _from_pandas(value, target, label)) is not None:
+        return table
+    array, scalars, dtypes = _read(value, label)
+    if array.dtype.kind == "O":
+        return _from_objects(array, target, label)
+    if not (_is_list(type(value)) or type(value) in (bool, int, float)):
+        _refuse_narrowing(value, array, target, label)
+    elif array.dtype.kind == "f" and _may_round_integers(array, target, scalars, dtypes):
+        for dtype in dtypes:
+            # Once they are objects, the floats of an array could not be told from Python's.
+            _refuse_narrowing(value, np.empty(0, dtype), target, label)
+        return _from_objects(np.asarray(value, object), target, label)
+    return _cast(array, target, label, rounds=not any(_narrows(dtype, target) for dtype in dtypes))
+
+
+def _from_pandas(value: Any, target: DType, label: str) -> Array | None:
+    """A table of unlike columns, or a column with missing values, which NumPy would turn into floats."""
+    if (pandas := sys.modules.get("pandas")) is None or not hasattr(value, "isna"):
+        return None
+    if isinstance(value, pandas.DataFrame):
+        dtypes = set(value.dtypes)
+        if len(dtypes) < 2 and all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            return None
+        columns = [
+            _converted(column, target, f"column {name!r} of {label}") for name, column in value.items()
+        ]
+        return np.stack(columns, axis=1)
+    if not isinstance(getattr(value, "dtype", None), pandas.api.extensions.ExtensionDtype):
+        return None
+    if not (missing := np.asarray(value.isna())).any():
+        return None
+    if target.kind != "f":
+        message = f"{label} must be {target}, which cannot hold a missing value: use fillna or dropna first"
+        raise DTypeError(located(message))
+    result = np.full(missing.shape, np.nan, target)
+    result[~missing] = _converted(value[~missing], target, label)
+    return result
+
+
+def _narrows(source: DType, target: DType) -> bool:
+    return source.kind == "f" and (target.kind != "f" or source.itemsize > target.itemsize)
+
+
+def _refuse_narrowing(value: Any, array: Array, target: DType, label: str) -> None:
+    """Floats whose dtype was the user's choice keep their precision, whatever their values."""
+    if not _narrows(array.dtype, target):
+        return
+    if target.kind != "f" and not (finite := np.isfinite(array)).all():
+        advice = f", and no {target} can hold its {array[~finite].flat[0]}"
+    else:
+        advice = (
+            f"; convert it with .astype('{target}')" if hasattr(value, "astype") else "; convert it first"
+        )
+    raise DTypeError(located(f"{label} must be {target}, but got {array.dtype}{advice}"))
+
+
+def _may_round_integers(floats: Array, target: DType, scalars: set[type], dtypes: set[DType]) -> bool:
+    """Whether integers are among these floats, and any could be too large for them or for `target`."""
+    if not any(issubclass(kind, _INTEGERS) for kind in (*scalars, *(dtype.type for dtype in dtypes))):
+        return False
+    sizes = np.abs(floats, dtype=np.promote_types(floats.dtype, np.float64))
+    return bool(((sizes >= 2.0 ** (24 if target == np.float32 else 53)) & (sizes < np.inf)).any())
+
+
+def _cast(array: Array, target: DType, label: str, rounds: bool) -> Array:
+    """`array` as `target`, if that holds every value. With `rounds`, a float need only be in range."""
+    source = array.dtype
+    if source == target:
+        return array
+    if source.kind not in "biuf":
+        raise DTypeError(located(f"{label} must be {target}, but got {source}"))
     with np.errstate(all="ignore"):
         result = array.astype(target, order="C")
-        if source.kind == target.kind == "f":
+        if source.kind != "f" or target.kind != "f":
+            lost = (result.astype(source) != array) | (result != array)
+        elif rounds:
             lost = np.isinf(result) != np.isinf(array)
         else:
-            lost = (result.astype(source) != array) | (result != array)
+            lost = (result != array) & (array == array)
     if lost.any():
-        message = f"{label} must be {dtype}, which cannot hold the value {array[lost].flat[0]}"
-        raise DTypeError(located(message))
+        raise _does_not_fit(array[lost].flat[0], target, label)
     return result
 
 
-def _from_python_numbers(items: Array, dtype: str, label: str) -> Array:
-    """An array of objects as `dtype`. Only a float may be rounded, and only to another float."""
-    result = np.empty(items.shape, dtype)
-    for position, item in enumerate(items.flat):
-        item = item.item() if isinstance(item, np.generic) else item
-        if not isinstance(item, int | float):
-            raise DTypeError(located(f"{label} must be {dtype}, but got {item!r:.60}"))
-        try:
-            with np.errstate(all="ignore"):
-                result.flat[position] = np.array(item, dtype)
-            kept = result.flat[position].item()
-            rounds = isinstance(item, float) and isinstance(kept, float) and not math.isinf(kept)
-            if kept == item or rounds:
-                continue
-        except (OverflowError, ValueError):
-            pass
-        huge = isinstance(item, int) and item.bit_length() > 128
-        shown = "so large an integer" if huge else f"the value {item}"
-        raise DTypeError(located(f"{label} must be {dtype}, which cannot hold {shown}"))
+def _from_objects(items: Array, target: DType, label: str) -> Array:
+    """An array of Python numbers as `target`, with each integer taken exactly."""
+    flat = items.ravel().tolist()
+    strange = {kind for kind in set(map(type, flat)) if not issubclass(kind, _FLOATS + _INTEGERS)}
+    for item in _of_types(flat, strange):
+        _unmasked(item, label)
+        raise DTypeError(located(f"{label} must be {target}, but got {item!r:.60}"))
+    is_float = np.fromiter(map(isinstance, flat, repeat(_FLOATS)), bool, len(flat)).reshape(items.shape)
+    result = np.empty(items.shape, target)
+    result[is_float] = _cast(items[is_float].astype(np.float64), target, label, rounds=True)
+
+    integers = np.array(list(map(int, items[~is_float])), object)
+    limits: Any = np.finfo(target) if target.kind == "f" else np.iinfo("u1" if target.kind == "b" else target)
+    in_range = (integers >= int(limits.min)) & (integers <= int(limits.max))
+    result[~is_float] = kept = np.where(in_range, integers, 0).astype(target)
+    # As objects they are compared by Python, which rounds neither side.
+    if (lost := kept.astype(object) != integers).any():
+        raise _does_not_fit(integers[lost][0], target, label)
     return result
+
+
+def _does_not_fit(number: Any, target: DType, label: str) -> DTypeError:
+    huge = isinstance(number, int) and number.bit_length() > 128
+    shown = "so large an integer" if huge else f"the value {number}"
+    return DTypeError(located(f"{label} must be {target}, which cannot hold {shown}"))

@@ -11,6 +11,7 @@ from types import MappingProxyType
 
 import numpy as np
 
+from symop.graph.conversion import as_array
 from symop.graph.errors import OpError, TooLargeError
 from symop.graph.lengths import DataSymbol, Symbol, evaluate, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
@@ -91,9 +92,9 @@ def _as_output(node: Apply, result: object, output: Variable) -> Array:
     if isinstance(result, Variable):
         raise refusal("a symbolic variable")
     try:
-        array = np.asarray(result)
+        array = as_array(result, "the output")
     except (ValueError, TypeError) as error:
-        raise refusal("something that is not an array") from error
+        raise refusal("something that is not an array, or that has masked elements,") from error
     if array.ndim != output.ndim and array.dtype.kind != "O":
         raise refusal(f"shape {array.shape}")
     if array.dtype == output.dtype:

@@ -10,6 +10,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.cell import Cell
+from symop.graph.conversion import as_array, holds_variables
 from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape, Symbol
 from symop.graph.nodes import Array, Variable, unknown_length
@@ -76,13 +77,8 @@ def tensor4(name: str | None = None, *, shape: ShapeSpec | None = None, dtype: A
     return _of_rank("tensor4", 4, name, shape, dtype)
 
 
-def _as_array(value: Any, dtype: Any = None) -> Array:
-    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
-        raise ArgumentError(located("a masked array cannot be a tensor: its mask would be lost"))
-    try:
-        array = np.asarray(value, None if dtype is None else dtype_name(dtype))
-    except (ValueError, OverflowError) as error:
-        raise ShapeError(located(f"cannot make a tensor of this {type(value).__name__}: {error}")) from None
+def _as_array(value: Any, label: str, dtype: Any = None) -> Array:
+    array = as_array(value, label, None if dtype is None else dtype_name(dtype))
     if array.dtype.kind in "OUS":
         advice = ": call it on variables, and pass what it returns" if callable(value) else ""
         raise DTypeError(located(f"cannot make a tensor of {value!r:.60}{advice}"))
@@ -91,23 +87,17 @@ def _as_array(value: Any, dtype: Any = None) -> Array:
 
 def constant(value: Any, name: str | None = None, dtype: Any = None) -> Any:
     """A tensor that holds a copy of `value` for good."""
-    data = _as_array(value, dtype).copy()
+    data = _as_array(value, "a constant", dtype).copy()
     data.flags.writeable = False
     dtype = dtype_name(data.dtype)
     length = int(data) if dtype == "int64" and data.ndim == 0 else None
     return TensorConstant(TensorType(dtype, data.shape, length), data, name)
 
 
-def _holds_variables(value: Any) -> bool:
-    return isinstance(value, Variable) or (
-        isinstance(value, list | tuple) and any(map(_holds_variables, value))
-    )
-
-
 def as_tensor(value: Any, dtype: Any = None) -> Any:
     """A variable as it is, a nested list with variables in it stacked, and anything else as a constant."""
     if not isinstance(value, Variable):
-        if not _holds_variables(value):
+        if not holds_variables(value):
             return constant(value, dtype=dtype)
         value = st.stack(value)
     return value if dtype is None else st.cast(value, dtype)
@@ -115,7 +105,7 @@ def as_tensor(value: Any, dtype: Any = None) -> Any:
 
 def shared(value: Any, name: str | None = None, shape: ShapeSpec | None = None) -> Any:
     """A variable that holds a copy of `value`. Its shape is static unless `shape` says otherwise."""
-    array = _as_array(value.data if isinstance(value, TensorConstant) else value)
+    array = _as_array(value.data if isinstance(value, TensorConstant) else value, "a shared variable")
     lengths = _declared(array.shape if shape is None else shape, name)
     if len(lengths) != array.ndim or any(
         isinstance(n, int) and n != found for n, found in zip(lengths, array.shape, strict=True)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from symop.graph.conversion import as_array
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.lengths import at_most, spelled_size
 from symop.graph.nodes import Constant, Variable
@@ -68,6 +71,8 @@ def _bound(value: Any) -> Any:
         if not isinstance(value, Constant):
             return value if value.type.value is not None else _limited(value)
         value = value.data
+    elif isinstance(value, np.ndarray):
+        value = as_array(value, "a slice")
     try:
         return None if value is None else max(-_BEYOND_ANY_AXIS, min(operator.index(value), _BEYOND_ANY_AXIS))
     except TypeError:

@@ -54,11 +54,11 @@ def test_what_cannot_go_to_the_device():
         so.DeviceArray(np.ones(2), (2,), "float64")
 
 
-def test_a_consumer_that_ignores_our_stream_sees_finished_values(device):
+def test_a_consumer_needs_no_stream_to_see_finished_values(device):
     array, seen = so.to_device(np.arange(5, dtype=np.int32)), np.empty(5, np.int32)
     interface = array.__cuda_array_interface__
     address = interface["data"][0]
-    expected = Lent(address, (5,), "<i4", strides=None, stream=device.stream)
+    expected = Lent(address, (5,), "<i4", strides=None, stream=None)
     assert interface == expected.__cuda_array_interface__
     with device.current(), foreign.independent_stream() as stream:
         foreign.call("cuMemcpyDtoHAsync_v2", seen.ctypes.data, address, seen.nbytes, stream)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from symop.graph.errors import ArgumentError, DeviceError, DTypeError, InvalidValueError
+from symop.graph.conversion import as_array
+from symop.graph.errors import ArgumentError, DeviceError, DTypeError, InvalidValueError, ShapeError
 from symop.runtime.cuda.driver import LEGACY_STREAM, Device, get_device
 from symop.runtime.cuda.memory import Allocation, allocate
 from symop.tensor.dtypes import dtype_name
@@ -80,14 +81,14 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         device = self._allocation.device
         with device.current():
-            device.synchronize()  # Not every consumer heeds the stream.
+            device.synchronize()  # Some consumers ignore a stream, and JAX refuses one that is not its own.
         return {
             "version": 3,
             "shape": self._shape,
             "typestr": self._dtype.str,
             "data": (self._allocation.address if self.size else 0, False),
             "strides": None,
-            "stream": device.stream,
+            "stream": None,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -99,12 +100,10 @@ class DeviceArray:
 
 def to_device(array: ArrayLike) -> DeviceArray:
     """A copy of `array` in the GPU's memory, which calls of CUDA functions then need not transfer."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise ArgumentError("a masked array cannot go to the device: fill it first")
     try:
-        host = np.asarray(array)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"to_device cannot make an array of a {type(array).__name__}: {error}") from None
+        host = as_array(array, "to_device")
+    except ShapeError as error:
+        raise ArgumentError(str(error)) from None
     host = host.astype(dtype_name(host.dtype), copy=False)
     device = get_device()
     with device.current():

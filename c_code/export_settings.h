@@ -27,6 +27,8 @@
 /* Integers wrap, and the workspace holds arrays of several types in turn. For clang, see types.h. */
 #ifndef __clang__
 #pragma GCC optimize("wrapv", "no-strict-aliasing", "no-tree-vectorize")
+/* gcc 12 turns a loop of several copies into calls of memcpy in the wrong order. */
+#pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
 /* No vector is passed from one file to another, and a template serves every type and every caller. */

@@ -36,6 +36,8 @@ FLAGS = (
     "-shared",
 )
 
+# gcc 12 turns a loop of several copies into calls of memcpy in the wrong order.
+_GCC_FLAGS = ("-fno-tree-loop-distribute-patterns",)
 # Without the preference, clang splits 512-bit vectors in two on CPUs that it tunes for 256.
 _X86_FLAGS = (("-march=native", "-mprefer-vector-width=512"), ("-march=native",), ())
 _OTHER_FLAGS = (("-mcpu=native",), ("-march=native",), ())
@@ -104,7 +106,10 @@ def _probe(command: tuple[str, ...]) -> Toolchain | None:
             raise  # To go on would put slower flags on record for good.
         except CompileError:
             continue
-        return Toolchain(command, flags, identity, library.function("symop_vector_bytes", "int(*)(void)")())
+        vector_bytes, is_gcc = (
+            library.function(name, "int(*)(void)")() for name in ("symop_vector_bytes", "symop_is_gcc")
+        )
+        return Toolchain(command, flags + _GCC_FLAGS * is_gcc, identity, vector_bytes)
     return None
 
 

@@ -13,6 +13,8 @@ typedef struct {
 
 typedef struct {
     int (*plan)(so_call *call), (*run)(so_call *call);
+    /* The most bytes that `run` may ask for beyond the plan's, as far as the shapes limit that. */
+    i64 (*allowance)(const so_call *call);
     /* After a plan has refused the shapes: SO_FAILED, as from `run`, if it can tell what is wrong. */
     int (*find_misfit)(so_call *call);
     const so_message *messages;

@@ -92,7 +92,11 @@ static int so_prepare(const so_exported *f, so_call *call, i64 *bytes, __SIZE_TY
 static int so_export_plan(const so_exported *f, i64 *shapes, __SIZE_TYPE__ *needed, char *message) {
     so_call call = {.runtime = f->runtime, .shapes = shapes};
     i64 bytes[f->count + 1];
-    return so_prepare(f, &call, bytes, needed, message);
+    const int status = so_prepare(f, &call, bytes, needed, message);
+    if (status != SO_SUCCESS) return status;
+    const i64 most = call.workspace_bytes + f->compiled->allowance(&call);
+    if (most <= SO_MOST_BYTES) call.workspace_bytes = most;
+    return so_conclude(f, SO_OK, &call, needed, message);
 }
 
 /* `data` has an address for each of the function's arrays, and gets those of the late outputs. */

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from symop.codegen.c_file import CProgram
 from symop.codegen.c_program import print_program
-from symop.codegen.c_text import Code, c_length
+from symop.codegen.c_text import Code, c_length, c_size
+from symop.codegen.schedule import THREADS
 from symop.compile.export.data import print_data
 from symop.compile.export.entry_points import print_entry_points, print_header
 from symop.compile.export.example import print_example
@@ -18,6 +20,7 @@ from symop.compile.export.folder import Content, write_export
 from symop.compile.export.interface import Interface, listed
 from symop.compile.export.messages import Failure, message_row
 from symop.compile.export.templates import c_code, filled, included, including_from
+from symop.compile.export.workspace import most_late_slots
 from symop.compile.signature import Signature
 from symop.graph.cell import locked
 from symop.graph.display import printable
@@ -51,7 +54,7 @@ def export(
 
     parts = {f"program_{8 * width}.h": program.source for width, program in programs.items()}
     linked = {
-        f"{name}_program.c": _print_choice(f, signature.requirements, programs, numbers),
+        f"{name}_program.c": _print_choice(f, graph, signature.requirements, programs, numbers),
         f"{name}_threads.c": _under_own_names(name, "pool.c"),
         **({f"{name}_products.c": _print_products(name, blas)} if products else {}),
     }
@@ -106,6 +109,7 @@ def _print_products(name: str, blas: bool) -> str:
 
 def _print_choice(
     f: Interface,
+    graph: FunctionGraph,
     requirements: Sequence[Requirement],
     programs: Mapping[int, CProgram],
     numbers: Mapping[Constant, int],
@@ -120,6 +124,7 @@ def _print_choice(
         code.line(f'#include "program_{8 * width}.h"')
         constants = [str(numbers[x]) for x in program.memory.constants]
         code.line(listed("static const int so_constants[] = {", [*constants, "-1"], "};"))
+        _print_allowance(code, f, graph, program)
     code.line("#endif", "")
 
     # Checks belong to the graph's nodes, so they are the same at every width.
@@ -134,9 +139,31 @@ def _print_choice(
         code.line(*(f"{message_row(failure)}," for failure in failures), "{0, 0, 0, 0}")
     code.line("")
     with code.block(f"const so_compiled {f.name}_so_compiled =", "};"):
-        code.line("symop_plan, symop_run, so_find_misfit, so_messages,")
+        code.line("symop_plan, symop_run, so_allowance, so_find_misfit, so_messages,")
         code.line("so_constants, sizeof so_constants / sizeof *so_constants - 1")
     return "\n".join(code.lines) + "\n"
+
+
+def _print_allowance(code: Code, f: Interface, graph: FunctionGraph, program: CProgram) -> None:
+    """What a plan adds for lengths that depend on data, so that its caller has no reason to try twice.
+
+    The caller of a function with outputs of such lengths does try again, and so gets no more than it needs.
+    """
+    shapes = [n for x in graph.inputs for n in x.type.shape]
+
+    def symbol(s: Symbol) -> str:
+        return "call->runtime->threads" if s is THREADS else f"call->shapes[{shapes.index(s)}]"
+
+    text = partial(c_length, symbol=symbol)
+    with code.block("static i64 so_allowance(const so_call *call)"):
+        code.line("i64 used = 0;")
+        for slot in (
+            () if any(y.role == "LATE_OUTPUT" for y in f.outputs) else most_late_slots(graph, program)
+        ):
+            code.line(
+                f"so_reserve(&used, so_times(so_padded({c_size(slot.factors, text)}), {text(slot.copies)}));"
+            )
+        code.line("return used;")
 
 
 def _misfits(f: Interface, requirements: Sequence[Requirement]) -> list[tuple[str, str, str, Failure]]:

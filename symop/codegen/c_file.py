@@ -20,7 +20,7 @@ from symop.loops.definitions import Routine, Template
 Callback = Literal["run", "measure", "collect"]
 
 # What differs between kernels that do the same: comments, the kernel's number and the user's names.
-_INCIDENTAL = re.compile(r"/\*.*?\*/|\b(\w+_|v\d+)\b|\bkernel\d+")
+_INCIDENTAL = re.compile(r"/\*.*?\*/|\b(\w+_v?|v\d+)\b|\bkernel\d+")
 
 
 @dataclass

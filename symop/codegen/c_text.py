@@ -14,6 +14,8 @@ from symop.loops.definitions import c_type as c_type
 from symop.loops.expressions import Expr, Helper, Indirect
 
 _LONGEST_NAME, _LONGEST_COMMENT = 24, 100
+# What a letter and a number may spell: a type of c_code/types.h, or a macro of compilers for 32-bit x86.
+_RESERVED = re.compile(r"[biuf](8|16|32|64)|i[3-6]86")
 
 
 def c_literal(expr: Expr) -> str:
@@ -63,7 +65,7 @@ class Names:
         while True:
             count = self._counts[stem + suffix] = self._counts.get(stem + suffix, 0) + 1
             name = f"{stem}{count if count > 1 or stem + suffix in ('t', 'v') else ''}{suffix}"
-            if name not in self._taken:
+            if name not in self._taken and not _RESERVED.fullmatch(name):
                 self._taken.add(name)
                 return name
 

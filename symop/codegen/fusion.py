@@ -11,6 +11,7 @@ from symop.codegen.lowering import Lowering, Task
 from symop.codegen.refusals import memory_reasons
 from symop.codegen.rows import alone, better_apart, shared_loops
 from symop.codegen.stages import Nest
+from symop.codegen.strided import overwritten_inputs
 from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting
@@ -27,7 +28,7 @@ _PROTECT_DOC = "An op that always overwrites an input is given a copy of it."
 def _protect_overwritten(trace: Trace) -> None:
     """Copies what a user's native op would destroy. The inplace pass drops the copy if it is not needed."""
     for node in trace.graph.toposort():
-        for position, *_ in () if node.op.runs_in_python else node.op.destroy_map.values():
+        for position in () if node.op.runs_in_python else overwritten_inputs(node):
             with inheriting(node.origin):
                 pairs = [(node.inputs[position], Identity()(node.inputs[position]))]
             trace.apply(pairs, "copy_overwritten", "lowering", _PROTECT_DOC, node.origin, (node, position))

@@ -96,7 +96,16 @@ class Lowering:
         # A view that has just been given memory changes the strides of the views of it.
         layouts.settle(opaque)
         self.tasks: dict[Variable, Task] = {}
-        for node in self.nodes:
+        count = -1
+        # Making a task may give a view memory too, so layouts are final only once that has stopped.
+        while count != len(self.stored):
+            count = len(self.stored)
+            self._make_missing_tasks()
+            if count != len(self.stored):
+                layouts.settle(opaque)
+
+    def _make_missing_tasks(self) -> None:
+        for node in (node for node in self.nodes if node.outputs[0] not in self.tasks):
             definition = self.definitions[node]
             if isinstance(definition, Assembled) or (
                 isinstance(definition, Pointwise) and node.outputs[0] in self.stored

@@ -50,6 +50,11 @@ def routine_arguments(routine: Routine) -> Iterator[Any]:
         yield from argument if isinstance(argument, tuple) else [argument]
 
 
+def overwritten_inputs(node: Apply) -> list[int]:
+    """The positions of all the inputs that a node may change."""
+    return sorted({position for positions in node.op.destroy_map.values() for position in positions})
+
+
 def _needed_inputs(node: Apply, definition: Definition | None) -> list[int]:
     """The positions of the inputs whose elements an opaque node reads."""
     if isinstance(node.op, RegionOp):
@@ -96,7 +101,7 @@ class Layouts:
                 arguments = routine_arguments(definition) if isinstance(definition, Routine) else ()
                 strided = {argument.position for argument in arguments if isinstance(argument, Stride)}
                 needed = _needed_inputs(node, definition)
-                for position, *_ in node.op.destroy_map.values() if definition else ():
+                for position in () if node.op.runs_in_python else overwritten_inputs(node):
                     self.stored.setdefault(node.inputs[position], f"{node.op} overwrites it")
                 for position, x in enumerate(node.inputs):
                     if position not in needed and x.type.value is not None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.op import Op
@@ -111,6 +111,20 @@ def _could_overwrite(output: Variable, source: Variable) -> bool:
     )
 
 
+def _variant(op: Op, pairs: Mapping[int, int]) -> Op | None:
+    """The variant of `op` whose `destroy_map` gains `pairs` and nothing else, if there is one.
+
+    That map is all that later passes go by. What `op` overwrites as it is, it has been given copies of.
+    """
+    wanted = {output: [position] for output, position in pairs.items()}
+    wanted.update((output, list(positions)) for output, positions in op.destroy_map.items())
+    taken = {output: positions[0] for output, positions in wanted.items()}
+    if not pairs.items() <= taken.items() or len(set(taken.values())) < len(taken):
+        return None
+    variant = op.with_inplace(taken)
+    return variant if {output: list(p) for output, p in variant.destroy_map.items()} == wanted else None
+
+
 class _Swapper:
     def __init__(self, trace: Trace, order: Sequence[Apply]) -> None:
         self.trace, self.updates = trace, trace.graph.updates
@@ -145,11 +159,15 @@ class _Swapper:
 
     def _why_unable(self, node: Apply, output: int, position: int) -> str | None:
         reason = self.ops.get(node, node.op).inplace_obstacle(node, output, position)
+        if not (reason or _variant(node.op, {**self.pairs.get(node, {}), output: position})):
+            reason = "the op's inplace variant would overwrite something else"
         return reason and f"{describe(node.inputs[position])} is free, but {reason}"
 
     def swap(self, node: Apply, output: int, position: int) -> None:
         self.pairs.setdefault(node, {})[output] = position
-        self.ops[node] = node.op.with_inplace(self.pairs[node])
+        variant = _variant(node.op, self.pairs[node])
+        assert variant is not None
+        self.ops[node] = variant
 
     def note(self, node: Apply, reason: str) -> None:
         declined = self.trace.declined[RULE]

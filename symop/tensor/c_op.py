@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import dataclasses
 import importlib.resources
@@ -33,8 +34,9 @@ _Arrays = list[tuple[str, str, Length]]
 class COp(Op):
     """An op whose native form is a C file, which is compiled into the function. `perform` is its reference.
 
-    With a dataclass field `inplace`, the compiler swaps in the variant that follows `inplace_map` wherever
-    that is safe. The field is then True, or the positions of the outputs that do overwrite.
+    `destroy_map` alone says what an op overwrites. With a dataclass field `inplace`, the compiler swaps in
+    the variant with that set wherever its `destroy_map` is safe. The field is then True, or the positions
+    of the outputs that do overwrite.
     """
 
     #: The template's path. A relative one is looked for beside the class's module, then where Python runs.
@@ -46,7 +48,7 @@ class COp(Op):
     c_outputs: ClassVar[Sequence[str]] = ()
     #: The names of the inputs that must be C-contiguous. The others may have any strides.
     c_contiguous: ClassVar[Sequence[str]] = ()
-    #: For each output that may take over an input's memory: that input's position, in a list.
+    #: The default `destroy_map` of the variant whose `inplace` is set.
     inplace_map: ClassVar[Mapping[int, Sequence[int]]] = {0: [0]}
     #: The path of the template for the "cuda" target. With none, the op runs on the host.
     cuda_template: ClassVar[str | os.PathLike[str] | None] = None
@@ -58,9 +60,8 @@ class COp(Op):
     @property
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
         chosen = getattr(self, "inplace", False)
-        if isinstance(chosen, tuple):
-            return {output: self.inplace_map[output] for output in chosen}
-        return self.inplace_map if chosen else {}
+        outputs = chosen if isinstance(chosen, tuple) else self.inplace_map if chosen else ()
+        return {output: self.inplace_map[output][:1] for output in outputs}
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         """The template's compile-time parameters. By default, the op's fields."""
@@ -111,17 +112,25 @@ class COp(Op):
         return types
 
     def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
-        allowed = self.inplace_map if "inplace" in self._field_names() else self.destroy_map
+        allowed = self._variant(True).destroy_map
         if not allowed:
             return "the op has no inplace variant"
         return None if input in allowed.get(output, ())[:1] else f"the op cannot overwrite its input {input}"
 
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
-        if "inplace" not in self._field_names():
-            return self
+        some = 0 < len(pairs) < len(self._variant(True).destroy_map)
+        return self._variant(tuple(sorted(pairs)) if some else bool(pairs))
+
+    def _variant(self, inplace: bool | tuple[int, ...]) -> Op:
         op: Any = self
-        chosen = tuple(sorted(pairs)) if 0 < len(pairs) < len(self.inplace_map) else bool(pairs)
-        variant: Op = self if op.inplace == chosen else dataclasses.replace(op, inplace=chosen)
+        if "inplace" not in self._field_names() or op.inplace == inplace:
+            return self
+        if "__dataclass_fields__" in vars(type(op)):
+            op = dataclasses.replace(op, inplace=inplace)
+        else:
+            # A plain subclass may have a constructor and attributes of its own.
+            object.__setattr__(op := copy.copy(op), "inplace", inplace)
+        variant: Op = op
         return variant
 
     def lower(self, node: Apply) -> Definition:
@@ -184,7 +193,10 @@ class COp(Op):
         contiguous = [self.c_contiguous] if isinstance(self.c_contiguous, str) else self.c_contiguous
         if unknown := [name for name in contiguous if name not in inputs]:
             raise _broken(node, f"has {unknown[0]!r} in c_contiguous, which is not among its inputs {inputs}")
-        for output, (position, *_) in self.destroy_map.items():
+        overwritten = [position for position, *_ in self.destroy_map.values()]
+        for output, position in zip(self.destroy_map, overwritten, strict=True):
+            if overwritten.count(position) > 1:
+                raise _broken(node, f"cannot overwrite input {position} with more than one output")
             if (old := node.inputs[position].type) != (new := node.outputs[output].type):
                 raise _broken(node, f"cannot overwrite input {position}, {old}, with output {output}, {new}")
 

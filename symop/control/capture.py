@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from symop.graph.equality import label
 from symop.graph.errors import DTypeError, RankError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Shape, symbols_of
@@ -70,7 +71,7 @@ def copied(old: Sequence[Variable], outputs: Sequence[Variable], new: Sequence[V
 class SameShape(SpecifyShape):
     """SpecifyShape, for a value that has to fit another that plays the same `role`."""
 
-    role: str = field(compare=False)
+    role: str = label()
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         for axis, requirement in enumerate(super().requirements(node)):

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from symop.graph.equality import equal_ops
 from symop.graph.errors import OpError
 from symop.graph.lengths import DataSymbol, Length, Shape, Symbol, Symbolic, symbols_of
 from symop.graph.markers import grad_undefined
@@ -24,6 +25,9 @@ class Op:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if cls.__eq__ in (object.__eq__, equal_ops):
+            # A dataclass leaves alone the __eq__ that it finds. Its own would take 2 for 2.0.
+            cls.__eq__ = equal_ops  # type: ignore[method-assign, assignment]
         for name in inspect.get_annotations(cls):
             if inspect.isfunction(getattr(Op, name, None)):
                 raise OpError(located(f"{cls.__name__} cannot have a field {name}: every op has that method"))
@@ -154,14 +158,6 @@ class Op:
     def with_inplace(self, pairs: Mapping[int, int]) -> Op:
         """The variant whose outputs overwrite the inputs that `pairs` gives them."""
         return self
-
-
-def same_op(a: Op, b: Op) -> bool:
-    """Whether two ops are known to be equal. Fields that are arrays may leave that open."""
-    try:
-        return a is b or bool(a == b)
-    except ValueError:
-        return False
 
 
 def _found_in(output: Variable) -> Symbol:

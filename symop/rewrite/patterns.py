@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symop.graph.nodes import Apply, Constant, Variable
-from symop.graph.op import Op, same_op
+from symop.graph.op import Op
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.views import Identity, View
 
@@ -68,6 +68,6 @@ def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bo
     if depth == 0 or a.owner is None or b.owner is None or a.index != b.index:
         return False
     left, right = a.owner.inputs, b.owner.inputs
-    if len(left) != len(right) or not same_op(a.owner.op, b.owner.op):
+    if len(left) != len(right) or a.owner.op != b.owner.op:
         return False
     return all(equivalent(x, y, depth - 1) for x, y in zip(left, right, strict=True))

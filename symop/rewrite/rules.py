@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
-from symop.graph.op import Op, same_op
+from symop.graph.op import Op
 from symop.graph.origin import located
 
 #: The stages, in the order in which they start. Their names are stable.
@@ -61,7 +61,7 @@ class Rule:
 
     def tracks_op(self, op: Op) -> bool:
         """Whether the rule is tried on nodes of `op`."""
-        return any(isinstance(op, t) if isinstance(t, type) else same_op(op, t) for t in self.tracks)
+        return any(isinstance(op, t) if isinstance(t, type) else op == t for t in self.tracks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if BUILT_IN.get(self.name) is self:

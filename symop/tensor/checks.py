@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from symop.graph.equality import label
 from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, ShapeError, SymopError
 from symop.graph.lengths import Shape, maximum, product
 from symop.graph.nodes import Apply, Array, Constant
@@ -141,8 +142,8 @@ class CheckIndex(Primitive):
     """
 
     wrap: bool
-    name: str = field(compare=False)
-    axis: int = field(compare=False)
+    name: str = label()
+    axis: int = label()
     can_fail: ClassVar[bool] = True
 
     def make_node(self, index: Any, size: Any) -> Apply:

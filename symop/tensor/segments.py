@@ -7,11 +7,12 @@ are segments. Only the ops here make one, so the others trust it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from symop.graph.equality import label
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, Symbol, depends_on_data
 from symop.graph.nodes import Apply, Array
@@ -37,7 +38,7 @@ _PUT = Scatter("set", distinct=True)
 class SegmentStarts(Primitive):
     """The `starts` of segments, whose lengths must be non-negative and add up to the second input."""
 
-    name: str = field(compare=False)
+    name: str = label()
     can_fail: ClassVar[bool] = True
 
     def make_node(self, lengths: Any, total: Any) -> Apply:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from symop.graph.equality import undeclared
 from symop.graph.errors import ArgumentError, FormatError, InvalidValueError
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -80,6 +82,13 @@ def _check_class(cls: Any) -> None:
 def stored_fields(cls: Any) -> list[str]:
     """The fields of a user's op that a file holds."""
     return [field.name for field in dataclasses.fields(cls) if field.init]
+
+
+def check_complete(op: Op) -> None:
+    """Raises if the op keeps something that its constructor could not be given again from a file."""
+    extra = inspect.signature(type(op)).parameters.keys() - set(stored_fields(type(op)))
+    if extra and (lost := undeclared(op)):
+        raise FormatError(f"a file holds only the fields of {type(op).__name__}, and {lost[0]} is not one")
 
 
 def registration_of(subject: Any) -> Registered:

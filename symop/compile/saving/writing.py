@@ -13,7 +13,7 @@ from symop.compile.saving import values
 from symop.compile.saving.archive import write_archive
 from symop.compile.saving.inspector import Inspector
 from symop.compile.saving.recipe import Fixed, Graph, Operation, Recipe, Region
-from symop.compile.saving.registry import registration_of, stored_fields
+from symop.compile.saving.registry import check_complete, registration_of, stored_fields
 from symop.compile.saving.table import entry_of
 from symop.graph.cell import locked
 from symop.graph.errors import ArgumentError, FormatError
@@ -130,6 +130,7 @@ class _Writer:
             entry.read(parameters)
             return {"name": entry.name, "version": entry.version, "parameters": parameters}
         found, fields = registration_of(type(op)), {}
+        check_complete(op)
         for name in stored_fields(type(op)):
             try:
                 fields[name] = values.write_value(getattr(op, name), self.arrays)

@@ -4,6 +4,7 @@
  * results repeat bit for bit. A piece goes to BLAS if it is large, and else to the kernel in gemm_kernel.h.
  */
 #include <pthread.h>
+#include <sched.h>
 
 #include "program.h"
 #include "target.h"
@@ -30,7 +31,7 @@ SO_INLINE i64 divide_up(i64 a, i64 b)
 /* What depends on the element type. Each function works on one matrix of a batch. */
 typedef struct {
     i64 bytes;
-    void (*multiply)(const so_product *product);
+    void (*multiply)(const so_product *product, void *block);
     /* c = alpha * terms + beta * d, where `terms` has contiguous rows */
     void (*combine)(const so_product *product, const void *terms, i64 terms_row);
 } element;
@@ -47,8 +48,39 @@ enum {
     PIECES_PER_THREAD = 4,
     PIECE_WORK = 1 << 18,
     /* A result is too small to cut up if the partial sums of at least two pieces of k fit in this. */
-    PARTIAL_BYTES = 64 << 10
+    PARTIAL_BYTES = 64 << 10,
+    /* More threads than this that call for a product at once take turns. */
+    MOST_CALLERS = 64
 };
+
+/* What a calling thread works in. Unlike a worker's, its stack may be small, and a product must neither
+ * allocate nor fail. The first one that is free is taken, so the pages of the others are never touched. */
+typedef struct {
+    char block[BLOCK_BYTES], partials[PARTIAL_BYTES];
+    int taken;
+} __attribute__((aligned(64))) scratch;
+
+static scratch scratches[MOST_CALLERS];
+
+static scratch *take_scratch(void)
+{
+    for (;; sched_yield())
+        for (scratch *each = scratches; each < scratches + MOST_CALLERS; each++)
+            if (!__atomic_exchange_n(&each->taken, 1, __ATOMIC_ACQUIRE))
+                return each;
+}
+
+static void free_scratches(void)
+{
+    for (scratch *each = scratches; each < scratches + MOST_CALLERS; each++)
+        if (each->taken)
+            each->taken = 0;
+}
+
+static __attribute__((constructor)) void free_scratches_at_forks(void)
+{
+    pthread_atfork(0, 0, free_scratches);
+}
 
 /* A product cut along its four axes. */
 typedef struct {
@@ -57,8 +89,31 @@ typedef struct {
     const so_blas *blas;
     i64 matrices, rows, columns, depth; /* the lengths of one piece */
     i64 row_pieces, column_pieces;
-    char *partials;
+    scratch *callers;
 } grid;
+
+static void multiply(const grid *grid, const so_product *part, void *block)
+{
+    if (grid->blas)
+        multiply_by_blas(grid->blas, grid->type, part, block);
+    else
+        grid->type->multiply(part, block);
+}
+
+static __attribute__((noinline)) void multiply_on_stack(const grid *grid, const so_product *part)
+{
+    char block[BLOCK_BYTES] __attribute__((aligned(64)));
+    multiply(grid, part, block);
+}
+
+/* Worker 0 is the calling thread. */
+static void multiply_as(int worker, const grid *grid, const so_product *part)
+{
+    if (worker)
+        multiply_on_stack(grid, part);
+    else
+        multiply(grid, part, grid->callers->block);
+}
 
 static so_product part_of(const so_product *whole, i64 bytes, i64 matrix, i64 row, i64 column)
 {
@@ -79,15 +134,11 @@ static void run_block(void *context, i64 piece, int worker)
     i64 column = piece % grid->column_pieces * grid->columns;
     i64 row = piece / grid->column_pieces % grid->row_pieces * grid->rows;
     i64 first = piece / grid->column_pieces / grid->row_pieces * grid->matrices;
-    (void)worker;
     for (i64 matrix = first; matrix < MIN(first + grid->matrices, whole->batch); matrix++) {
         so_product part = part_of(whole, grid->type->bytes, matrix, row, column);
         part.m = MIN(grid->rows, whole->m - row);
         part.n = MIN(grid->columns, whole->n - column);
-        if (grid->blas)
-            multiply_by_blas(grid->blas, grid->type, &part);
-        else
-            grid->type->multiply(&part);
+        multiply_as(worker, grid, &part);
     }
 }
 
@@ -96,22 +147,20 @@ static void run_partial_sum(void *context, i64 piece, int worker)
     const grid *grid = context;
     i64 bytes = grid->type->bytes, first = piece * grid->depth;
     so_product part = *grid->whole;
-    (void)worker;
     part.a = (const char *)part.a + first * part.a_column * bytes;
     part.b = (const char *)part.b + first * part.b_row * bytes;
     part.k = MIN(grid->depth, part.k - first);
-    part.c = grid->partials + piece * part.m * part.n * bytes;
+    part.c = grid->callers->partials + piece * part.m * part.n * bytes;
     part.c_row = part.n;
     part.alpha = 1;
     part.d = 0;
-    grid->type->multiply(&part);
+    multiply_as(worker, grid, &part);
 }
 
-static __attribute__((noinline)) void split_depth(const so_runtime *runtime, grid grid, i64 pieces)
+static void split_depth(const so_runtime *runtime, grid grid, i64 pieces)
 {
-    char partials[PARTIAL_BYTES] __attribute__((aligned(64)));
+    const char *partials = grid.callers->partials;
     so_product sum = *grid.whole;
-    grid.partials = partials;
     grid.depth = divide_up(divide_up(sum.k, pieces), 16) * 16;
     pieces = divide_up(sum.k, grid.depth);
     runtime->parallel(run_partial_sum, &grid, pieces);
@@ -147,13 +196,12 @@ static void split_result(grid *grid, i64 pieces)
     grid->column_pieces = divide_up(n, grid->columns);
 }
 
-static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_product *whole,
-                                           const element *type)
+static void cut_and_run(const so_runtime *runtime, const so_product *whole, const element *type, scratch *own)
 {
     i64 batch = whole->batch, m = whole->m, n = whole->n, k = whole->k, threads = runtime->threads;
     if (batch <= 0 || m <= 0 || n <= 0)
         return;
-    grid grid = {whole, type, suits_blas(whole) ? runtime->blas : 0, batch, m, n, k, 1, 1, 0};
+    grid grid = {whole, type, suits_blas(whole) ? runtime->blas : 0, batch, m, n, k, 1, 1, own};
     f64 work = (f64)batch * (f64)m * (f64)(k + 4) * (f64)divide_up(n * type->bytes, SO_TARGET_VECTOR_BYTES);
     i64 pieces = (i64)MIN(work / THREAD_WORK, (f64)threads);
     /* A BLAS whose threads cannot be turned off is left to use them. */
@@ -183,6 +231,14 @@ static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_p
     runtime->parallel(run_block, &grid, pieces);
     if (grid.blas)
         so_return_blas();
+}
+
+static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_product *whole,
+                                           const element *type)
+{
+    scratch *own = take_scratch();
+    cut_and_run(runtime, whole, type, own);
+    __atomic_store_n(&own->taken, 0, __ATOMIC_RELEASE);
 }
 
 void so_gemm_f32(const so_runtime *runtime, const so_product *product)

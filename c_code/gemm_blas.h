@@ -40,14 +40,14 @@ static int suits_blas(const so_product *p)
            fits_blas(p->k, p->n, p->b_row, p->b_column) && fits_blas(p->m, p->n, p->c_row, 1);
 }
 
-static void multiply_by_blas(const so_blas *blas, const element *type, const so_product *p)
+static void multiply_by_blas(const so_blas *blas, const element *type, const so_product *p, void *block)
 {
     /* The addend is ours to scale: BLAS would not read it if beta were zero. */
     if (p->d && !(p->d == p->c && p->beta == 1)) {
         so_product addend = *p;
         addend.k = 0;
         addend.alpha = 1;
-        type->multiply(&addend);
+        type->multiply(&addend, block);
     }
     f32 single_factors[2] = {(f32)p->alpha, p->d != 0};
     f64 double_factors[2] = {p->alpha, p->d != 0};

@@ -3,7 +3,7 @@
  *
  * A tile of c, a few rows by a few vectors, stays in registers while a runs past it one broadcast element at
  * a time, so a is read where it lies. b is read in panels as wide as a tile, which are first packed into a
- * block on the stack unless they are used too little to repay that.
+ * block of BLOCK_BYTES unless they are used too little to repay that.
  */
 #ifndef SYMOP_GEMM_KERNEL_H
 #define SYMOP_GEMM_KERNEL_H
@@ -205,9 +205,9 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
     }
 }
 
-static void TYPED(multiply)(const so_product *p)
+static void TYPED(multiply)(const so_product *p, void *memory)
 {
-    REAL block[BLOCK_BYTES / REAL_BYTES] __attribute__((aligned(64)));
+    REAL *block = memory;
     const i64 panel = PANEL_VECTORS * LANES;
     /* Equal steps, so that the last is not a sliver. */
     i64 depth =

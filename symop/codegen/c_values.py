@@ -34,11 +34,9 @@ from symop.loops.statements import (
 
 # Signed overflow wraps around in NumPy. It is undefined in CUDA, and in exported C that clang builds.
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")
-# A function that costs more than this is in vector_math.h.
-_DEAREST_BASIC_FUNCTION = 10
 # Every processor has vectors of this size.
 _LEAST_VECTOR_BYTES = 16
-# Each inlined one takes the compiler several milliseconds, so past these counts they are called instead.
+# Each long function takes the compiler several milliseconds to inline, so past these counts they are called.
 _MOST_INLINED_IN_FUNCTION, _MOST_INLINED_IN_PROGRAM = 32, 128
 
 
@@ -217,7 +215,7 @@ class ValuePrinter:
         texts = [self._as_vector(v, x.dtype, mask) for v, x in zip(values, expr.operands, strict=True)]
         kind = self._vector(dtype, mask)
         code = "so_select_{T}({0}, {1}, {2})" if function is WHERE else function.code
-        if function.cost > _DEAREST_BASIC_FUNCTION:
+        if function.is_long:
             code = self._costly(function, kind, self._loop.lanes, len(texts))
         text = code.format(*texts, T=kind)
         if expr.dtype != "bool":
@@ -226,7 +224,7 @@ class ValuePrinter:
 
     def _scalar_call(self, function: Function, dtype: str, texts: Sequence[str]) -> str:
         """A long function of floats is one lane of a short vector, and so has the same bits as in a loop."""
-        if function.cost <= _DEAREST_BASIC_FUNCTION or dtype[0] != "f":
+        if not function.is_long or dtype[0] != "f":
             return function.code.format(*texts, T=c_type(dtype))
         lanes = _LEAST_VECTOR_BYTES // itemsize(dtype)
         kind = f"{c_type(dtype)}x{lanes}"

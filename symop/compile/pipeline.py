@@ -12,6 +12,7 @@ from symop.batching import hoisting  # noqa: F401 (registers its rules)
 from symop.codegen.fusion import RULE as FUSE
 from symop.codegen.fusion import make_kernels
 from symop.codegen.sorting import sort_values
+from symop.compile.folding import native_folding
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NativeProgram, NumpyProgram, Program
@@ -23,6 +24,7 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
 from symop.rewrite.assumptions import Assumptions
+from symop.rewrite.constants import fold_constants
 from symop.rewrite.engine import Engine, try_rule
 from symop.rewrite.inplace import RULE as SWAP
 from symop.rewrite.inplace import swap_inplace
@@ -75,7 +77,7 @@ def _variant_of(graph: FunctionGraph, assumptions: Assumptions, options: Options
         # The runtime's own parts build in the background meanwhile.
         products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
         prefetch(options.toolchain, products=products)
-    passes = _Passes(options, assumptions)
+    passes = _Passes(options, assumptions, native=options.target != "numpy")
     passes.simplify(trace)
     passes.fold_products(trace)
     if options.target == "numpy":
@@ -116,10 +118,15 @@ class _Passes:
 
     options: Options
     assumptions: Assumptions
+    #: Whether the graph is to become C or CUDA.
+    native: bool = True
 
     def _settle(self, trace: Trace, *stages: str) -> None:
         """Runs some stages together until none of their rules fires."""
-        Engine(trace, self.options.rules_of(*stages), self.options.runs("merge"), self.assumptions).run()
+        rules = self.options.rules_of(*stages)
+        if self.native:
+            rules = [native_folding(self.options.toolchain) if r is fold_constants else r for r in rules]
+        Engine(trace, rules, self.options.runs("merge"), self.assumptions).run()
 
     def simplify(self, trace: Trace) -> None:
         # Stabilisation comes first, while the formulas are still as the user spelled them.

@@ -97,6 +97,11 @@ class Function:
     code: str
     cost: float = 1
 
+    @property
+    def is_long(self) -> bool:
+        """Whether it takes more than a few instructions, as the functions of c_code/vector_math.h do."""
+        return self.cost > 10
+
 
 # The functions that the simplifier, the scheduler or the printers have to recognise.
 ADD = Function("add", "{0} + {1}")

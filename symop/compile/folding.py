@@ -35,7 +35,7 @@ def _fold(toolchain: Toolchain | None, node: Apply) -> Replacement:
         return folded
     if toolchain is None:
         return decline("only the target can give its last bits")
-    operands = np.broadcast_arrays(*(x.data for x in node.inputs))  # type: ignore[attr-defined]
+    operands = np.broadcast_arrays(*(x.data for x in node.inputs))
     result = _program(op, dtype, len(operands), toolchain).run([x.flatten() for x in operands])
     return [st.constant(result.reshape(operands[0].shape))]
 

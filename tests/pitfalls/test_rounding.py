@@ -1,5 +1,7 @@
 """One value has one set of bits, and a difference of equal products is zero."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -14,7 +16,7 @@ FUNCTIONS = {
     "arccosh": lambda x: st.arccosh(x + 1),
     "log1mexp": lambda x: st.log1mexp(-x),
     "polygamma": lambda x: st.polygamma(1, x),
-    **{name: lambda x, f=getattr(st, name): f(x, 0.3) for name in ("power", "hypot", "arctan2", "logaddexp")},
+    **{name: partial(getattr(st, name), 0.3) for name in ("power", "hypot", "arctan2", "logaddexp")},
 }
 
 

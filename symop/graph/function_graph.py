@@ -21,6 +21,18 @@ Change = tuple[Apply, int, Variable]
 class _Sink(Op):
     """Reads the graph's roots, so that they have clients like any other variable."""
 
+    def __init__(self, updated: Sequence[Variable]) -> None:
+        self.updated = updated
+
+
+def updated_by(variable: Variable) -> list[Variable]:
+    """The inputs of its graph, shared variables or carries, of which `variable` is the new value."""
+    found = []
+    for reader, position in variable.clients:
+        if isinstance(reader.op, _Sink) and len(reader.inputs) - position <= len(reader.op.updated):
+            found.append(reader.op.updated[position - len(reader.inputs)])
+    return found
+
 
 class FunctionGraph(Displayed):
     """The graph of one function, or of one region inside it. It takes over the variables it is given.
@@ -51,7 +63,7 @@ class FunctionGraph(Displayed):
         self.order: list[Apply] | None = None
         self._effect_count = len(effects)
         self._constants: dict[tuple[Any, ...], Variable] = {}
-        self.sink = Apply.trusted(_Sink(), [*effects, *outputs], [], Origin("", 0))
+        self.sink = Apply.trusted(_Sink(self.updated), [*effects, *outputs], [], Origin("", 0))
         self._attach(self.sink.inputs)
         self._read_by(self.sink)
 

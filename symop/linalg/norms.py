@@ -14,6 +14,7 @@ from symop.graph.requirements import describe
 from symop.linalg.eigen import eigh
 from symop.linalg.matrices import as_floats
 from symop.tensor.primitive import normalize_axes
+from symop.tensor.scaling import largest_size, unit_for
 from symop.tensor.shapes import greater_length
 
 
@@ -24,12 +25,19 @@ def norm(x: Any, ord: float | str | None = None, axis: Any = None, keepdims: boo
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise RankError(located(f"a norm is along one axis or two, not {len(axes)} of {describe(x)}"))
     if ord is None or (ord == 2 if len(axes) == 1 else ord in ("fro", "f")):
-        result = _root(st.sum(x * x, axes), 2)
+        x, unit = _in_units(x, axes)
+        result = _root(st.sum(x * x, axes), 2) * unit
     elif len(axes) == 1:
         result = _vector_norm(st.moveaxis(x, axes[0], -1), ord)
     else:
         result = _matrix_norm(st.moveaxis(x, axes, (-2, -1)), ord)
     return st.expand_dims(result, axes) if keepdims else result
+
+
+def _in_units(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    """`x` at a size whose squares are in range, and the factor that undoes that once `axes` are gone."""
+    unit = unit_for(largest_size(x, axes))
+    return x * (1 / unit), st.squeeze(unit, axes)
 
 
 def _root(total: Any, degree: float) -> Any:
@@ -54,6 +62,15 @@ def _vector_norm(x: Any, ord: Any) -> Any:
         return _largest(sizes) if degree > 0 else st.min(sizes, -1)
     if degree in (0, 1):
         return st.sum(sizes if degree else st.cast(x != 0, x.dtype), -1)
+    if abs(degree) >= 1:
+        # The term that leads the sum sets the unit.
+        leading = largest_size(x, -1) if degree > 0 else st.min(sizes, -1, keepdims=True, initial=math.inf)
+        unit = unit_for(leading, abs(degree))
+        return _root_of_powers(sizes / unit, degree) * unit[..., 0]
+    return _root_of_powers(sizes, degree)
+
+
+def _root_of_powers(sizes: Any, degree: float) -> Any:
     total = st.sum(sizes**degree, -1)
     return _root(total, degree) if degree > 0 else total ** (1 / degree)
 
@@ -64,7 +81,8 @@ def _matrix_norm(x: Any, ord: Any) -> Any:
         return _largest(sums) if ord > 0 else st.min(sums, -1)
     if ord == 2:
         rows, columns = map(typical, x.type.shape[-2:])
-        return _root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues), 2)
+        x, unit = _in_units(x, (-2, -1))
+        return _root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues), 2) * unit
     if ord in (-2, "nuc"):
         values = _singular_values(x)
         return st.min(values, -1) if ord == -2 else st.sum(values, -1)

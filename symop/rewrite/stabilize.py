@@ -16,6 +16,7 @@ from symop.tensor.elemwise import Cast, Where
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import (
     add,
+    differentiated_as,
     divide,
     exp,
     expm1,
@@ -51,7 +52,9 @@ def _is_maximum(variable: Any, depth: int = 6) -> bool:
         return False
     if node.op == maximum or (isinstance(node.op, Reduce) and node.op.combine == maximum):
         return True
-    return isinstance(node.op, View | Where | Cast) and any(_is_maximum(x, depth - 1) for x in node.inputs)
+    return (isinstance(node.op, View | Where | Cast) or node.op == differentiated_as) and any(
+        _is_maximum(x, depth - 1) for x in node.inputs
+    )
 
 
 def _is_shifted(variable: Any) -> bool:
@@ -73,6 +76,8 @@ def _exponentials(variable: Any, depth: int = _DEEPEST) -> int | None:
         return None
     if node.op in (exp, sigmoid):
         return 1
+    if node.op == differentiated_as:
+        return _exponentials(node.inputs[1], depth)
     if isinstance(node.op, Cast):
         length = node.inputs[0].type.value
         return 0 if length is not None and at_most(0, length) else None
@@ -97,6 +102,8 @@ def _log_of(variable: Any) -> Any:
     op, (x, *rest) = variable.owner.op, variable.owner.inputs
     if op in (exp, sigmoid):
         return x if op == exp else -softplus(-x)
+    if op == differentiated_as:
+        return _log_of(rest[0])
     if op == add:
         other = _one_plus(variable)
         if other is not None and other.type == variable.type:
@@ -205,3 +212,9 @@ def ratio_as_softmax(node: Apply) -> Replacement:
     ):
         return decline("the sum is not broadcast back along the axes that it was taken over")
     return [st.softmax(above.owner.inputs[0], axis=axes)]
+
+
+@built_in("algebra", differentiated_as)
+def drop_derivative_formula(node: Apply) -> Replacement:
+    """A second formula for a value, which stood by only to be differentiated, goes."""
+    return like_output(node, node.inputs[0])

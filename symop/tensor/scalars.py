@@ -54,6 +54,15 @@ def _logaddexp_derivative(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     return g * sigmoid(gap), g * sigmoid(-gap)
 
 
+def _log1mexp_derivative(g: Any, y: Any, x: Any) -> Any:
+    # Neither exponential can overflow, and the divisor is +0 at both zeros.
+    return -g * (exp(x) / (0 - expm1(x)))
+
+
+def _first(value: Array, formula: Array) -> Array:
+    return np.broadcast_arrays(value, formula)[0].copy()
+
+
 def _softplus(x: Array) -> Array:
     result: Array = np.logaddexp(x, 0)
     return result
@@ -166,7 +175,7 @@ sigmoid: Elemwise = _row(
     "sigmoid", _SERIES, lambda g, y, x: g * (y * sigmoid(-x)), ufunc="expit", like=np.exp
 )
 softplus = _row("softplus", 2 * _SERIES, lambda g, y, x: g * sigmoid(x), ufunc=_softplus, like=np.exp)
-log1mexp = _row("log1mexp", 2 * _SERIES, lambda g, y, x: -g / expm1(abs(x)), ufunc=_log1mexp, like=np.exp)
+log1mexp = _row("log1mexp", 2 * _SERIES, _log1mexp_derivative, ufunc=_log1mexp, like=np.exp)
 erf = _row("erf", 2 * _SERIES, lambda g, y, x: g * (2 / _ROOT_PI * exp(-x * x)), ufunc="erf", like=np.exp)
 erfc = _row("erfc", 2 * _SERIES, lambda g, y, x: g * (-2 / _ROOT_PI * exp(-x * x)), ufunc="erfc", like=np.exp)
 erfinv = _row(
@@ -186,4 +195,14 @@ rounded_product = Elemwise(
     np.multiply,
     Function("rounded_product", "{0} * {1}"),
     lambda g, y, a, b: (g * b, g * a),
+)
+
+#: The value of its first operand with the derivatives of its second, which is the same quantity by another
+#: formula. It serves where the best way to compute something is not the best to differentiate.
+differentiated_as = Elemwise(
+    "differentiated_as",
+    _first,
+    Function("differentiated_as", "((void)({1}), {0})", 0),
+    lambda g, y, value, formula: (None, g),
+    like=np.hypot,
 )

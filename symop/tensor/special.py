@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from symop.tensor.arithmetic import as_float
-from symop.tensor.comparisons import isfinite
+from symop.tensor.comparisons import isfinite, isnan
 from symop.tensor.elemwise import Elemwise, coerce, result_type, where
 from symop.tensor.primitive import normalize_axes
 from symop.tensor.rearranging import atleast_1d, squeeze
 from symop.tensor.reduce import max_or_lowest, sum
-from symop.tensor.scalars import exp, log, log1p, softplus
+from symop.tensor.scalars import differentiated_as, exp, log, log1p, softplus
 from symop.tensor.views import stop_gradient
+
+# A sum of exponentials below this is led by the one that is 1.
+_LEADING = 1.5
 
 
 def _shift(x: Any, axis: Any) -> Any:
@@ -27,6 +30,15 @@ def _finite_shift(x: Any, axis: Any) -> Any:
     return where(isfinite(shift), shift, 0)
 
 
+def _log_of_total(shifted: Any, axis: Any) -> Any:
+    """log(sum(exp(shifted))), where the greatest is 0, with the digits put back that its 1 swamps."""
+    terms = exp(shifted)
+    total = sum(terms, axis, keepdims=True)
+    rest = sum(where(shifted == 0, 0, terms), axis, keepdims=True)
+    plain = log(total)
+    return differentiated_as(plain + where(total < _LEADING, rest - (total - 1), 0), plain)
+
+
 def softmax(x: Any, axis: Any = None) -> Any:
     """exp(x) / sum(exp(x)) over `axis`. As in SciPy, the default is over all axes."""
     x = as_float(x)
@@ -37,8 +49,11 @@ def softmax(x: Any, axis: Any = None) -> Any:
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """log(softmax(x)), which does not underflow."""
     x = as_float(x)
-    shifted = x - _finite_shift(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+    shift = _finite_shift(x, axis)
+    # The shift moves with a leading element, whose derivative is then the sum of the others' and not 1 - p.
+    leads = (x - shift == 0) & (sum(exp(x - shift), axis, keepdims=True) < _LEADING)
+    shifted = x - differentiated_as(shift, sum(where(leads, x, 0), axis, keepdims=True))
+    return shifted - _log_of_total(shifted, axis)
 
 
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
@@ -46,34 +61,39 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is None:
         a = atleast_1d(coerce(a, result_type(a, 1.0)))
         shift = _finite_shift(a, axis)
-        terms = exp(a - shift)
+        result = _log_of_total(a - shift, axis) + shift
     else:
         dtype = result_type(a, b, 1.0)
-        a, b = atleast_1d(coerce(a, dtype)), coerce(b, dtype)
-        shift = _finite_shift(where(b == 0, -math.inf, a), axis)
-        # A term of weight 0 counts for nothing, but keeps its gradient for `b` while that is finite.
-        shifted, limit = a - shift, math.log(np.finfo(dtype).max) - 1
-        terms = b * exp(where((b != 0) | (shifted < limit), shifted, -math.inf))
-    result = log(sum(terms, axis, keepdims=True)) + shift
+        result = _weighted_logsumexp(atleast_1d(coerce(a, dtype)), axis, coerce(b, dtype))
     return result if keepdims else squeeze(result, normalize_axes(axis, result))
 
 
-def _times_log(logarithm: Elemwise, pole: int, x: Any, y: Any) -> Any:
+def _weighted_logsumexp(a: Any, axis: Any, b: Any) -> Any:
+    shift = _finite_shift(where(b == 0, -math.inf, a), axis)
+    # A term of weight 0 counts for nothing, but keeps its gradient for `b` while that is finite.
+    shifted, limit = a - shift, math.log(np.finfo(a.dtype).max) - 1
+    terms = b * exp(where((b != 0) | (shifted < limit), shifted, -math.inf))
+    top, rest = (sum(where(part, terms, 0), axis, keepdims=True) for part in (shifted == 0, shifted != 0))
+    plain = log(top + rest)
+    return differentiated_as(where(top == 1, log1p(rest), plain), plain) + shift
+
+
+def _times_log(logarithm: Elemwise, x: Any, y: Any) -> Any:
     dtype = result_type(x, y, 1.0)
     x, y = coerce(x, dtype), coerce(y, dtype)
     # Only a logarithm that is not finite is replaced, so that the gradient for `x` is right at x = 0.
-    vanishes = (x == 0) & ((y <= pole) | (y == math.inf))
-    return x * logarithm(where(vanishes, pole + 1, y))
+    factor = logarithm(y)
+    return x * where((x == 0) & ~isfinite(factor) & ~isnan(y), 0, factor)
 
 
 def xlogy(x: Any, y: Any) -> Any:
     """x * log(y), and 0 where `x` is 0."""
-    return _times_log(log, 0, x, y)
+    return _times_log(log, x, y)
 
 
 def xlog1py(x: Any, y: Any) -> Any:
     """x * log1p(y), and 0 where `x` is 0."""
-    return _times_log(log1p, -1, x, y)
+    return _times_log(log1p, x, y)
 
 
 def logit(x: Any) -> Any:

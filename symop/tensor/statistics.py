@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
-from symop.tensor.comparisons import isclose
+from symop.tensor.comparisons import isclose, isfinite
 from symop.tensor.dtypes import dtype_name, is_float
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes, normalize_axis
 from symop.tensor.ranges import Iota
-from symop.tensor.rearranging import ravel, size
+from symop.tensor.rearranging import ravel, size, squeeze
 from symop.tensor.reduce import masked, max, max_or_lowest, min, sum
 from symop.tensor.scalars import maximum, sqrt, square
+from symop.tensor.scaling import largest_size, unit_for, without_overflow
 from symop.tensor.views import dimshuffle, specify_shape
 
 
@@ -57,7 +60,21 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False,
     """The arithmetic mean over `axis`; NaN over no elements."""
     a = as_tensor(a)
     dtype = _mean_dtype(a, dtype)
-    return cast(sum(a, axis, dtype, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where), dtype)
+    count = _count(a, axis, keepdims, where)
+    return without_overflow(
+        lambda x: cast(sum(x, axis, dtype, keepdims=keepdims, where=where) / count, dtype), a
+    )
+
+
+def _freedom(a: Any, axis: Any, dtype: str, ddof: Any, correction: Any, keepdims: bool, where: Any) -> Any:
+    """What a sum of squared deviations is divided by."""
+    is_plain, count = isinstance(ddof, int) and ddof == 0, _count(a, axis, keepdims, where)
+    if correction is None and is_plain:
+        return count
+    if correction is not None and not is_plain:
+        raise ArgumentError(located("give ddof or correction, not both"))
+    count = maximum(count - (ddof if correction is None else correction), 0)
+    return cast(count, dtype) if is_float(dtype) else count
 
 
 def var(
@@ -71,15 +88,13 @@ def var(
     where: Any = True,
 ) -> Any:
     """The sum of squared deviations from the mean, over the number of elements less `ddof`."""
-    a, is_plain = as_tensor(a), isinstance(ddof, int) and ddof == 0
-    if correction is not None and not is_plain:
-        raise ArgumentError(located("give ddof or correction, not both"))
-    dtype, count = _mean_dtype(a, dtype), _count(a, axis, keepdims, where)
-    if correction is not None or not is_plain:
-        count = maximum(count - (ddof if correction is None else correction), 0)
-        count = cast(count, dtype) if is_float(dtype) else count
+    a = as_tensor(a)
+    dtype = _mean_dtype(a, dtype)
+    count = _freedom(a, axis, dtype, ddof, correction, keepdims, where)
     deviations = masked(a - mean(a, axis, dtype, keepdims=True, where=where), where, 0)
-    return cast(sum(square(deviations), axis, dtype, keepdims=keepdims) / count, dtype)
+    return without_overflow(
+        lambda x: cast(sum(square(x), axis, dtype, keepdims=keepdims) / count, dtype), deviations, 2
+    )
 
 
 def std(
@@ -92,8 +107,19 @@ def std(
     correction: Any = None,
     where: Any = True,
 ) -> Any:
-    """The square root of `var`."""
-    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction, where=where))
+    """The square root of `var`, also where that is out of range."""
+    a = as_tensor(a)
+    dtype = _mean_dtype(a, dtype)
+    if not is_float(a.dtype) or not is_float(dtype):
+        return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction, where=where))
+    count = _freedom(a, axis, dtype, ddof, correction, True, where)
+    unit = unit_for(largest_size(masked(a, where, 0), axis))
+    a = a * (1 / unit)
+    deviations = masked(
+        a - sum(a, axis, dtype, keepdims=True, where=where) / _count(a, axis, True, where), where, 0
+    )
+    result = cast(sqrt(sum(square(deviations), axis, dtype, keepdims=True) / count) * unit, dtype)
+    return result if keepdims else squeeze(result, normalize_axes(axis, a))
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -121,10 +147,22 @@ def average(
         weights = specify_shape(cast(weights, dtype), [a.shape[i] for i in spanned])
         weights = dimshuffle(weights, [spanned.index(i) if i in spanned else None for i in range(a.ndim)])
         total = sum(weights, axes, keepdims=keepdims)
-        result = sum(a * weights, axes, keepdims=keepdims) / check(
-            total, total != 0, "the weights sum to zero"
+        result = _weighted_mean(
+            a, weights, check(total, total != 0, "the weights sum to zero"), axes, keepdims
         )
     return (result, broadcast_to(total, result.shape)) if returned else result
+
+
+def _weighted_mean(a: Any, weights: Any, total: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """Where the products or their sums leave the range, the weights are first made to sum to 1."""
+    products, limits = a * weights, np.finfo(weights.dtype)
+    bulk = sum(abs(products), axes, keepdims=keepdims)
+    in_range = isfinite(bulk) & isfinite(total) & (bulk > float(limits.tiny / limits.eps))
+    shares = weights / unit_for(largest_size(weights, axes))
+    shares = shares / sum(shares, axes, keepdims=True)
+    return where(
+        in_range, sum(products, axes, keepdims=keepdims) / total, sum(a * shares, axes, keepdims=keepdims)
+    )
 
 
 def _position_of(extreme: Callable[..., Any], a: Any, axis: int | None, keepdims: bool) -> Any:

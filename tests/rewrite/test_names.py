@@ -15,7 +15,7 @@ RELEASED = {
     ),
     "algebra": (
         "drop_neutral absorb_negation combine_factors double scale_smaller_factor negate_after_sum "
-        "divide_by_power_of_two square_as_product expand_power settle_where drop_cast"
+        "divide_by_power_of_two square_as_product expand_power settle_where drop_cast drop_derivative_formula"
     ),
     "shapes": (
         "drop_useless_view combine_views reshape_as_dimshuffle view_before_broadcast broadcast_last "

@@ -67,6 +67,7 @@ REWRITTEN = [
     ("settle_where", st.where(y > 0, st.where(y > 0, x, 1), y), "where(greater(y, 0.0), x, y)"),
     ("settle_where", st.where(y > 0, y, st.where(y > 0, 1, x)), "where(greater(y, 0.0), y, x)"),
     ("drop_cast", h.astype("float64").astype("float32"), "h"),
+    ("drop_derivative_formula", st.scalars.differentiated_as(x, y), "x"),
     ("drop_useless_view", st.exp(s[None, None]).T, "exp(dimshuffle{x, x}(s))"),
     ("combine_views", m.T.T, "m"),
     ("combine_views", m[None].T[:, :, 0].T.T, "dimshuffle{1, 0}(m)"),

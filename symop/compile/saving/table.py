@@ -112,6 +112,7 @@ ENTRIES = (
     _entry("high_product", 1, sampling.high_product),
     _entry("box_muller", 1, sampling.box_muller),
     _entry("rounded_product", 1, scalars.rounded_product),
+    _entry("differentiated_as", 1, scalars.differentiated_as),
     _entry("cast", 1, elemwise.Cast, dtype=one_of(*DTYPES)),
     _entry("where", 1, elemwise.Where),
     _entry("length", 1, shapes.ShapeAt, axis=_AXIS),

@@ -74,6 +74,11 @@ def constants(g):
 
 
 @exhibit
+def spreads(g):
+    return [g.m.mean(0), so.grad(g.x.var(), g.x)]
+
+
+@exhibit
 def views(g):
     m = so.stop_gradient(g.m) * st.specify_shape(g.x, [5])
     results = [m.T.reshape(-1), st.concatenate([g.x, g.y[::-2]]), g.x[-1], g.m[1:, g.k : g.k + 2]]

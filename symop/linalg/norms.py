@@ -13,6 +13,7 @@ from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.linalg.eigen import eigh
 from symop.linalg.matrices import as_floats
+from symop.tensor.cones import root
 from symop.tensor.primitive import normalize_axes
 from symop.tensor.scaling import largest_size, unit_for
 from symop.tensor.shapes import greater_length
@@ -26,7 +27,7 @@ def norm(x: Any, ord: float | str | None = None, axis: Any = None, keepdims: boo
         raise RankError(located(f"a norm is along one axis or two, not {len(axes)} of {describe(x)}"))
     if ord is None or (ord == 2 if len(axes) == 1 else ord in ("fro", "f")):
         x, unit = _in_units(x, axes)
-        result = _root(st.sum(x * x, axes), 2) * unit
+        result = root(st.sum(x * x, axes)) * unit
     elif len(axes) == 1:
         result = _vector_norm(st.moveaxis(x, axes[0], -1), ord)
     else:
@@ -38,11 +39,6 @@ def _in_units(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
     """`x` at a size whose squares are in range, and the factor that undoes that once `axes` are gone."""
     unit = unit_for(largest_size(x, axes))
     return x * (1 / unit), st.squeeze(unit, axes)
-
-
-def _root(total: Any, degree: float) -> Any:
-    """The root, with a gradient of zero at zero."""
-    return st.where(total == 0, 0, st.sqrt(total) if degree == 2 else total ** (1 / degree))
 
 
 def _largest(sizes: Any) -> Any:
@@ -72,7 +68,7 @@ def _vector_norm(x: Any, ord: Any) -> Any:
 
 def _root_of_powers(sizes: Any, degree: float) -> Any:
     total = st.sum(sizes**degree, -1)
-    return _root(total, degree) if degree > 0 else total ** (1 / degree)
+    return root(total, degree) if degree > 0 else total ** (1 / degree)
 
 
 def _matrix_norm(x: Any, ord: Any) -> Any:
@@ -82,7 +78,7 @@ def _matrix_norm(x: Any, ord: Any) -> Any:
     if ord == 2:
         rows, columns = map(typical, x.type.shape[-2:])
         x, unit = _in_units(x, (-2, -1))
-        return _root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues), 2) * unit
+        return root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues)) * unit
     if ord in (-2, "nuc"):
         values = _singular_values(x)
         return st.min(values, -1) if ord == -2 else st.sum(values, -1)

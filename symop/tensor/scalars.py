@@ -49,6 +49,17 @@ def _power_derivative(g: Any, z: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return g * (y * raw_power(x, where(flat, 0, y - 1))), g * (z * log(where(x == 0, 1, x)))
 
 
+def _kinked_sign(x: Any) -> Any:
+    """The slope of `abs`. Its own derivative at 0 is NaN: a 0 would give `cos(abs(x))` no curvature there."""
+    return differentiated_as(sign(x), 0 * sqrt(where(x == 0, x, 0)))
+
+
+def _hypot_derivative(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    # At the origin this is the subgradient 0, with no derivative of its own.
+    length = where(y == 0, 1 + _kinked_sign(y), y)
+    return g * (a / length), g * (b / length)
+
+
 def _logaddexp_derivative(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     gap = where((a == b) & (abs(a) == math.inf), 0, a - b)
     return g * sigmoid(gap), g * sigmoid(-gap)
@@ -118,9 +129,9 @@ maximum = Elemwise("maximum", np.maximum, ir.MAXIMUM, _share, on_lengths=lengths
 minimum = Elemwise("minimum", np.minimum, ir.MINIMUM, _share, on_lengths=lengths.minimum)
 fmax = _row("fmax", 3, _share, for_integers=lambda a, b: ir.call(ir.MAXIMUM, a, b))
 fmin = _row("fmin", 3, _share, for_integers=lambda a, b: ir.call(ir.MINIMUM, a, b))
-abs = _row("abs", 1, lambda g, y, x: g * sign(x))
+abs = _row("abs", 1, lambda g, y, x: g * _kinked_sign(x))
 sign: Elemwise = _row("sign", 3)
-copysign: Elemwise = _row("copysign", 1, lambda g, y, a, b: (g * sign(a) * copysign(1, b), None))
+copysign: Elemwise = _row("copysign", 1, lambda g, y, a, b: (g * _kinked_sign(a) * copysign(1, b), None))
 floor = _row("floor", 1, for_integers=_same)
 ceil = _row("ceil", 1, for_integers=_same)
 trunc = _row("trunc", 1, for_integers=_same)
@@ -141,9 +152,9 @@ invert = Elemwise("invert", np.invert, Function("invert", "~{0}"), symbol="~")
 left_shift = _row("left_shift", 2, symbol="<<")
 right_shift = _row("right_shift", 2, symbol=">>")
 
-sqrt = _row("sqrt", _DIVISION, lambda g, y, x: 0.5 * g / y)
+sqrt: Elemwise = _row("sqrt", _DIVISION, lambda g, y, x: 0.5 * g / y)
 cbrt = _row("cbrt", _LIBRARY, lambda g, y, x: g / (3 * y * y))
-hypot = _row("hypot", _SERIES, lambda g, y, a, b: (g * (a / y), g * (b / y)))
+hypot = _row("hypot", _SERIES, _hypot_derivative)
 exp = _row("exp", _SERIES, lambda g, y, x: g * y)
 exp2 = _row("exp2", _SERIES, lambda g, y, x: g * y * math.log(2))
 expm1 = _row("expm1", _SERIES, lambda g, y, x: g * exp(x))
@@ -199,7 +210,7 @@ rounded_product = Elemwise(
 
 #: The value of its first operand with the derivatives of its second, which is the same quantity by another
 #: formula. It serves where the best way to compute something is not the best to differentiate.
-differentiated_as = Elemwise(
+differentiated_as: Elemwise = Elemwise(
     "differentiated_as",
     _first,
     Function("differentiated_as", "((void)({1}), {0})", 0),

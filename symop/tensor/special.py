@@ -30,13 +30,17 @@ def _finite_shift(x: Any, axis: Any) -> Any:
     return where(isfinite(shift), shift, 0)
 
 
-def _log_of_total(shifted: Any, axis: Any) -> Any:
-    """log(sum(exp(shifted))), where the greatest is 0, with the digits put back that its 1 swamps."""
+def _log_of_total(shifted: Any, axis: Any, may_be_empty: bool = False) -> Any:
+    """log(sum(exp(shifted))), where the greatest is 0, with the digits put back that its 1 swamps.
+
+    If it `may_be_empty`, terms that are all -inf get a gradient of 0, as no finite step moves them.
+    """
     terms = exp(shifted)
     total = sum(terms, axis, keepdims=True)
     rest = sum(where(shifted == 0, 0, terms), axis, keepdims=True)
     plain = log(total)
-    return differentiated_as(plain + where(total < _LEADING, rest - (total - 1), 0), plain)
+    formula = log(total + (total == 0)) if may_be_empty else plain
+    return differentiated_as(plain + where(total < _LEADING, rest - (total - 1), 0), formula)
 
 
 def softmax(x: Any, axis: Any = None) -> Any:
@@ -61,7 +65,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is None:
         a = atleast_1d(coerce(a, result_type(a, 1.0)))
         shift = _finite_shift(a, axis)
-        result = _log_of_total(a - shift, axis) + shift
+        result = _log_of_total(a - shift, axis, may_be_empty=True) + shift
     else:
         dtype = result_type(a, b, 1.0)
         result = _weighted_logsumexp(atleast_1d(coerce(a, dtype)), axis, coerce(b, dtype))
@@ -69,13 +73,16 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
 
 
 def _weighted_logsumexp(a: Any, axis: Any, b: Any) -> Any:
-    shift = _finite_shift(where(b == 0, -math.inf, a), axis)
+    counted = where(b == 0, -math.inf, a)
+    shift, empty = _finite_shift(counted, axis), _shift(counted, axis) == -math.inf
     # A term of weight 0 counts for nothing, but keeps its gradient for `b` while that is finite.
     shifted, limit = a - shift, math.log(np.finfo(a.dtype).max) - 1
     terms = b * exp(where((b != 0) | (shifted < limit), shifted, -math.inf))
     top, rest = (sum(where(part, terms, 0), axis, keepdims=True) for part in (shifted == 0, shifted != 0))
-    plain = log(top + rest)
-    return differentiated_as(where(top == 1, log1p(rest), plain), plain) + shift
+    # Where no term counts, `a` cannot move the result, but a weight can, and infinitely fast.
+    by_weights = log(sum(where(a == -math.inf, 0, b), axis, keepdims=True))
+    formula = log(top + rest + empty) + where(empty, by_weights, 0)
+    return differentiated_as(where(top == 1, log1p(rest), log(top + rest)), formula) + shift
 
 
 def _times_log(logarithm: Elemwise, x: Any, y: Any) -> Any:

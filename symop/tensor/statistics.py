@@ -13,6 +13,7 @@ from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
 from symop.tensor.comparisons import isclose, isfinite
+from symop.tensor.cones import root
 from symop.tensor.dtypes import dtype_name, is_float
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
@@ -118,7 +119,7 @@ def std(
     deviations = masked(
         a - sum(a, axis, dtype, keepdims=True, where=where) / _count(a, axis, True, where), where, 0
     )
-    result = cast(sqrt(sum(square(deviations), axis, dtype, keepdims=True) / count) * unit, dtype)
+    result = cast(root(sum(square(deviations), axis, dtype, keepdims=True) / count) * unit, dtype)
     return result if keepdims else squeeze(result, normalize_axes(axis, a))
 
 

@@ -49,16 +49,17 @@ SETUP static int entry_init(Entry *self, PyObject *positional, PyObject *keyword
 {
     static char *names[] = {"plan", "run", "runtime", "blas_runtime", "blas_work", "inputs", "cells",
                             "constants", "outputs", "lock_order", "array_slot", "workspaces", "explain",
-                            "on_main_thread", "form", "keep_alive", NULL};
+                            "on_main_thread", "fork_gate", "writing", "form", "keep_alive", NULL};
     unsigned long long plan, run, runtime, blas_runtime;
     long long blas_work;
     PyObject *inputs, *cells, *constants, *outputs, *array_slot, *keep_alive;
     PyTypeObject *tuple = &PyTuple_Type;
-    if (!PyArg_ParseTupleAndKeywords(positional, keywords, "$KKKKLO!O!O!O!O!O!O!OOiO", names, &plan, &run,
+    if (!PyArg_ParseTupleAndKeywords(positional, keywords, "$KKKKLO!O!O!O!O!O!O!OOOOiO", names, &plan, &run,
                                      &runtime, &blas_runtime, &blas_work, tuple, &inputs, tuple, &cells,
                                      tuple, &constants, tuple, &outputs, tuple, &self->lock_order,
                                      &PyMemberDescr_Type, &array_slot, &PyList_Type, &self->workspaces,
-                                     &self->explain, &self->on_main_thread, &self->form, &keep_alive))
+                                     &self->explain, &self->on_main_thread, &self->fork_gate, &self->writing,
+                                     &self->form, &keep_alive))
         return 0;
     self->plan = (phase)(size_t)plan;
     self->run = (phase)(size_t)run;

@@ -23,6 +23,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *arguments; /* the constructor's, which keep all that is borrowed alive */
     PyObject *lock_order, *workspaces, *explain, *on_main_thread;
+    PyObject *fork_gate, *writing; /* see symop/graph/forks.py; `writing` is None if no cell is written */
     phase plan, run;
     const so_runtime *runtime, *blas_runtime;
     i64 blas_work;
@@ -41,6 +42,7 @@ typedef struct {
     i64 *cell_shapes, *output_shapes;
     PyObject *results;
     Py_ssize_t locks;
+    int holds_forks;
 } frame;
 
 static PyObject *name_lock, *name_acquire, *name_release;
@@ -102,13 +104,48 @@ static int any_cell_replaced(Entry *self, frame *frame)
     return 0;
 }
 
+static int call_method(PyObject *object, PyObject *method)
+{
+    PyObject *result = PyObject_CallMethodNoArgs(object, method);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
 static int call_on_lock(PyObject *cell, PyObject *method)
 {
     PyObject *lock = PyObject_GetAttr(cell, name_lock);
-    PyObject *result = lock ? PyObject_CallMethodNoArgs(lock, method) : NULL;
+    int done = lock && call_method(lock, method);
     Py_XDECREF(lock);
-    Py_XDECREF(result);
-    return result != NULL;
+    return done;
+}
+
+/* Releases a lock that this thread has, and keeps any exception that is set. */
+static void release(PyObject *lock)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    if (!call_method(lock, name_release))
+        PyErr_WriteUnraisable(lock);
+    PyErr_Restore(type, error, traceback);
+}
+
+/* A fork needs the GIL, so only a call that writes cells without the GIL has to make it wait. */
+static int hold_forks(Entry *self, frame *frame)
+{
+    if (self->writing == Py_None || frame->holds_forks)
+        return 1;
+    if (!call_method(self->fork_gate, name_acquire))
+        return 0;
+    frame->holds_forks = call_method(self->writing, name_acquire);
+    release(self->fork_gate);
+    return frame->holds_forks;
+}
+
+static void allow_forks(Entry *self, frame *frame)
+{
+    if (frame->holds_forks)
+        release(self->writing);
+    frame->holds_forks = 0;
 }
 
 static void count_holder(Entry *self, int change)
@@ -246,6 +283,7 @@ static int run_handlers(so_call *call)
     if (paused->thread)
         PyEval_RestoreThread(paused->thread);
     paused->thread = NULL;
+    allow_forks(self, paused); /* no cell is half written at a pause */
     /* A call that looked short has no locks, and needs them before any other thread can run. */
     u64 versions = sum_of_versions(self);
     if (!paused->locks && (!lock_cells(self, paused) || sum_of_versions(self) != versions))
@@ -253,9 +291,11 @@ static int run_handlers(so_call *call)
     PyObject *on_main_thread = PyErr_CheckSignals() ? NULL : PyObject_CallNoArgs(self->on_main_thread);
     if (!on_main_thread)
         return 1;
-    if (on_main_thread == Py_False)
+    if (on_main_thread == Py_False && self->writing == Py_None)
         call->interrupted = NULL;
     Py_DECREF(on_main_thread);
+    if (!hold_forks(self, paused))
+        return 1;
     paused->thread = PyEval_SaveThread();
     return 0;
 }
@@ -291,6 +331,8 @@ static int execute(Entry *self, frame *frame, PyObject **workspace)
         i64 capacity = workspace_capacity(*workspace);
         call->workspace = memory + -(size_t)memory % LINE_BYTES;
         call->workspace_bytes = capacity;
+        if (is_long && !hold_forks(self, frame))
+            return -1;
         frame->thread = is_long ? PyEval_SaveThread() : NULL;
         status = self->run(call);
         if (frame->thread)
@@ -334,6 +376,7 @@ static PyObject *entry_call(PyObject *object, PyObject *const *arguments, size_t
         cell->counters[VERSION] += status == SO_OK && cell->written;
         Py_XDECREF(cell_arrays[index]);
     }
+    allow_forks(self, &frame);
     if (frame.locks)
         unlock_cells(self, &frame);
     if (workspace && status >= 0 && PyList_Append(self->workspaces, workspace) < 0)

@@ -85,7 +85,9 @@ def _cuda_compiler() -> str:
 
 def _cublas() -> str:
     if (library := find_library()) is None:
-        return 'not found, so symop\'s own kernels compute every product. pip install "symop[cuda]" brings it'
+        return (
+            'not found, so symop computes every product itself. In a clone, pip install ".[cuda]" brings it'
+        )
     return str(library._name)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from symop.codegen.cuda.source import print_device_program
 from symop.compile.programs import Form, fitting_lengths, in_form, never
 from symop.graph.cell import Cell, locked
 from symop.graph.conversion import convert_argument
+from symop.graph.forks import Lock
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Array, Shared, Variable
 from symop.runtime.cuda.arrays import Borrowed, DeviceArray, borrow, download_strided
@@ -62,7 +62,7 @@ class CudaProgram:
         self._written = [cell_of[x] for x in self.generated.memory.commits]
         self._resized = [cell_of[x] for x, new in graph.updates.items() if new.type != x.type]
         self._loaded: DeviceProgram | None = None
-        self._loading = threading.Lock()
+        self._loading = Lock()
         self._sizes: dict[Any, Sizes | None] = {}
 
     def run(self, arrays: Sequence[Array | Borrowed]) -> Any:
@@ -74,7 +74,7 @@ class CudaProgram:
         return in_form(results if self._device_results else [y.get() for y in results], self._form)  # type: ignore[arg-type]
 
     def _program(self) -> DeviceProgram:
-        with self._loading:
+        with self._loading.lock:
             if self._loaded is None:
                 self._loaded = DeviceProgram(self.generated, self._cells, self._written, self._resized)
         return self._loaded

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +12,7 @@ from symop.compile.signature import Signature
 from symop.distributed.replica import Arguments, without_values
 from symop.graph.cell import locked
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, ShapeError, SymopError
+from symop.graph.forks import Lock
 from symop.graph.nodes import Array, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -29,11 +29,11 @@ class DataParallel:
         self._rest, self._binder = rest, _binder(function, rest)
         self._cells = [x.cell for x in function.shared]
         self._snapshots: dict[int, Snapshot] = {}
-        self._lock = threading.Lock()
+        self._turn = Lock()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         arrays = self._binder.bind(arguments, keywords)
-        with self._lock:
+        with self._turn.lock:
             if self._cluster is None:
                 raise InvalidValueError(located("this data_parallel function has been closed"))
             common = {i: np.array(array) for i, array in zip(self._rest, arrays, strict=True)}
@@ -55,7 +55,7 @@ class DataParallel:
 
     def close(self) -> None:
         """Frees the shards, here and on the workers. So does dropping the last reference to this object."""
-        with self._lock:
+        with self._turn.lock:
             self._cluster, self._snapshots = None, {}
 
     def __enter__(self) -> Self:
@@ -155,7 +155,9 @@ def data_parallel(f: Function, client: Any, shards: Iterable[Any], *, timeout: f
     try:
         import distributed
     except ImportError as error:
-        raise ImportError('data_parallel needs Dask: pip install "symop[distributed]"') from error
+        raise ImportError(
+            'data_parallel needs Dask: in a clone of symop, pip install ".[distributed]"'
+        ) from error
     from symop.distributed.cluster import Cluster
 
     if not isinstance(client, distributed.Client) or client.asynchronous:

@@ -20,7 +20,7 @@ ALIGNMENT = 64
 _VERSION, _HOLDERS = 0, 1
 
 _serials = itertools.count()
-_cells: weakref.WeakSet[Cell] = weakref.WeakSet()
+_cells: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
 _acquire = operator.methodcaller("acquire")
 _release = operator.methodcaller("release")
 
@@ -64,7 +64,7 @@ class Cell:
         self.counters = stdlib_array.array("q", [0, 0])
         self.lock = threading.RLock()
         self.serial = next(_serials)
-        _cells.add(self)
+        _cells[self.serial] = self
 
     @property
     def version(self) -> int:
@@ -122,8 +122,14 @@ class Cell:
             self.mark_written()
             self.array = new
 
-    def __reduce__(self) -> tuple[type[Cell], tuple[NDArray[Any]]]:
-        return Cell, (self.get(),)
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The moment goes first, so that it has learnt who is pickling by the time that the value is read.
+        return _copied_cell, (_Moment.current(), _Reading(self))
+
+
+def _living_cells() -> list[Cell]:
+    # `valuerefs` is one step, whereas iterating fails if another thread makes a cell meanwhile.
+    return [cell for reference in _cells.valuerefs() if (cell := reference()) is not None]
 
 
 def lock_order(cells: Iterable[Cell]) -> list[Cell]:
@@ -161,7 +167,7 @@ class locked:
 
 def _free_orphaned_locks() -> None:
     """In a forked child, replace the locks of threads that no longer exist."""
-    for cell in _cells:
+    for cell in _living_cells():
         if cell.lock.acquire(blocking=False):
             cell.lock.release()
         else:
@@ -171,6 +177,78 @@ def _free_orphaned_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_orphaned_locks)
+
+
+class _Moment:
+    """Gives all the cells in one pickle or deep copy the values that they had at one moment.
+
+    Pickle asks for them one by one, and does not say when it is done, so no lock can be kept meanwhile. A
+    cell that turns out to have changed moves the moment to now, and those already written are corrected.
+    A moment belongs to one pickler, whose memo keeps it alive.
+    """
+
+    _latest = threading.local()
+
+    def __init__(self) -> None:
+        self._claimed = False
+        self._written: set[Cell] = set()
+        # By serial: each cell's version at the moment, and the values that may have changed since.
+        self._versions: dict[int, int] = {}
+        self._values: dict[int, NDArray[Any]] = {}
+        self._latest.moment = weakref.ref(self)
+
+    @classmethod
+    def current(cls) -> _Moment:
+        reference = getattr(cls._latest, "moment", None)
+        return (reference and reference()) or cls()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each pickler asks once, so a second question comes from another, which needs a moment of its own.
+        claimed, self._claimed = self._claimed, True
+        return bool, ((_Moment(),) if claimed else ())
+
+    def read(self, cell: Cell) -> tuple[NDArray[Any], list[tuple[Cell, NDArray[Any]]]]:
+        """The cell's value, and new values for those of the cells written earlier that need one."""
+        with locked([cell]):
+            if cell.serial not in self._values and cell.version == self._versions.get(cell.serial):
+                self._values[cell.serial] = cell.get()
+        changed = [] if cell.serial in self._values else self._move_to_now(cell)
+        corrections = [(each, self._values.pop(each.serial)) for each in changed if each in self._written]
+        self._written.add(cell)
+        return self._values.pop(cell.serial), corrections
+
+    def _move_to_now(self, wanted: Cell) -> list[Cell]:
+        """Copies `wanted` and returns the other cells that have changed, which are copied with it.
+
+        They include those not yet asked for, or a busy thread could make every cell correct all before it.
+        """
+        held, cells = {wanted}, _living_cells() if self._written else [wanted]
+        while True:
+            with locked(held):
+                now = {cell.serial: cell.version for cell in cells}
+                changed = {c for c in cells if self._versions.get(c.serial, now[c.serial]) != now[c.serial]}
+                if changed <= held:
+                    self._versions = now
+                    self._values.update((cell.serial, cell.get()) for cell in held)
+                    return list(held - {wanted})
+            held |= changed
+
+
+class _Reading:
+    """Stands for a cell's value, which is read when this is pickled."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (_Moment.current().read(self._cell),)
+
+
+def _copied_cell(moment: object, reading: tuple[NDArray[Any], list[tuple[Cell, NDArray[Any]]]]) -> Cell:
+    value, corrections = reading
+    for cell, newer in corrections:
+        cell.set(newer)
+    return Cell(value)
 
 
 def set_all(cells: Iterable[Cell], arrays: Iterable[ArrayLike], *, copy: bool = True) -> None:

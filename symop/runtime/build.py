@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import hashlib
 import importlib.resources
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from symop.graph.errors import CompileError
+from symop.graph.forks import Hold
 from symop.runtime import cache
 from symop.runtime.scratch import Scratch
 
@@ -24,12 +26,19 @@ T = TypeVar("T")
 _MESSAGE_CHARACTERS = 4000
 # What gcc and clang say when one of their own programs is stopped by a signal, or has no room to write.
 _MISHAP = re.compile(
-    r"signal terminated program|unable to execute command: (Killed|Terminated)|No space left"
+    r"signal terminated program|unable to execute command: (Killed|Terminated)"
+    r"|No space left|Disk quota exceeded|File too large"
 )
+# Why a file is not a program. Any other error in starting one is the system's.
+_NOT_A_PROGRAM = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
+# More than a compiler writes for a small library.
+_ROOM_BYTES = 1 << 18
+# A child forked meanwhile would keep open a pipe that `Popen` waits on, and could find `tempfile` locked.
+_starting = Hold()
 
 
 class CompilerStoppedError(CompileError):
-    """A compiler that did not get to finish, which says nothing about its source or its flags."""
+    """A build that did not get to finish, as on a full disk, which says nothing about the compiler."""
 
 
 @functools.cache
@@ -76,15 +85,16 @@ class Build:
             self._compiler = _CompilerRun(self._command, self._source)
         compiler, self._compiler = self._compiler, None
         assert compiler is not None
-        problem = "no folder could be written"
+        content, problem = self._result(compiler), None
         try:
-            for path in cache.publish(self._key, self._result(compiler)):
+            for path in cache.publish(self._key, content):
                 try:
                     return loader(path)
                 except (OSError, ImportError) as error:  # The folder may be mounted noexec.
-                    problem = str(error)
+                    problem = error
         except OSError as error:
-            problem = str(error)
+            if problem is None:
+                raise _cannot_write(error) from error
         raise CompileError(f"cannot load the compiled program: {problem}")
 
     def _result(self, compiler: _CompilerRun) -> bytes:
@@ -104,45 +114,70 @@ class _CompilerRun:
     def __init__(self, command: Sequence[str], source: str) -> None:
         self.parent = os.getpid()
         self._name = command[0]
-        scratch = None
-        try:
-            scratch = Scratch()
-            self._folder = folder = scratch.path
-            (folder / "program.c").write_bytes(source.encode(errors="backslashreplace"))
-            files = [str(folder / "program.c"), "-o", str(folder / "program.so")]
-            with open(folder / "messages", "wb") as messages:
-                self._process = subprocess.Popen(
-                    # Not -I: none of our headers may stand in for a system header of the same name.
-                    [*command, "-iquote", str(c_code_folder()), *files, "-lm"],
-                    stdin=subprocess.DEVNULL,
-                    stdout=messages,
-                    stderr=messages,
-                    start_new_session=True,
-                    # Its own temporary files go with the folder, and its messages are those that we know.
-                    env=os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"},
-                )
-        except OSError as error:
-            if scratch is not None:
+        with _starting:
+            scratch = _scratch_with(source)
+            self._folder = scratch.path
+            try:
+                self._process = self._start(command)
+            except OSError as error:
                 scratch.remove()
-            raise CompileError(f"cannot run the C compiler {self._name}: {error}") from error
+                kind = CompileError if error.errno in _NOT_A_PROGRAM else CompilerStoppedError
+                raise kind(f"cannot run the C compiler {self._name}: {error}") from error
         self._discard = weakref.finalize(self, _discard, self._process, scratch, self.parent)
+
+    def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        files = [str(self._folder / "program.c"), "-o", str(self._folder / "program.so")]
+        with open(self._folder / "messages", "wb") as messages:
+            return subprocess.Popen(
+                # Not -I: none of our headers may stand in for a system header of the same name.
+                [*command, "-iquote", str(c_code_folder()), *files, "-lm"],
+                stdin=subprocess.DEVNULL,
+                stdout=messages,
+                stderr=messages,
+                start_new_session=True,
+                # Its own temporary files go with the folder, and its messages are those that we know.
+                env=os.environ | {"TMPDIR": str(self._folder), "LC_ALL": "C"},
+            )
 
     def result(self) -> bytes:
         try:
             status = self._process.wait()
-            if status == 0:
+            if status == 0 and (self._folder / "program.so").exists():
                 return (self._folder / "program.so").read_bytes()
+            # On a full disk the compiler may have had no room even to say so.
+            (self._folder / "room").write_bytes(os.urandom(_ROOM_BYTES))
             messages = (self._folder / "messages").read_text(errors="replace")
-            stopped = not 0 < status <= 128 or _MISHAP.search(messages)
-            messages = messages.replace(f"{self._folder}{os.sep}", "")[:_MESSAGE_CHARACTERS]
-            if stopped:
-                raise CompilerStoppedError(
-                    f"the C compiler {self._name} was stopped with status {status}, "
-                    f"perhaps for lack of memory or of disk space:\n{messages}"
-                )
-            raise CompileError(f"the C compiler {self._name} failed with status {status}:\n{messages}")
+        except OSError as error:
+            raise _cannot_write(error) from error
         finally:
             self._discard()
+        stopped = not 0 <= status <= 128 or _MISHAP.search(messages)
+        messages = messages.replace(f"{self._folder}{os.sep}", "")[:_MESSAGE_CHARACTERS]
+        if stopped:
+            raise CompilerStoppedError(
+                f"the C compiler {self._name} was stopped with status {status}, "
+                f"perhaps for lack of memory or of disk space:\n{messages}"
+            )
+        raise CompileError(f"the C compiler {self._name} failed with status {status}:\n{messages}")
+
+
+def _scratch_with(source: str) -> Scratch:
+    scratch = None
+    try:
+        scratch = Scratch()
+        (scratch.path / "program.c").write_bytes(source.encode(errors="backslashreplace"))
+    except OSError as error:
+        if scratch is not None:
+            scratch.remove()
+        raise _cannot_write(error) from error
+    return scratch
+
+
+def _cannot_write(error: OSError) -> CompilerStoppedError:
+    return CompilerStoppedError(
+        f"cannot write the files of a build: {error}. If the disk is full, free some space, "
+        "or set TMPDIR and SYMOP_CACHE_DIR to folders on another"
+    )
 
 
 def _discard(process: subprocess.Popen[bytes], scratch: Scratch, parent: int) -> None:

@@ -67,16 +67,24 @@ def _is_intact(path: Path) -> bool:
 
 
 def publish(key: str, content: bytes) -> Iterator[Path]:
-    """Store `content` in the best folder that takes it, and in the next best each time more is asked for."""
+    """Store `content` in the best folder that takes it, and in the next best each time more is asked for.
+
+    If the last resort does not take it, the reason is raised.
+    """
+    problem = None
     for folder in _folders(create=True):
         path = folder / f"{key}.so"
         try:
             _make_room(folder, len(content) + _DIGEST_BYTES)
             # Loaders ignore trailing bytes, so one rename publishes a library and its checksum together.
             _write_atomically(path, content + _checksum(key, content))
-        except OSError:
-            continue
-        yield path
+        except OSError as error:
+            problem = error
+        else:
+            problem = None
+            yield path
+    if problem:
+        raise problem
 
 
 def _make_room(folder: Path, size: int) -> None:

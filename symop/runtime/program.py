@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from symop.graph.cell import ALIGNMENT, Cell, aligned_copy, lock_order, locked, set_all
 from symop.graph.errors import SymopError
+from symop.graph.forks import Hold, gate
 from symop.runtime import abi
 from symop.runtime.abi import Library, address, ffi
-from symop.runtime.interrupts import new_watch, on_main_thread, take_raised
+from symop.runtime.interrupts import Pauses, on_main_thread, take_raised
 from symop.runtime.operands import ArraySpec, DirectCall, HostOp
 from symop.runtime.support import Runtimes, entry_module, prefetch
 from symop.runtime.toolchain import Toolchain
@@ -78,7 +79,10 @@ class NativeProgram:
         self._output_dtypes = [np.dtype(spec.dtype) for spec in outputs]
         self._late = [index for index, spec in enumerate(outputs) if spec.late]
         self._output_lengths = sum(spec.ndim for spec in outputs)
-        self._host_ops, self._restarts, self._pauses = tuple(host_ops), restarts, pauses
+        self._host_ops, self._restarts = tuple(host_ops), restarts
+        # A fork must not copy cells that the program is overwriting, which it does without the GIL.
+        self._writing = Hold() if self._written else None
+        self._pauses = Pauses(self._writing) if pauses else None
         self._explain = explain
         self._form = form
         self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
@@ -115,6 +119,8 @@ class NativeProgram:
             workspaces=self._workspaces,
             explain=self._explain,
             on_main_thread=on_main_thread,
+            fork_gate=gate,
+            writing=self._writing and self._writing.lock,
             form=("single", "list", "tuple").index(self._form),
             keep_alive=(self._library, runtimes),
         )
@@ -161,6 +167,8 @@ class NativeProgram:
         log = _HostLog([] if self._restarts else None)
         statuses: list[int] = []
         try:
+            if self._writing:
+                self._writing.take()
             while True:
                 call.arrays = table = ffi.new(_POINTERS, pointers)  # noqa: F841
                 self._attempt(call, workspace, (given, results), log, statuses)
@@ -175,6 +183,11 @@ class NativeProgram:
                 self._finish(call, workspace, results, len(lengths))
             raise
         finally:
+            if self._writing:
+                try:  # noqa: SIM105 (a second Ctrl-C could land on the way into `suppress`)
+                    self._writing.lock.release()
+                except RuntimeError:  # Ctrl-C came while it was not ours.
+                    pass
             if not (self._late and any(getattr(result, "base", None) is workspace for result in results)):
                 self._workspaces.append(workspace)
         if self._form == "single":
@@ -190,8 +203,9 @@ class NativeProgram:
         call.workspace_bytes = len(workspace) - ALIGNMENT
         raised: list[BaseException] = []
         if self._host_ops:
-            call.callback = callback = _callback(self._host_ops, (self, workspace, arrays), raised, log)  # noqa: F841
-        if self._pauses and (watch := new_watch()):
+            owners = (self, workspace, arrays)
+            call.callback = callback = _callback(self._host_ops, owners, raised, log, self._writing)  # noqa: F841
+        if self._pauses and (watch := self._pauses.new_watch()):
             call.interrupted, call.host = self._runtimes.ask_now_and_then, watch
         # One call into C, so that Ctrl-C cannot land between the program's return and the record of it.
         statuses.extend(map(self._run, (call,)))
@@ -290,7 +304,13 @@ class _Operand:
         }
 
 
-def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseException], log: _HostLog) -> Any:
+def _callback(
+    host_ops: Sequence[HostOp],
+    owners: object,
+    raised: list[BaseException],
+    log: _HostLog,
+    writing: Hold | None,
+) -> Any:
     """A `so_call.callback` that puts whatever an op raises into `raised`."""
     earlier = iter(list(log.written or ()))
 
@@ -306,7 +326,12 @@ def _callback(host_ops: Sequence[HostOp], owners: object, raised: list[BaseExcep
             for output, value in zip(outputs, values, strict=True):
                 output[...] = value
             return 0
+        # Every host op comes before the first write to a cell, so a fork need not wait for one.
+        if writing:
+            writing.lock.release()
         log.handed_on = op.run(log.handed_on or inputs, outputs)
+        if writing:
+            writing.take()
         if log.written is not None:
             log.written.append([output.copy() for output in outputs])
         return 0

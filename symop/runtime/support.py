@@ -11,7 +11,6 @@ import importlib.util
 import os
 import sys
 import sysconfig
-import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from symop.graph.errors import CompileError
+from symop.graph.forks import Lock
 from symop.runtime.abi import HUGE, RUNTIME, Library, ffi
 from symop.runtime.blas import load_blas, load_lapack
 from symop.runtime.build import Build
@@ -38,21 +38,16 @@ class _Part(Generic[T]):
         self._load = load
         self._builds: dict[Toolchain, Build] = {}
         self._loaded: list[T] = []
-        self._renew_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew_lock)
-
-    def _renew_lock(self) -> None:
-        self._lock = threading.Lock()
+        self._loading = Lock()
 
     def start(self, toolchain: Toolchain) -> None:
-        with self._lock:
+        with self._loading.lock:
             if not self._loaded and toolchain not in self._builds:
                 self._builds = {toolchain: self._describe(toolchain)}
                 self._builds[toolchain].start()
 
     def get(self, toolchain: Toolchain) -> T:
-        with self._lock:
+        with self._loading.lock:
             if not self._loaded:
                 build = self._builds.pop(toolchain, None) or self._describe(toolchain)
                 self._loaded.append(self._load(build))

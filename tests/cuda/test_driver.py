@@ -223,7 +223,7 @@ def test_what_is_missing_is_named(stand_in, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr("importlib.import_module", import_module)
         absent = "cuda"
-        assert complaint().endswith('pip install "symop[cuda]" or "symop[pycuda]"')
+        assert complaint().endswith('pip install ".[cuda]" or ".[pycuda]"')
         absent = "cuda.pathfinder"
         assert "cuda-bindings is installed, but cannot be imported" in complaint()
     monkeypatch.setattr(driver, "driver_version", lambda: (11, 8))

@@ -1,5 +1,6 @@
 """Finding a compiler, and what its flags promise."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import pytest
 from symop.graph.errors import CompileError
 from symop.runtime.abi import Library
 from symop.runtime.toolchain import find_toolchain
+from tests.helpers import run_python
 
 REAL = shutil.which("cc")
 x86_only = pytest.mark.skipif(os.uname().machine != "x86_64", reason="tests x86's flags")
@@ -145,3 +147,26 @@ def test_widest_registers_are_used(monkeypatch, compiler, target, size, register
     assert (
         register in subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
     )
+
+
+@pytest.mark.parametrize("room", [0, 8, 2000])
+def test_full_disk_is_not_taken_for_a_missing_compiler(room):
+    run_python(f"""
+        import pytest, resource, warnings
+        warnings.simplefilter("error")
+        x, usual = st.scalar("x"), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, usual[1]))
+        with pytest.raises(so.CompileError, match="If the disk is full"):
+            so.function([x], x + 1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert so.runtime.toolchain.find_toolchain()
+    """)
+
+
+def test_disk_that_fills_up_after_the_compiler_has_run(monkeypatch):
+    def full(source, target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    with pytest.raises(CompileError, match="No space left on device"):
+        find_toolchain()

@@ -136,7 +136,8 @@ def find_compiler() -> Nvrtc | Nvcc:
             f"nvidia-cublas-cu{driver[0]} 'cuda-bindings=={driver[0]}.*'"
         )
     raise DeviceError(
-        'there is no CUDA compiler: pip install "symop[cuda]", which brings NVRTC, or put nvcc on the PATH'
+        'there is no CUDA compiler: put nvcc on the PATH, or in a clone of symop, pip install ".[cuda]", '
+        "which brings NVRTC"
     )
 
 

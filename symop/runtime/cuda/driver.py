@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symop.graph.errors import DeviceError
+from symop.graph.forks import Lock
 from symop.runtime.cuda.adapter import Adapter
 from symop.runtime.cuda.bindings import Bindings
 from symop.runtime.cuda.libraries import RELEASES, Libcuda, Pointer, driver_version
@@ -180,7 +181,7 @@ class Device:
 
 
 _device: Device | None = None
-_lock = threading.Lock()
+_opening = Lock()
 _initialised = _forked = False
 
 
@@ -190,7 +191,7 @@ def get_device() -> Device:
     if _forked:
         raise DeviceError(_FORKED)
     if _device is None:
-        with _lock:
+        with _opening.lock:
             if _device is None:
                 _device = open_device()
     return _device
@@ -244,13 +245,14 @@ def _adapter(libcuda: Libcuda) -> Adapter:
             if not (isinstance(error, ModuleNotFoundError) and error.name in _BINDING_PACKAGES):
                 broken += f". {kind.binding} is installed, but cannot be imported: {error}"
     raise DeviceError(
-        f'there is no Python binding of the CUDA driver: pip install "symop[cuda]" or "symop[pycuda]"{broken}'
+        "there is no Python binding of the CUDA driver: "
+        f'in a clone of symop, pip install ".[cuda]" or ".[pycuda]"{broken}'
     )
 
 
 def _after_fork() -> None:
-    global _forked, _lock
-    _forked, _lock = _initialised, threading.Lock()
+    global _forked
+    _forked = _initialised
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,9 +1,11 @@
 """Functions pickle and copy, and work in other processes."""
 
 import copy
+import io
 import multiprocessing
 import pickle
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -95,3 +97,45 @@ def test_in_a_spawned_process():
         error = pool.submit(function, [1, 2], [0]).exception()
     assert [y.tolist() for y in found] == [[8, 16], 5]
     assert isinstance(error, so.IndexingError) and "other[5]" in str(error)
+
+
+class Meanwhile:
+    """Calls a function when its turn to be pickled comes, as another thread might."""
+
+    def __init__(self, call):
+        self.call = call
+
+    def __reduce__(self):
+        self.call()
+        return int, ()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_the_values_in_a_pickle_are_those_of_one_moment(duplicate):
+    a, b, c, d = every = [so.shared(np.zeros(3)) for _ in range(4)]
+    step = so.function([], [], updates={x: x + 1 for x in every}, target="numpy")
+    left, right = (so.function([], x + y, target="numpy") for x, y in [(a, b), (b, c)])
+    parts = [a, Meanwhile(step), left, Meanwhile(step), right, Meanwhile(step), d * 1]
+    a2, _, left2, _, right2, _, d2 = duplicate(parts)
+    assert len({*a2.get_value(), *left2() / 2, *right2() / 2, *d2.eval()}) == 1
+    assert a2 in left2.shared and set(a.get_value()) == {3}
+
+    done = threading.Event()
+    thread = threading.Thread(target=lambda: [step() for _ in iter(done.is_set, True)])
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    thread.start()
+    try:
+        copies = [duplicate(step) for _ in range(10)]
+    finally:
+        done.set(), thread.join(), sys.setswitchinterval(usual)
+    assert all(len({x.get_value()[0] for x in f.shared}) == 1 for f in copies)
+
+
+def test_a_busy_thread_at_most_doubles_a_pickle_and_leaves_nothing_stale():
+    every = [so.shared(np.zeros(10_000)) for _ in range(20)]
+    step = so.function([], [], updates={x: x + 1 for x in every}, target="numpy")
+    still_open = pickle.Pickler(stream := io.BytesIO())
+    still_open.dump([part for x in every[:-1] for part in (x, Meanwhile(step))])
+    assert stream.tell() < 2 * 20 * 80_000
+    assert pickle.loads(pickle.dumps(every[-1])).get_value()[0] == 19

@@ -37,6 +37,7 @@ from symop.rewrite.replace import graph_replace
 from symop.runtime.cuda.arrays import DeviceArray, to_device
 from symop.tensor.c_op import COp
 from symop.tensor.inputs import shared
+from symop.tensor.results import publish as _publish
 from symop.tensor.views import stop_gradient
 
 __version__ = "0.1.0"
@@ -97,3 +98,5 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+_publish(globals(), ["grad", "hessian", "jacobian", "jvp", "vjp"])

@@ -15,7 +15,7 @@ from symop.rewrite.patterns import uniform_value
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, divide, exp, log, maximum, multiply, negative, subtract
 from symop.tensor.shapes import ShapeAt
-from symop.tensor.views import DimShuffle
+from symop.tensor.views import Copy, DimShuffle
 
 _MOST_NODES = 64
 
@@ -65,6 +65,8 @@ def _effect(node: Apply, effects: Sequence[_Effect | None]) -> _Effect | None:
     """The effect on a node's output, from those on its inputs; None if it is of neither kind."""
     op, present = node.op, [effect for effect in effects if effect]
     scales, rate, axes = present[0]
+    if isinstance(op, Copy):
+        return present[0]
     if isinstance(op, DimShuffle):
         return _Effect(scales, rate, tuple(None if axis is None else axes[axis] for axis in op.pattern))
     if isinstance(op, Reduce):

@@ -16,6 +16,7 @@ from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import require
 from symop.tensor.primitive import normalize_axis
+from symop.tensor.results import public
 
 
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -48,7 +49,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             lambda _, axis: batch.leave(*next(stacks), axis), results, out_axes, "out_axes", every=True
         )
 
-    return batched
+    return public(batched)
 
 
 def _argument(value: Any, axis: int) -> tuple[Any, int]:

@@ -11,9 +11,10 @@ from symop.graph.equality import label
 from symop.graph.errors import DTypeError, RankError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Shape, symbols_of
-from symop.graph.nodes import Apply, Constant, Type, Variable, next_serial
+from symop.graph.nodes import Apply, Type, Variable, next_serial
 from symop.graph.origin import current_origin, inheriting, located
 from symop.graph.region import RegionOp
+from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.patterns import uniform_value
@@ -44,7 +45,7 @@ class Capture:
         return [
             x
             for x in dict.fromkeys([*read, *outputs])
-            if self._is_outside(x) and x not in own and not isinstance(x, Constant)
+            if self._is_outside(x) and x not in own and not is_literal(x)
         ]
 
 
@@ -52,6 +53,8 @@ def parameter_like(variable: Variable, type: Type | None = None) -> Any:
     """A variable that stands for `variable` inside a region."""
     parameter: Any = (type or variable.type).variable(variable.name)
     parameter.origin = variable.origin
+    # The body may read the static lengths of what changes from turn to turn.
+    variable.shape_used |= type is not None
     if variable.owner is not None and type is None:
         # Messages speak of the formula that the user wrote.
         parameter.original = variable

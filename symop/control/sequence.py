@@ -37,6 +37,9 @@ class Scan(ControlOp):
     reverse: bool = False
     roles = ("step",)
 
+    def make_node(self, steps: Any, *inputs: Any) -> Apply:  # type: ignore[override]
+        return super().make_node(as_length(steps), *inputs)
+
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """One item for each parameter, as those of the carries, of the sequences and of the rest."""
         middle = self.carries + self.sequences
@@ -98,12 +101,13 @@ class Scan(ControlOp):
         return outputs, outputs.pop(self.carries)
 
     def _transposed_step(
-        self, for_stacked: Sequence[Any], for_finals: Sequence[Any]
+        self, fixed: Sequence[Any], for_stacked: Sequence[Any], for_finals: Sequence[Any]
     ) -> tuple[Transpose, Any]:
         """The gradient of one step, and what reaches each carry at some step."""
         flows = list(for_finals)
+        arguments = [*self.graphs[0].inputs[: self.carries + self.sequences], *fixed]
         while True:
-            step = Transpose(partial(self.call_graph, 0), self.graphs[0].inputs, [*for_stacked, *flows])
+            step = Transpose(partial(self.call_graph, 0), arguments, [*for_stacked, *flows])
             before, flows = flows, list(map(stronger, flows, step.flows))
             if all(a is b for a, b in zip(before, flows, strict=True)):
                 return step, flows
@@ -112,7 +116,7 @@ class Scan(ControlOp):
         """Another scan, the other way, that carries the carries' gradients and sums those of the rest."""
         count, (starts, sequences, fixed) = self.carries, self.split(node.inputs[1:])
         for_finals, for_stacked = flows_of(grads[:count]), flows_of(grads[count:])
-        transpose, for_carries = self._transposed_step(for_stacked, for_finals)
+        transpose, for_carries = self._transposed_step(fixed, for_stacked, for_finals)
         flows = [*for_carries, *transpose.flows[count:]]
 
         def step(state: Any, elements: Any) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from symop.autodiff.reverse import partial_vjp
 from symop.control.capture import copied, is_zero, parameter_like, plain
 from symop.graph.markers import UndefinedGradient
-from symop.graph.nodes import Variable
+from symop.graph.nodes import Constant, Variable
 from symop.tensor.dtypes import is_float
 
 # A flow is what reaches a variable: None for nothing, a marker that says why there is no gradient, or one.
@@ -39,13 +39,14 @@ class Transpose:
         flows: Sequence[Any],
     ) -> None:
         # Arguments may be computed from one another, which the gradient for each must not see.
-        self._leaves = [parameter_like(x) for x in arguments]
+        # A constant gets no gradient: one for which that is asked has been fenced, and is a constant no more.
+        self._leaves = [x if isinstance(x, Constant) else parameter_like(x) for x in arguments]
         self._outputs = function(self._leaves)
         self._seeds = [
             plain(y.type).variable() if is_gradient(flow) else flow
             for y, flow in zip(self._outputs, flows, strict=True)
         ]
-        floats = [x for x in self._leaves if is_float(x.dtype)]
+        floats = [x for x in self._leaves if is_float(x.dtype) and not isinstance(x, Constant)]
         found = dict(zip(floats, partial_vjp(self._outputs, floats, self._seeds), strict=True))
         #: What reaches each argument.
         self.flows = [found.get(x) for x in self._leaves]

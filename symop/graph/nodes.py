@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,9 @@ def unknown_length(name: str | None, axis: int) -> Symbol:
 class Variable(Displayed):
     """A value in a graph: an input if `owner` is None, else output `index` of that node."""
 
+    #: Whether a graph was built for its very value, and whether one may have been for its static lengths.
+    relied_on = shape_used = False
+
     def __init__(self, type: Type, name: str | None = None) -> None:
         self.type = type
         self.name = name
@@ -103,9 +106,17 @@ class Variable(Displayed):
 class Constant(Variable):
     """A variable whose value, `data`, is fixed."""
 
+    #: Whether the user has it, and so may replace it or ask for its gradient.
+    held = False
+
     def __init__(self, type: Type, data: Array, name: str | None = None) -> None:
         super().__init__(type, name)
         self.data = data
+
+    def clone(self, type: Type | None = None) -> Variable:
+        twin: Any = super().clone(type)
+        twin.held = twin.relied_on = False
+        return cast(Variable, twin)
 
     def signature(self) -> tuple[Any, ...]:
         """Equal for constants with the same bits."""

@@ -47,15 +47,17 @@ def gradient_origin(origin: Origin, op: object) -> Origin:
 _inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether a frame runs symop's code, or the make_node of a user's op, which is part of applying it."""
+    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "make_node"
+
+
 def current_origin() -> Origin:
     """The inherited origin if there is one, else the innermost caller outside symop."""
     if (origin := _inherited.get()) is not None:
         return origin
     frame: FrameType = sys._getframe(1)
-    # The line that matters for a user's op is the one that applies it, not the one inside its make_node.
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_code.co_name == "make_node"
-    ):
+    while frame.f_back and is_ours(frame):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 

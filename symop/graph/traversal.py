@@ -8,6 +8,7 @@ from typing import Any
 from symop.graph.errors import OpError
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting, located
+from symop.graph.reliance import inherit_shape_use
 
 
 def toposort(
@@ -48,6 +49,8 @@ def remake(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
         raise OpError(located(f"{node.op}.make_node is not repeatable on its node's inputs", node.origin))
     for old, new in zip(node.outputs, outputs, strict=True):
         new.name = old.name
+        if old.shape_used:
+            inherit_shape_use(old, new)
     return outputs
 
 

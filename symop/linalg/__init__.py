@@ -7,6 +7,7 @@ from symop.linalg.determinants import det, slogdet
 from symop.linalg.eigen import eigh
 from symop.linalg.norms import norm
 from symop.linalg.systems import inv, solve, solve_triangular
+from symop.tensor.results import publish as _publish
 
 __all__ = [
     "LinAlgError",
@@ -21,3 +22,5 @@ __all__ = [
     "solve",
     "solve_triangular",
 ]
+
+_publish(globals(), __all__)

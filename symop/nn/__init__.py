@@ -13,6 +13,7 @@ from symop.nn.blocks import (
 from symop.nn.cosine import cosine_distance, cosine_similarity
 from symop.nn.experts import mixture
 from symop.nn.hierarchy import hierarchical_softmax
+from symop.tensor.results import publish as _publish
 
 __all__ = [
     "SparseBlockGemv",
@@ -28,3 +29,5 @@ __all__ = [
     "sparse_block_gemv",
     "sparse_block_outer",
 ]
+
+_publish(globals(), __all__)

@@ -3,6 +3,7 @@
 from symop.random.continuous import normal, uniform
 from symop.random.discrete import bernoulli, categorical, integers, permutation
 from symop.random.keys import bits, fold_in, key, split
+from symop.tensor.results import publish as _publish
 
 __all__ = [
     "bernoulli",
@@ -16,3 +17,5 @@ __all__ = [
     "split",
     "uniform",
 ]
+
+_publish(globals(), __all__)

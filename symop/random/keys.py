@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import DTypeError, IntegerOverflowError, RankError
-from symop.graph.nodes import Constant
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
 from symop.random.scalars import philox_first, philox_second
 from symop.tensor.dtypes import dtype_name, require_integers
@@ -43,7 +43,7 @@ def _as_words(value: Any, role: str) -> Any:
         value = np.uint64(value % 2**64)
     value = as_tensor(value)
     require_integers(value, role)
-    return constant(value.data.astype(np.uint64)) if isinstance(value, Constant) else cast(value, "uint64")
+    return constant(value.data.astype(np.uint64)) if is_literal(value) else cast(value, "uint64")
 
 
 def _positions(shape: Any) -> Any:

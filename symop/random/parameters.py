@@ -10,6 +10,7 @@ import numpy as np
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal
 from symop.random.keys import as_key
 from symop.tensor import broadcast_arrays, broadcast_to, check
 from symop.tensor.dtypes import dtype_name, is_float
@@ -27,14 +28,12 @@ def as_floats(sampler: str, dtype: Any, *parameters: Any) -> list[Any]:
         raise DTypeError(located(f"{sampler} gives float32 or float64, not {dtype}"))
     given = [x if type(x) in (int, float) else as_tensor(x) for x in parameters]
     with np.errstate(over="ignore"):
-        return [
-            constant(x.data.astype(dtype)) if isinstance(x, Constant) else coerce(x, dtype) for x in given
-        ]
+        return [constant(x.data.astype(dtype)) if is_literal(x) else coerce(x, dtype) for x in given]
 
 
 def is_just(parameter: Any, number: float) -> bool:
     """Whether a parameter is known to be this one number."""
-    return isinstance(parameter, Constant) and parameter.ndim == 0 and bool(parameter.data == number)
+    return is_literal(parameter) and parameter.ndim == 0 and bool(parameter.data == number)
 
 
 def shaped(shape: Any, *parameters: Any) -> tuple[Any, list[Any]]:
@@ -61,4 +60,6 @@ def provided(key: Any, message: str, holds: Callable[..., Any], **parameters: An
         culprits = (np.broadcast_to(x, good.shape)[~good][0] for x in values)
         found = " and ".join(f"{name} is {x!s}" for name, x in zip(parameters, culprits, strict=True))
         raise InvalidValueError(located(f"{message}, but {found}"))
+    if any(isinstance(x, Constant) and x.held for x in parameters.values()):
+        return check(key, holds(*parameters.values()), message)
     return key

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+import operator
+from collections import ChainMap, Counter, deque
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -14,9 +15,11 @@ from symop.graph.origin import inheriting, located
 from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.admission import Admitted, admit
 from symop.rewrite.assumptions import Assumptions
+from symop.rewrite.patterns import is_fenced
 from symop.rewrite.rules import BUILT_IN, Declined, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
+from symop.tensor.views import Copy
 
 MERGE_DOC = "Two nodes that apply one op to the same inputs become one."
 # Rules that settle fire a few times per node at most.
@@ -216,16 +219,43 @@ class Engine:
         return outputs
 
 
+class _WithoutCopies:
+    """Shows rules a user's graph as it would be without its copies, which stay in the graph itself."""
+
+    def __init__(self) -> None:
+        self._twins: dict[Variable, Variable] = {}
+        self._originals: dict[Variable, Variable] = {}
+
+    def twin(self, node: Apply) -> Apply:
+        """A node like `node`, with no copy between it and the leaves or the fences."""
+        for old in toposort(node.outputs, self._twins):
+            inputs, outputs = [self._twins.setdefault(x, x) for x in old.inputs], old.outputs
+            if isinstance(old.op, Copy):
+                outputs = inputs[:1]
+            elif not is_fenced(outputs[0]) and any(map(operator.is_not, inputs, old.inputs)):
+                outputs = old.clone(inputs).outputs
+                self._originals.update(zip(outputs, old.outputs, strict=True))
+            self._twins.update(zip(old.outputs, outputs, strict=True))
+        return self._twins[node.outputs[0]].owner or node
+
+    def restored(self, outputs: list[Variable]) -> list[Variable]:
+        """What a rule built from twins, built from the variables that they stand for."""
+        if not self._originals:
+            return outputs
+        stop = ChainMap(self._originals, self._twins)
+        return rebuild(outputs, {x: self._originals.get(x, x) for x in leaves(outputs, stop)})
+
+
 def rewritten_copy(outputs: Sequence[Variable], rules: Sequence[Rule], within: Container[Apply]) -> list[Any]:
     """`outputs` with `rules` tried once on each node in `within`. The original graph is left as it is."""
-    rules_for = _RuleIndex(rules)
+    rules_for, bare = _RuleIndex(rules), _WithoutCopies()
 
     def revise(node: Apply, current: Sequence[Variable]) -> Sequence[Variable]:
         owner = current[0].owner
         if node in within and owner is not None:
             for rule in rules_for(owner.op):
-                if isinstance(result := try_rule(rule, owner), list):
-                    return result
+                if isinstance(result := try_rule(rule, bare.twin(owner)), list):
+                    return bare.restored(result)
         return current
 
     return rebuild(outputs, {}, revise)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.nodes import Apply, Variable
 from symop.graph.op import Op
+from symop.graph.reliance import is_literal
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.views import Identity, View
 
@@ -29,10 +30,10 @@ def is_fenced(variable: Variable) -> bool:
 
 
 def uniform_value(variable: Variable) -> Any:
-    """The number in every element of `variable`, if it is a constant one or a view of one; else None."""
+    """The number in every element of `variable`, if it is a literal one or a view of one; else None."""
     while (inputs := made_by(variable, View)) and not is_fenced(variable):
         variable = inputs[0]
-    if not isinstance(variable, Constant) or variable.data.size == 0:
+    if not is_literal(variable) or variable.data.size == 0:
         return None
     first = variable.data.flat[0]
     if variable.data.size == 1:
@@ -63,7 +64,7 @@ def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bo
         return True
     if is_fenced(a):
         return False
-    if isinstance(a, Constant) and isinstance(b, Constant):
+    if is_literal(a) and is_literal(b):
         return a.signature() == b.signature()
     if depth == 0 or a.owner is None or b.owner is None or a.index != b.index:
         return False

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from symop.graph.errors import ArgumentError, DTypeError, RankError
+from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, RankError
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
+from symop.graph.reliance import resizing
 from symop.graph.requirements import describe
 from symop.graph.traversal import leaves, rebuild
+from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor
 from symop.tensor.variable import is_weak
@@ -62,5 +64,14 @@ def graph_replace(outputs: Any, replacements: Any) -> Any:
     # The graph was built knowing that lengths with one symbol are equal, so they have to stay equal.
     staying: list[Any] = [x for x in leaves(roots, pairs) if x not in pairs]
     lengths = {n: own for x in staying for n, own in zip(x.type.shape, x.shape, strict=True)}
-    results = rebuild(roots, {old: fitted(old, new, "replacement", lengths) for old, new in pairs.items()})
+    pairs = {old: fitted(old, new, "replacement", lengths) for old, new in pairs.items()}
+    changed = [
+        old for old, new in pairs.items() if old.type.value is None or old.type.value != new.type.value
+    ]
+    for old in changed:
+        if old.relied_on:
+            message = f"{describe(old)} cannot be replaced: a graph was built for its value. Make it an input"
+            raise InvalidValueError(located(message))
+    with resizing(any(is_integer(old.dtype) and not old.ndim for old in changed)):
+        results = rebuild(roots, pairs)
     return tuple(results) if isinstance(outputs, tuple) else results

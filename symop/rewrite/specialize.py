@@ -145,15 +145,24 @@ class Copier:
     def _region(self, op: RegionOp, inputs: Sequence[Variable]) -> RegionOp:
         """`op` with its graphs copied for these inputs. Equal uses get one copy, so that they can merge."""
         types = op.parameter_types(inputs)
-        key = (op, *((type, type.value) for type in types))
+        # A constant that is closed over goes inside, where rules can use its value.
+        constants = {
+            i: x
+            for i, x in enumerate(inputs[1:])
+            if isinstance(x, Constant) and i >= op.carries and x.type == types[i]
+        }
+        key = (op, *((type, type.value) for type in types), *((i, id(x)) for i, x in constants.items()))
         if key not in self._regions:
-            self._regions[key] = op.with_graphs([self._inner_graph(graph, types) for graph in op.graphs])
+            self._regions[key] = op.with_graphs([self._inner_graph(g, types, constants) for g in op.graphs])
         return self._regions[key]
 
-    def _inner_graph(self, graph: FunctionGraph, types: Sequence[Type]) -> FunctionGraph:
+    def _inner_graph(
+        self, graph: FunctionGraph, types: Sequence[Type], constants: Mapping[int, Constant]
+    ) -> FunctionGraph:
         inner = Copier(self.assume)
         parameters = [x.clone(type) for x, type in zip(graph.inputs, types, strict=True)]
         inner.copies.update(zip(graph.inputs, map(inner._normalized, parameters), strict=True))
+        inner.copies.update((graph.inputs[i], x) for i, x in constants.items())
         roots = inlined(graph.outputs)
         for node in toposort(roots):
             try:

@@ -96,6 +96,7 @@ from symop.tensor.rearranging import (
     squeeze,
 )
 from symop.tensor.reduce import max, min, prod, sum
+from symop.tensor.results import publish as _publish
 from symop.tensor.scalars import (
     abs,
     add,
@@ -222,3 +223,5 @@ __all__ = [
     "transpose", "tri", "tril", "triu", "true_divide", "trunc", "unstack", "var", "vdot", "vecdot",
     "vector", "vstack", "where", "xlog1py", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
+
+_publish(globals(), __all__, ("as_tensor", "matrix", "scalar", "tensor", "tensor3", "tensor4", "vector"))

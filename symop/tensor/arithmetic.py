@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import ArgumentError, InvalidValueError
-from symop.graph.lengths import at_most
+from symop.graph.lengths import Symbolic, at_most
 from symop.graph.nodes import Constant
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal
 from symop.tensor import scalars
 from symop.tensor.checks import check
 from symop.tensor.comparisons import isnan, isneginf, isposinf
@@ -35,12 +36,11 @@ def power(x1: Any, x2: Any) -> Any:
     if is_float(result.dtype):
         return result
     exponent, message = as_tensor(x2), "an integer cannot be raised to a negative integer power"
-    if isinstance(exponent, Constant):
-        if (exponent.data < 0).any():
-            raise InvalidValueError(located(f"{message}, such as {exponent.data.min()}"))
-        return result
+    if isinstance(exponent, Constant) and (exponent.data < 0).any():
+        raise InvalidValueError(located(f"{message}, such as {exponent.data.min()}"))
     length = exponent.type.value
-    if not exponent.dtype.startswith("int") or (length is not None and at_most(0, length)):
+    is_count = isinstance(length, Symbolic) and at_most(0, length)
+    if is_literal(exponent) or is_count or not exponent.dtype.startswith("int"):
         return result
     return check(result, exponent >= 0, message)
 

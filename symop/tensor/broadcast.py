@@ -19,7 +19,7 @@ from symop.loops.expressions import ADD, Point, literal
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.shapes import LengthOp, as_lengths, non_negative, values_of
-from symop.tensor.views import View
+from symop.tensor.views import View, to_shape
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -146,8 +146,7 @@ class CommonLength(LengthOp):
 
 def broadcast_to(array: Any, shape: Any) -> Any:
     """`array` stretched to `shape`."""
-    array, lengths = as_tensor(array), as_lengths(shape)
-    return array if values_of(lengths) == array.type.shape else BroadcastTo()(array, *lengths)
+    return to_shape(BroadcastTo(), as_tensor(array), as_lengths(shape))
 
 
 def sum_like(gradient: Any, operand: Any) -> Any:

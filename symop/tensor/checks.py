@@ -13,6 +13,7 @@ from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, 
 from symop.graph.lengths import Shape, maximum, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointer, Routine, c_type
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, Launch, blocks_for
@@ -219,5 +220,6 @@ def checked_index(index: Any, x: Any, axis: int, *, wrap: bool = True, name: str
         raise IndexingError(located(f"indices must be integers, but {describe(index)} is {index.dtype}"))
     result = CheckIndex(wrap, name or describe(x), axis)(index, x.shape[axis])
     if isinstance(index, Constant) and isinstance(size := x.type.shape[axis], int):
-        return constant(result.owner.op.perform(result.owner, [index.data, np.array(size)])[0])
+        (checked,) = result.owner.op.perform(result.owner, [index.data, np.array(size)])
+        return constant(checked) if is_literal(index) else result
     return result

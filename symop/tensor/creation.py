@@ -9,8 +9,10 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.errors import DTypeError, InvalidValueError, RankError
+from symop.graph.lengths import terms_of
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal, rely_on, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
@@ -18,7 +20,7 @@ from symop.tensor.dtypes import dtype_name, is_float, is_integer
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.ranges import Iota
-from symop.tensor.scalars import ceil, floor, maximum, rounded_product
+from symop.tensor.scalars import ceil, floor, maximum, minimum, rounded_product
 from symop.tensor.shapes import as_length, greater_length
 from symop.tensor.views import dimshuffle
 
@@ -63,22 +65,59 @@ def _range_argument(value: Any) -> Any:
     if value.ndim:
         raise RankError(located(f"arange takes scalars, but {describe(value)} has rank {value.ndim}"))
     dtype = result_type(value, np.int64(0))
-    return value.data.astype(dtype).item() if isinstance(value, Constant) else coerce(value, dtype)
+    return value.data.astype(dtype).item() if is_literal(value) else coerce(value, dtype)
 
 
-def _range_length(span: Any, step: Any) -> Any:
-    """How many steps start within `span`."""
+def _as_number(value: Any) -> Any:
+    """An argument of `arange` as a Python number if it is a constant, so that the length is static."""
+    if isinstance(value, Variable) and isinstance(value.type.value, int):
+        rely_on(value)
+        return value.type.value
+    return value_of(value).item() if isinstance(value, Constant) else value
+
+
+def _is_modest(bound: Any) -> bool:
+    """Whether a few such integers can be added without overflow."""
+    value = bound if isinstance(bound, int) else bound.type.value
+    return value is not None and all(abs(factor) <= _LONGEST_RANGE for _, factor in terms_of(value))
+
+
+def _integer_range_length(start: Any, stop: Any, step: Any) -> Any:
+    """How many steps there are between any two int64s."""
+    start, stop, step = (coerce(x, "int64") for x in (start, stop, step))
+    low, high = where(step > 0, start, stop), where(step > 0, stop, start)
+    # Their distance may not fit an int64, but it does fit a uint64.
+    later = (cast(high, "uint64") - cast(low, "uint64") - 1) // cast(abs(step), "uint64")
+    count = where(low < high, cast(minimum(later, _LONGEST_RANGE), "int64") + 1, 0)
+    return maximum(check(count, count <= _LONGEST_RANGE, "arange would have too many elements"), 0)
+
+
+def _range_length(start: Any, stop: Any, step: Any) -> Any:
+    """How many steps from `start` come before `stop`."""
     message = "arange needs a step that is not zero, and finite bounds"
+    step = _as_number(step)
     is_fixed = not isinstance(step, Variable)
     if is_fixed and step == 0:
         raise InvalidValueError(located(message))
-    if not is_float(result_type(span, step)):
+    from_zero = isinstance(start, int) and start == 0
+    if not is_float(result_type(start, stop, step)):
         if not is_fixed:
-            step = check(step, step != 0, message)
-            return as_length(maximum(-(-span // step), 0), signed=False)
+            return as_length(
+                _integer_range_length(start, stop, check(step, step != 0, message)), signed=False
+            )
+        numbers = isinstance(start, int) and isinstance(stop, int)
+        if not (numbers or (from_zero and step == 1) or all(map(_is_modest, (start, stop, step)))):
+            return as_length(_integer_range_length(start, stop, step), signed=False)
+        span = stop if from_zero else stop - start
         span = span if step > 0 else -span
         count = greater_length(span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step), 0)
         return as_length(count, signed=False)
+    start, stop = _as_number(start), _as_number(stop)
+    span = stop if from_zero else stop - start
+    if isinstance(span, Variable) and not from_zero and not is_float(span.dtype):
+        # The distance between two integers may have wrapped around.
+        rough = cast(stop, "float64") - cast(start, "float64")
+        span = where(abs(rough) < _LONGEST_RANGE, span, rough)
     steps = span / step
     if not isinstance(steps, float):
         finite = abs(steps) < _LONGEST_RANGE
@@ -100,7 +139,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if dtype == "bool":
         raise DTypeError(located("arange cannot count in bool"))
     from_zero = isinstance(start, int) and start == 0
-    result = Iota()(_range_length(stop if from_zero else stop - start, step))
+    result = Iota()(_range_length(start, stop, step))
     if not is_float(result_type(start, step)) or not is_float(dtype):
         # As in NumPy, the first two elements are converted to the dtype, and the rest follow from them.
         if is_float(result_type(start, step)):

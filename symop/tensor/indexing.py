@@ -12,6 +12,7 @@ import symop.tensor as st
 from symop.graph.errors import DTypeError, IndexingError, IndexShapeError, SymopError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import checked_index, require
@@ -44,7 +45,7 @@ def _item(item: Any) -> Any:
         return constant(np.zeros(tensor.type.shape, np.int64))
     if is_float(tensor.dtype):
         raise IndexingError(located(f"indices must be integers, but {describe(tensor)} is {tensor.dtype}"))
-    if isinstance(tensor, Constant) and tensor.ndim == 0 and tensor.dtype != "bool":
+    if is_literal(tensor) and tensor.ndim == 0 and tensor.dtype != "bool":
         return _item(int(tensor.data))
     return tensor
 
@@ -151,7 +152,7 @@ class _Selection:
                 self.entries += [Run(0, 1, length) for length in spanned]
                 axis += len(spanned)
             elif isinstance(item, slice):
-                self._read_slice(resolve(item, x.shape[axis]), x.type.shape[axis])
+                self._read_slice(item, x.shape[axis])
             elif isinstance(item, int):
                 self.entries.append(Position(axis, item)(x))
             elif not _is_mask(item):
@@ -161,13 +162,18 @@ class _Selection:
             else:
                 # A bool is a mask for an axis of length 1 that it brings with it.
                 self.x = expand_dims(self.x, before)
-                lifted = constant(item.data[None]) if isinstance(item, Constant) else item[None]
+                lifted = constant(value_of(item)[None]) if isinstance(item, Constant) else item[None]
                 self.entries += st.nonzero(lifted)
             axis += axes_taken(item)
             yield from range(before, len(self.entries))
 
-    def _read_slice(self, run: Run, length: Any) -> None:
-        if isinstance(run.step, int) and (run.step != 1 or as_length(run.count).type.value != length):
+    def _read_slice(self, part: slice, length: Any) -> None:
+        run = resolve(part, length)
+        # A variable for a bound may be replaced, so it stays in the graph even if it cuts nothing off.
+        stays = isinstance(part.start, Variable) or isinstance(part.stop, Variable)
+        if isinstance(run.step, int) and (
+            stays or run.step != 1 or as_length(run.count).type.value != as_length(length).type.value
+        ):
             self.cuts[len(self.entries)] = run
         self.entries.append(run)
 

@@ -13,6 +13,7 @@ from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
+from symop.graph.reliance import value_of
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
 from symop.loops.expressions import Expr, Point
@@ -158,7 +159,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 def _split(x: Any, cuts: Any, axis: int, evenly: bool) -> list[Any]:
     axis = normalize_axis(axis, x)
     if is_sequence(cuts):
-        ends = [None, *(cuts.data if isinstance(cuts, Constant) else cuts), None]
+        ends = [None, *(value_of(cuts) if isinstance(cuts, Constant) else cuts), None]
         return [x[at_axis(axis, slice(*bounds))] for bounds in itertools.pairwise(ends)]
     if not isinstance(cuts, int | np.integer):
         raise ArgumentError(located(f"the number of parts must be an int, not {cuts!r}"))
@@ -178,6 +179,6 @@ def unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
     """The slices of `x` along an axis of static length."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x)
-    if not isinstance(length := x.type.shape[axis], int):
+    if not isinstance(length := x.shape[axis], int):
         raise ArgumentError(located(f"{describe(x)} has no static length on axis {axis}"))
     return tuple(x[at_axis(axis, i)] for i in range(length))

@@ -42,7 +42,7 @@ def ravel(a: Any, order: str = "C") -> Any:
 def squeeze(a: Any, axis: Any = None) -> Any:
     """`a` without these axes, which must have length 1. By default, all whose static length is 1."""
     a = as_tensor(a)
-    ones = [i for i, length in enumerate(a.type.shape) if length == 1]
+    ones = [i for i, length in enumerate(a.shape) if isinstance(length, int) and length == 1]
     dropped = ones if axis is None else normalize_axes(axis, a)
     return dimshuffle(a, [i for i in range(a.ndim) if i not in dropped])
 

@@ -12,6 +12,7 @@ from symop.graph.errors import InvalidValueError, RankError
 from symop.graph.lengths import Shape, minimum, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
+from symop.graph.reliance import value_of
 from symop.graph.requirements import describe
 from symop.loops.definitions import Definition, Pointer, Routine, c_type
 from symop.loops.expressions import helper, itemsize
@@ -189,7 +190,7 @@ def flatnonzero(a: Any) -> Any:
     """The positions of the non-zero elements in the flattened tensor. Their number depends on data."""
     a = as_tensor(a)
     if isinstance(a, Constant):
-        return constant(np.flatnonzero(a.data))
+        return constant(np.flatnonzero(value_of(a)))
     mask = cast(a, "bool")
     return FlatNonzero()(mask, as_length(sum(mask), signed=False))
 
@@ -200,7 +201,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     if a.ndim == 0:
         raise RankError(located(f"nonzero needs at least one axis, but {describe(a)} is a scalar"))
     if isinstance(a, Constant):
-        return tuple(map(constant, np.nonzero(a.data)))
+        return tuple(map(constant, np.nonzero(value_of(a))))
     rest, positions = flatnonzero(a), []
     for length in a.shape[:0:-1]:
         rest, flat = rest // length, rest

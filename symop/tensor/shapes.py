@@ -14,6 +14,7 @@ from symop.graph.errors import DTypeError, IndexingError
 from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
+from symop.graph.reliance import rely_on, value_of
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
@@ -132,7 +133,7 @@ def length_variable(length: Length) -> Any:
 
 def shape_of(x: Variable) -> tuple[Any, ...]:
     """What `x.shape` gives."""
-    shape = []
+    shape, x.shape_used = [], True
     for axis, length in enumerate(x.type.shape):
         entry: Any = length
         if not isinstance(length, int):
@@ -157,14 +158,17 @@ def as_length(value: Any, *, signed: bool = True) -> Any:
 
 def as_lengths(shape: Any) -> list[Any]:
     """A shape (one length, a sequence of them, or an integer vector of static length) as `as_length`s."""
-    entries = shape.data if isinstance(shape, Constant) else shape
+    entries = value_of(shape) if isinstance(shape, Constant) and shape.ndim else shape
     return [as_length(length) for length in (entries if is_sequence(entries) else [entries])]
 
 
 def static_or_length(value: Any) -> Any:
-    """An integer argument as an int if it is a constant, else as `as_length` gives it."""
+    """An integer argument as an int if it is static, else as `as_length` gives it."""
     length = as_length(value)
-    return length.type.value if isinstance(as_tensor(value), Constant) else length
+    if isinstance(length.type.value, int):
+        rely_on(length)
+        return length.type.value
+    return length
 
 
 def greater_length(a: Any, b: Any) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 
 from symop.graph.conversion import as_array
 from symop.graph.errors import DTypeError, InvalidValueError
-from symop.graph.lengths import at_most, spelled_size
-from symop.graph.nodes import Constant, Variable
+from symop.graph.lengths import Symbolic, at_most, spelled_size
+from symop.graph.nodes import Variable
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal, rely_on
 from symop.graph.requirements import describe
 from symop.tensor.checks import check
 from symop.tensor.dtypes import is_integer
@@ -38,6 +39,9 @@ def resolve(part: slice, length: Any) -> Run:
     """The positions that `part` takes along an axis. The start is arbitrary if there are none."""
     start, stop, step = map(_bound, (part.start, part.stop, part.step))
     step = 1 if step is None else step
+    if isinstance(step, Variable) and isinstance(step.type.value, int):
+        rely_on(step)
+        step = step.type.value
     if isinstance(step, int) and step == 0:
         raise InvalidValueError(located("a slice's step cannot be zero"))
     if not any(isinstance(n, Variable) for n in (start, stop, step, length)):
@@ -68,8 +72,8 @@ def _bound(value: Any) -> Any:
     if isinstance(value, Variable):
         if value.ndim or not is_integer(value.dtype):
             raise DTypeError(located(f"a slice takes integers, but {describe(value)} is {value.type}"))
-        if not isinstance(value, Constant):
-            return value if value.type.value is not None else _limited(value)
+        if not is_literal(value):
+            return value if isinstance(value.type.value, Symbolic) else _limited(value)
         value = value.data
     elif isinstance(value, np.ndarray):
         value = as_array(value, "a slice")
@@ -106,9 +110,11 @@ def _position(bound: Any, length: Any) -> Any:
     value = bound if isinstance(bound, int) else bound.type.value
     if value is None:
         return as_length(_clamped(bound, length, 0, length), signed=False)
-    if at_most(0, value):
+    # A variable whose value is static comes from a constant, and what replaces that may have another sign.
+    keeps_sign = isinstance(bound, int) or not isinstance(value, int)
+    if keeps_sign and at_most(0, value):
         return lesser_length(length, bound)
-    if at_most(value, -1):
+    if keeps_sign and at_most(value, -1):
         return greater_length(length + bound, 0)
     is_negative = lesser_length(greater_length(-bound, 0), 1)
     return greater_length(lesser_length(length, bound) + is_negative * length, 0)

@@ -10,6 +10,7 @@ from symop.graph.errors import InvalidValueError, RankError, ShapeError
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Constant
 from symop.graph.origin import located
+from symop.graph.reliance import is_literal, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
@@ -47,8 +48,8 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if counts.dtype != "bool" and counts.type.shape != (0,):
         require_integers(counts, "repeats")
     before, length, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    if isinstance(counts, Constant):
-        data = counts.data.astype(np.int64)
+    if is_literal(counts) or (isinstance(counts, Constant) and counts.ndim):
+        data = value_of(counts).astype(np.int64)
         if (data < 0).any():
             raise InvalidValueError(located(f"repeats cannot be negative, but one is {data.min()}"))
         if data.size != 1:

@@ -13,6 +13,7 @@ from symop.graph.errors import ArgumentError, ShapeError
 from symop.graph.nodes import Array, Constant, Shared, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.tensor.results import public
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def _method(name: str) -> Callable[..., Any]:
         return getattr(st, name)(self, *args, **kwargs)
 
     method.__doc__ = f"`symop.tensor.{name}` of this variable."
-    return method
+    return public(method)
 
 
 def _spread(arguments: tuple[Any, ...]) -> Any:
@@ -84,6 +85,7 @@ class TensorVariable(Variable):
         return math.prod(self.shape)
 
     @property
+    @public
     def T(self) -> Any:
         """This variable with its axes reversed."""
         return st.transpose(self)
@@ -98,25 +100,29 @@ class TensorVariable(Variable):
         """`x.at[i].set(v)` and `x.at[i].add(v)` give `x` with the elements `x[i]` changed."""
         return st.indexing.At(self)
 
+    @public
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        """This variable in another dtype. Variables never change, so `copy` makes no difference."""
+        """This variable in another dtype. It is a new variable whatever `copy` says."""
         return st.cast(self, dtype)
 
+    @public
     def dimshuffle(self, *pattern: Any) -> Any:
         """The axes in the order given: "x" adds one of length 1, and one left out must have length 1."""
         return st.views.dimshuffle(self, _spread(pattern))
 
+    @public
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         """The same elements in another shape."""
         return st.reshape(self, _spread(shape), order)
 
+    @public
     def transpose(self, *axes: Any) -> Any:
         """This variable with its axes permuted, by default reversed."""
         return st.transpose(self, None if axes in ((), (None,)) else _spread(axes))
 
-    def copy(self) -> TensorVariable:
-        """This variable: no operation changes one."""
-        return self
+    def copy(self) -> Any:
+        """Another variable with this value, which `grad` and `graph_replace` tell apart from this one."""
+        return st.views.copy(self)
 
     def eval(self, values: Mapping[Variable, Any] | None = None) -> Array:
         """The value of this variable, given those of its inputs."""
@@ -124,6 +130,7 @@ class TensorVariable(Variable):
 
         return evaluate(self, values or {})
 
+    @public
     def __getitem__(self, index: Any) -> Any:
         return st.indexing.select(self, index)
 
@@ -131,7 +138,7 @@ class TensorVariable(Variable):
         raise ArgumentError(located("a variable cannot be assigned to: use x = x.at[index].set(value)"))
 
     def __len__(self) -> int:
-        length = self.type.shape[0] if self.ndim else None
+        length = self.shape[0] if self.ndim else None
         if not isinstance(length, int):
             advice = "use its shape[0] for the length, and scan or vmap to go along it"
             raise ArgumentError(located(f"{describe(self)} has no static length on axis 0: {advice}"))
@@ -162,6 +169,7 @@ class TensorVariable(Variable):
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
+    @public
     def __round__(self, decimals: int = 0) -> Any:
         return st.round(self, decimals)
 

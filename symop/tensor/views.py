@@ -12,6 +12,7 @@ from symop.graph.errors import ArgumentError, InvalidValueError, RankError, Shap
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.reliance import rely_on
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import Point
@@ -266,6 +267,22 @@ class Identity(Unchanged):
 
 
 @dataclass(frozen=True)
+class Copy(Unchanged):
+    """A variable that differs from its input only to `grad` and `graph_replace`."""
+
+    def infer_value(self, node: Apply) -> Length | None:
+        value: Length | None = node.inputs[0].type.value
+        return value
+
+
+def copy(x: Any) -> Any:
+    """`x` under another identity."""
+    result = Copy()(x)
+    result.weak = x.weak
+    return result
+
+
+@dataclass(frozen=True)
 class StopGradient(Unchanged):
     """Lets no gradient through."""
 
@@ -293,6 +310,14 @@ class SpecifyShape(Unchanged):
         return "specify_shape"
 
 
+def to_shape(op: View, x: Any, lengths: Sequence[Any]) -> Any:
+    """`op(x, *lengths)`, or `x` itself if that is its shape already."""
+    if values_of(lengths) != x.type.shape:
+        return op(x, *lengths)
+    rely_on(*lengths)
+    return x
+
+
 def specify_shape(x: Any, shape: Sequence[Any]) -> Any:
     """`x`, whose shape must be `shape`; an entry of None leaves that length as it is."""
     x = as_tensor(x)
@@ -302,7 +327,7 @@ def specify_shape(x: Any, shape: Sequence[Any]) -> Any:
     if any(isinstance(n, str) for n in shape):
         raise ArgumentError(located("a name cannot be given to a length here: pass other.shape[axis]"))
     lengths = as_lengths([own if n is None else n for own, n in zip(x.shape, shape, strict=True)])
-    return x if values_of(lengths) == x.type.shape else SpecifyShape()(x, *lengths)
+    return to_shape(SpecifyShape(), x, lengths)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -321,6 +346,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
     if len(free) > 1:
         raise ShapeError(located(f"cannot reshape {describe(a)}: only one length may be -1"))
     if free:
+        rely_on(lengths[free[0]])
         known = math.prod(lengths[: free[0]] + lengths[free[0] + 1 :])
         names = [str(n.type.value) if isinstance(n.type.value, int) else describe(n) for n in lengths]
         message = (
@@ -329,7 +355,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
         )
         lengths[free[0]] = as_length(st.floor_divide(a.size, known))
         a = st.checks.require(a, "equal", a.size, known * lengths[free[0]], message)
-    return a if values_of(lengths) == a.type.shape else Reshape()(a, *lengths)
+    return to_shape(Reshape(), a, lengths)
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:

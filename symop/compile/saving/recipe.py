@@ -14,7 +14,7 @@ from symop.graph.op import Op
 from symop.graph.origin import Origin
 from symop.graph.traversal import inlined, toposort
 from symop.lazy.implicit import Implicit
-from symop.tensor.views import Identity
+from symop.tensor.views import Copy, Identity
 
 _LARGEST_COMPARED = 64
 
@@ -127,7 +127,7 @@ class _Flattener:
 
         outputs = inlined(outputs)
         for node in toposort(outputs):
-            if isinstance(node.op, self._skipped):
+            if isinstance(node.op, (Copy, self._skipped)):
                 numbers[node.outputs[0]] = number(node.inputs[0])
             else:
                 add(self._op(node.op), tuple(map(number, node.inputs)), node.outputs)

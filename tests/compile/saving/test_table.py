@@ -27,6 +27,7 @@ NEVER_WRITTEN = {
     "OpFromGraph",
     "Implicit",
     "Guard",
+    "Copy",
 }
 #: The compiler sets these fields, or `load` works them out again.
 NOT_STORED = {"inplace", "graphs", "lifted", "unfused"}

@@ -9,8 +9,8 @@ from benchmarks.namespace import Namespace
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.workload import wrt_positions
 from symop.tensor.elemwise import Where
-from tests.fuzz.random_graphs import CALLS
-from tests.fuzz.random_steps import random_case
+from tests.fuzz.in_symop import Program, results
+from tests.fuzz.programs import program
 from tests.helpers import TARGETS
 
 both_floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -107,11 +107,6 @@ def test_benchmark_workloads(name):
 
 
 @pytest.mark.parametrize("target, seeds", [("numpy", range(20)), ("c", range(20, 24))])
-def test_random_graphs(target, seeds):
+def test_random_programs(target, seeds):
     for seed in seeds:
-        case = random_case(seed, 1)
-        f = so.function(case.inputs, case.outputs, updates=case.updates, target=target, check=True)
-        for call in range(CALLS):
-            for x in f.shared:
-                x.set_value(case.values[x][call])
-            f(*(case.values[x][call] for x in case.inputs))
+        results([Program(program(seed))], target=target, check=True)

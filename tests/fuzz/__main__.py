@@ -1,48 +1,48 @@
-"""The long run of the property test, and the way to look into a seed that failed.
+"""Checks the programs of a range of seeds. Prints each failure as a program to paste, and then counts."""
 
-python -m tests.fuzz [FIRST:STOP] [PYTEST OPTIONS]    runs a range of seeds
-python -m tests.fuzz SEED [c | cuda | numpy] [regions]       shrinks the case of one seed, and shows it
-"""
-
+import argparse
 import contextlib
 import os
 import sys
-import traceback
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-import symop as so
-from tests.cuda.emulator import emulated
-from tests.fuzz.comparison import failure, options_for, shrink
-from tests.fuzz.random_regions import case_with_regions
-from tests.fuzz.random_steps import random_case
-
-LONG_RUN = "0:400"
+from tests.fuzz.campaign import packs, run_pack
+from tests.fuzz.workers import Worker
 
 
-def run(seeds=LONG_RUN, *options):
-    os.environ["FUZZ_SEEDS"] = seeds
-    # A sanitiser writes its report straight to the descriptor, just before it ends the process.
-    here = os.path.dirname(__file__)
-    on_device = os.path.join(here, os.pardir, "cuda", "test_random_graphs.py")
-    sys.exit(pytest.main([here, on_device, "-v", "--capture=sys", *options]))
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("seeds", nargs="?", default="0:500", metavar="FIRST:STOP", help="or one seed")
+    parser.add_argument("--target", choices=["c", "numpy", "cuda"], default="c", help="cuda is the emulator")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="the number of processes")
+    parser.add_argument("--tries", type=int, default=150, help="the most programs to try in shrinking one")
+    options = parser.parse_args()
+    first, _, stop = options.seeds.partition(":")
+    start, total = time.perf_counter(), Counter()
+    with contextlib.ExitStack() as stack:
+        # Thousands of programs would push everything else out of the user's cache.
+        os.environ.setdefault("SYMOP_CACHE_DIR", stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        worker = Worker(options.target, stack)
+
+        def run(seeds):
+            counts, reports = run_pack(seeds, {"target": options.target}, worker, options.tries)
+            print(*reports, sep="\n", end="\n" * bool(reports), flush=True)
+            return counts
+
+        with ThreadPoolExecutor(options.jobs) as threads:
+            total = sum(threads.map(run, packs(int(first), int(stop or int(first) + 1))), total)
+    print(
+        f"{total['programs']} programs passed, {total['failures']} failed, "
+        f"and NumPy refused {total['invalid']}. "
+        f"Of {total['results']} results with elements, {total['compared']} were compared closely. "
+        f"It took {time.perf_counter() - start:.0f} s, and {sum(os.times()[:4]):.0f} s of CPU."
+    )
+    return bool(total["failures"])
 
 
-def show(seed, target="c", regions=None):
-    case, options = (case_with_regions if regions else random_case)(int(seed)), options_for(int(seed), target)
-    if failure(case, **options) is None:
-        return print(f"seed {seed} passes")
-    case = shrink(case, **options)
-    traceback.print_exception(failure(case, **options), limit=-4, file=sys.stdout)
-    print(f"options: {options}")
-    for x, arrays in case.values.items():
-        print(f"{x!r} has shapes {[array.shape for array in arrays]}")
-    print("updated:", *case.updates)
-    print(so.function(case.inputs, case.outputs, updates=case.updates, target="numpy").source)
-    if target != "numpy":
-        print(so.function(case.inputs, case.outputs, updates=case.updates, **options).source)
-    sys.exit(1)
-
-
-with emulated() if "cuda" in sys.argv else contextlib.nullcontext():
-    (show if sys.argv[1:] and sys.argv[1].isdecimal() else run)(*sys.argv[1:])
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,124 +1,152 @@
-"""Checks a compiled case against the unrewritten graph in NumPy, and shrinks one that fails."""
+"""Compares what symop gives for a program's text with what NumPy does."""
 
-from dataclasses import replace
+from collections import Counter
 
 import numpy as np
 
-import symop as so
-from symop.graph.traversal import leaves
-from tests.fuzz.error_bounds import bounded_values
-from tests.fuzz.random_graphs import CALLS
-from tests.helpers import POISONS, poison_workspaces
+from tests.fuzz import in_symop
+from tests.fuzz.arrays import CALLS, forget_arrays
+from tests.fuzz.differences import Projected, projections
+from tests.fuzz.in_numpy import Run
+from tests.fuzz.noise import AMPLITUDES, Noise
 
-# The bounds are first-order, and a rewrite may take other steps than those that they were worked out for.
-MARGIN = 2
-
-
-def options_for(seed, target):
-    """Mostly the defaults, and now and then with a part of the pipeline off."""
-    unusual = {7: {"exclude": "fusion"}, 11: {"exclude": "inplace"}, 15: {"optimize": False}}
-    return {"target": target, **(unusual.get(seed % 16, {}) if target != "numpy" else {})}
+#: A result may be this many times as far from the exact one as the farthest noisy run.
+MARGIN = 4
+#: One pair of noisy runs is enough to accept a result. It is refused only after so many.
+MOST_PAIRS = 12
+#: A float counts as compared if its tolerance is within this part of it, or of the array's usual size.
+CLOSE = 1e-3
 
 
-def check_case(case, **options):
-    """Raises unless every call agrees. Returns, for each result, the share of it that was checked closely."""
-    f = so.function(case.inputs, case.outputs, updates=case.updates, **options)
-    reference = so.function(case.inputs, case.outputs, updates=case.updates, target="numpy", optimize=False)
-    shares = []
-    for call in range(CALLS):
-        given = {x: arrays[call] for x, arrays in case.values.items()}
-        found = _checked_call(case, f, reference, given, shares, f"call {call}")
-        # A GPU's atomic additions come in any order.
-        for byte in () if "so_atomic(&" in f.source else POISONS:
-            poison_workspaces(f, byte)
-            for position, (first, again) in enumerate(zip(found, _call(case, f, given), strict=True)):
-                assert first.tobytes() == again.tobytes(), f"call {call}: result {position} does not repeat"
-        if case.updates and call == 1:
-            # Once more, from the state that the function itself left.
-            given |= {x: x.get_value() for x in case.updates}
-            _checked_call(case, f, reference, given, shares, "the call after call 1", reset=False)
-    return shares
+class InvalidProgramError(Exception):
+    """NumPy cannot run the text, so it says nothing about symop."""
 
 
-def _call(case, f, given, reset=True):
-    """The outputs, and then the updated values."""
-    shared = [x for x in given if isinstance(x, so.tensor.SharedVariable)]
-    for x in shared if reset else ():
-        x.set_value(given[x])
-    arguments = [given[x].copy() for x in case.inputs]
-    results = f(*arguments)
-    for x, argument in zip(case.inputs, arguments, strict=True):
-        assert argument.tobytes() == given[x].tobytes(), f"the argument {x} was written"
-        assert not any(np.may_share_memory(argument, y) for y in results), f"a result is a view of {x}"
-    for x in shared:
-        assert x in case.updates or x.get_value().tobytes() == given[x].tobytes(), f"{x} was written"
-    return [*results, *(x.get_value() for x in case.updates)]
+class WrongAnswerError(AssertionError):
+    pass
 
 
-def _checked_call(case, f, reference, given, shares, label, reset=True):
-    found, expected = _call(case, f, given, reset), _call(case, reference, given)
-    bounded = bounded_values([*case.outputs, *case.updates.values()], given)
-    for position, (ours, theirs, (direct, bound)) in enumerate(zip(found, expected, bounded, strict=True)):
-        # The reference shares the handling of lengths with every target, so it is checked as well.
-        _compare(theirs, direct, bound, f"{label}: the reference's result {position}")
-        _compare(ours, theirs, bound, f"{label}: result {position}")
-        if theirs.size:
-            scale = np.median(abs(theirs.astype(np.float64)))
-            shares.append(np.mean(bound <= 0.01 * np.maximum(scale, abs(theirs.astype(np.float64)))))
-    return found
+def _values(result):
+    return result.values if isinstance(result, Projected) else result
 
 
-def _compare(found, expected, bound, label):
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), f"{label} has the wrong type"
+def _distance(found, expected):
+    """Zero between equal values and between NaNs, and infinite between other values that are not finite."""
+    if expected.dtype.kind != "f":
+        return np.where(found == expected, 0, np.inf)
     with np.errstate(all="ignore"):
-        right = (found == expected) | ((found != found) & (expected != expected)) | np.isinf(bound)
-        if found.dtype.kind == "f":
-            right |= abs(found.astype(np.float64) - expected) <= MARGIN * bound
-    if not right.all():
-        at = tuple(np.argwhere(~right)[0].tolist())
-        raise AssertionError(
-            f"{label}, of shape {found.shape}, is wrong in {np.sum(~right)} places: at {at} it is "
-            f"{found[at]!r}, not {expected[at]!r} within {np.broadcast_to(bound, found.shape)[at]:.3g}"
+        distance = abs(found - expected)
+    if np.isfinite(distance).all():
+        return distance
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return np.where(same, 0, np.where(np.isfinite(distance), distance, np.inf))
+
+
+def _typical(x):
+    """The median of a sample of the finite elements."""
+    sample = np.ravel(x)[:: 1 + x.size // 199]
+    sample = np.sort(sample[np.isfinite(sample)])
+    return sample[(len(sample) - 1) // 2] if len(sample) else 0
+
+
+class Reference:
+    """NumPy's results for a text, and how far rounding can move each element."""
+
+    def __init__(self, text):
+        self.text, self.pairs = text, 0
+        self.precision = "float32" if "float32" in text else "float64"
+        self.dtypes = [y.dtype for y in self._run(None, 1)[0]]
+        self.exact = self._run(Noise())
+        self.spreads = [[np.zeros(_values(y).shape) for y in results] for results in self.exact]
+        self.widen()
+
+    def _run(self, noise, calls=CALLS):
+        try:
+            return Run(noise).results(self.text, calls)
+        except Exception as error:
+            raise InvalidProgramError(f"{type(error).__name__}: {error}") from error
+
+    def widen(self):
+        self.pairs += 1
+        for draw in (self.pairs, -self.pairs):
+            for call, results in enumerate(self._run(Noise(draw, AMPLITUDES[self.precision]))):
+                for k, (noisy, exact) in enumerate(zip(results, self.exact[call], strict=True)):
+                    same_shape = noisy.shape == exact.shape and self.spreads[call][k] is not None
+                    self.spreads[call][k] = (
+                        np.maximum(self.spreads[call][k], _distance(_values(noisy), _values(exact)))
+                        if same_shape
+                        else None
+                    )
+
+    def tolerance(self, call, k):
+        """For each element. None if even the shape hangs on a rounding."""
+        spread = self.spreads[call][k]
+        if spread is None or self.dtypes[k].kind != "f":
+            return spread
+        # A few runs may happen to leave one element where it was, but not most of them.
+        return MARGIN * (spread + _typical(spread)) + np.finfo(self.precision).tiny
+
+    def _complaint(self, call, k, found, other):
+        exact, tolerance = self.exact[call][k], self.tolerance(call, k)
+        if tolerance is None:
+            return None
+        if (found.dtype, found.shape) != (self.dtypes[k], exact.shape):
+            return f"is {found.dtype}{list(found.shape)}, not {self.dtypes[k]}{list(exact.shape)}"
+        what = ""
+        if other is not None:
+            exact, tolerance = other, 2 * (tolerance.max() if isinstance(exact, Projected) else tolerance)
+        elif isinstance(exact, Projected):
+            what, found, exact = ", projected on two random arrays,", projections(found), exact.values
+        wrong = _distance(found, exact) > tolerance
+        if not wrong.any():
+            return None
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        allowed = np.broadcast_to(tolerance, wrong.shape)[at]
+        return (
+            f"of shape {self.exact[call][k].shape}{what} is wrong in {wrong.sum()} of {wrong.size} places: "
+            f"at {at} it is {found[at]}, not {exact[at]} within {allowed:.2g}"
         )
 
+    def compare(self, found, others=None, label="result"):
+        """Raises unless each call's results are NumPy's, or else those in `others`."""
+        for call, results in enumerate(found):
+            for k, y in enumerate(results):
+                while complaint := self._complaint(call, k, y, others and others[call][k]):
+                    if self.pairs == MOST_PAIRS:
+                        raise WrongAnswerError(f"in call {call}, {label} {k} {complaint}")
+                    self.widen()
 
-def failure(case, **options):
-    """The error that checking a case raises, or None."""
-    try:
-        check_case(case, **options)
-    except Exception as error:
-        return error
-    return None
-
-
-def shrink(case, **options):
-    """A part of a failing case that fails in the same way, and no part of which does."""
-    kind = type(failure(case, **options))
-    while smaller := next((c for c in _parts(case) if type(failure(c, **options)) is kind), None):
-        case = smaller
-    return case
-
-
-def _parts(case):
-    roots = [*((None, y) for y in case.outputs), *case.updates.items()]
-    size = len(roots) // 2
-    while size:
-        for start in range(0, len(roots), size):
-            yield _with_roots(case, roots[:start] + roots[start + size :])
-        size //= 2
-    for position, (target, y) in enumerate(roots):
-        operands = [x for x in y.owner.inputs if x.owner and x.type.value is None] if y.owner else []
-        for x in operands if target is None else [y]:
-            yield _with_roots(case, [*roots[:position], (None, x), *roots[position + 1 :]])
+    def counts(self):
+        """How many results have elements, and how many of those have most of them compared closely."""
+        counts = Counter()
+        for call, results in enumerate(self.exact):
+            for k, exact in enumerate(results):
+                if 0 in exact.shape:
+                    continue
+                tolerance, size = self.tolerance(call, k), abs(_values(exact).astype(float))
+                close = tolerance is not None and tolerance <= CLOSE * np.fmax(size, _typical(size) or 1e-3)
+                counts.update(results=1, compared=int(np.mean(close) > 0.5))
+        return counts
 
 
-def _with_roots(case, roots):
-    updates = {target: y for target, y in roots if target is not None}
-    used = {*leaves([y for _, y in roots]), *updates}
-    return replace(
-        case,
-        inputs=[x for x in case.inputs if x in used],
-        outputs=[y for target, y in roots if target is None],
-        updates=updates,
-        values={x: arrays for x, arrays in case.values.items() if x in used},
-    )
+def check_together(texts, twin=None, **options):
+    """Compiles programs as one function with `options`, and raises if any goes wrong. Returns some counts."""
+    forget_arrays()
+    references = [Reference(text) for text in texts]
+
+    def results(calls, twin=None):
+        programs = [in_symop.Program(text, f"p{k}_", twin) for k, text in enumerate(texts)]
+        return in_symop.results(programs, calls, **options)
+
+    found = results(CALLS)
+    if twin:
+        for reference, first, second in zip(references, found, results(1, twin), strict=True):
+            reference.compare(second, first, f"the {twin} twin's result")
+    for reference, first in zip(references, found, strict=True):
+        reference.compare(first)
+    return sum((reference.counts() for reference in references), Counter(programs=len(texts)))
+
+
+def check(text, **options):
+    """Raises if one program goes wrong. The arguments are those of `check_together`."""
+    return check_together([text], **options)

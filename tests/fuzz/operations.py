@@ -1,0 +1,117 @@
+"""The operations that programs are made of: how often each kind is taken, and its rows.
+
+A row is an expression whose blanks are the methods of `Blanks`. Its names have to mean the same in symop
+and in NumPy, so one that NumPy lacks needs a line in in_numpy.py. Rows keep clear of poles and of overflow.
+"""
+
+# fmt: off
+ELEMENTWISE = {
+    "unary": (9, [
+        "tanh({f})", "sin({f})", "cos({f})", "sigmoid({f})", "softplus({f})", "log_sigmoid({f})", "erf({f})",
+        "erfc({f})", "arctan({f})", "arcsinh({f})", "-{f}", "abs({x})", "exp(-abs({f}))", "expm1(sin({f}))",
+        "log(1 + {f} * {f})", "log1p(square({f}))", "sqrt({f} * {f} + 1)", "cbrt(2 + sin({f}))",
+        "log(1 + exp(tanh({f})))", "1 / (1 + exp(sin({f})))", "exp(cos({f})) - 1", "log(sigmoid(sin({f})))",
+        "gammaln(2 + abs({f}))", "maximum({x}, 0)", "clip({f}, -1, 0.5)", "0.3 * {f}", "{f} / 4 - 1",
+        "-(2 * {f}) * 0.25", "{f} ** 2", "{f} ** 3 / 8", "{f} * {f} + {f}", "(abs({f}) + 1) ** -1.5",
+        "{f} * stop_gradient({f})", "{f} - floor({f})", "{f} * sign({f})", "{x} * 1 + 0", "{x}.copy()",
+    ]),
+    "binary": (13, [
+        "{f} + {y}", "{y} + {f}", "{f} - {y}", "{y} - {f}", "{f} * {y}", "{y} * {f}", "{f} * {y} + {y2}",
+        "{f} / (1 + {g} * {g})", "0.5 * {f} - 2 * {g}", "{f} * {g} - {g} * {g2}", "maximum({x}, {y})",
+        "minimum({y}, {x})", "logaddexp({f}, {g})", "hypot({f}, 1 + abs({g}))", "arctan2({f}, 2 + sin({g}))",
+        "(2 + sin({f})) ** cos({g})", "xlogy({f}, 1 + {g} * {g})", "clip({f}, -abs({g}), abs({g2}))",
+    ]),
+    "choice": (3, [
+        "where({test}, {x}, {y})", "where({test}, {y}, {x})", "where({test}, {x}, 1)",
+        "where({x} > 0, {x}, 0)", "{x} * {test}", "where({f} > 0.25, log(where({f} > 0.25, {f}, 1)), {g})",
+    ]),
+    "a user's op": (3, [
+        "blend({f}, {f} * {g}, {kind})", "blend(1 * {f}, astype({same}, ({f}).dtype), {kind})",
+    ]),
+}
+OPERATIONS = ELEMENTWISE | {
+    "integers": (14, [
+        "{k} + {j}", "{k} - {j}", "{k} * {j}", "{k} // {j}", "{k} % {j}", "{k} & {j}", "{k} ^ {j}",
+        "{k} | {j}", "~{k}", "-{k}", "{k} < {j}", "{k} == {j}", "{k} * 37 + 100", "{k} // 3",
+        "{k} % -5", "{k} >> 1",
+        "{k} << ({j} & 3)", "{k} * {k} * {k}", "gcd({k} % 64, {j} % 64)", "clip({k}, 0, {n} - 1)",
+        "minimum({k}, {n})", "{k} < {n}", "{k} / 4", "astype({k}, {integer})", "({k} + 100) // 2",
+    ]),
+    "conversion": (3, [
+        "astype({x}, {float})", "astype(floor(clip({f} * 3, 0, 100)), {integer})", "{x} > {y}", "{x} != {y}",
+        "astype({x} > 0, {integer})", "{x} == max({x}, {axes}, keepdims=True)",
+    ]),
+    "lengths": (2, [
+        "{x} + {ramp} % 3", "{x} * ({ramp} < 5)", "{f} / (1 + {n})", "{f} * ({ramp} / (1 + {n} * {n}))",
+        "where({ramp} < {n} // 2, {x}, {same})", "tril({x}, {shift})", "triu({x})",
+    ]),
+    "broadcast": (2, [
+        "expand_dims({f}, {gap}) * {spread}", "expand_dims({f}, {gap}) - {spread}",
+        "broadcast_to({y}, {x}.shape)", "broadcast_to({x}, ({small}, *{x}.shape))",
+    ]),
+    "reduction": (8, [
+        *["sum({x}, {axes}, keepdims={flag})"] * 5, "sum({x})", "mean({f}, {axes}, keepdims={flag})",
+        "max({x}, {axes}, keepdims={flag})", "min({x}, {axes}, keepdims={flag})", "var({f}, {axes})",
+        "logsumexp({f}, {axes}, keepdims={flag})", "prod({x}, {short}, keepdims={flag})",
+        "any({x} > 1, {axes})", "all({x} < 2, {axes})",
+        "argmax({x}, {axis})", "argmin({x}, {axis}, keepdims={flag})",
+        "max({f}, {axes}, initial=0.5)", "sum({f}, {axes}, where={test})", "count_nonzero({x} > 0, {axis})",
+        "norm(2 + sin({f}), axis={axis})",
+    ]),
+    "normalisation": (5, [
+        "{f} - mean({f}, {axes}, keepdims=True)", "{x} * sum({x}, {axes}, keepdims=True)",
+        "{f} / sqrt(1 + sum({f} * {f}, {axes}, keepdims=True))", "{f} - max({f}, {axes}, keepdims=True)",
+        "softmax({f}, {axis})", "log_softmax({f}, {axis})", "log(sum(exp(2 * sin({f})), {axis}))",
+        "exp(sin({f})) / sum(exp(sin({f})), {axis}, keepdims=True)",
+        # Now and then the maximum is over another axis, and does not cancel.
+        "log(1 + sum(exp({f} - max({f}, {axis2}, keepdims=True)), {axis}))",
+        "log(sum(exp(sin({f}) - max(sin({f}), {axis2}, keepdims=True)), {axis}, keepdims=True))"
+        " + max(sin({f}), {axis2}, keepdims=True)",
+        "cosine_similarity({f}, astype({same}, ({f}).dtype), {axis}, 0.125)",
+    ]),
+    "view": (14, [
+        *["{x}[{slices}]", "transpose({x}, {order})", "{x}.reshape({reshaped})"] * 3, "{x}[::-1]", "{x}.T",
+        "flip({x}, {axes})", "ravel({x})", "expand_dims({x}, {gap})", "diagonal({x}, {shift}, -2, -1)",
+        "{x}[{slices}][..., ::-1]", "transpose({x}, {order})[::-1]",
+    ]),
+    "neighbours": (3, [
+        "{f}[{before}1:] - {f}[{before}:-1]", "{x}[{before}2:] * {x}[{before}:-2] + {x}[{before}1:-1]",
+        "roll({x}, {shift}, {axis})", "{x} * roll({x}, {shift}, {axis})", "{x} + flip({x}, {axis})",
+        "diff({x}, axis={axis})", "{x}[{before}:{n} // 2]",
+    ]),
+    "gather": (4, [*["{x}[{index}]"] * 5, "take_along_axis({x}, {along}, {axis})"]),
+    "scatter": (9, [
+        *["{x}.at[{part}].{write}({fill})"] * 5, "{x}.at[{slices}].{write}({x}[{slices}][..., ::-1])",
+        "{x}.at[{part}].{write}({x}[{part}] * {fill})", "zeros_like({x}).at[{part}].add({fill})",
+        "{x}.at[{part}].{write}(1)", "{x}.at[{before}::-1].{write}({same})",
+        "{x}.at[{before}0].set({x}[{before}-1]).at[{before}-1].set({x}[{before}0])",
+    ]),
+    "joining": (3, [
+        "concatenate([{x}, {extension}], {axis})", "concatenate([{extension}, {x}, {extension2}], {axis})",
+        "stack([{x}, {same}], {gap})", "pad({x}, {widths}, {mode})", "tile({x}, {small})",
+        "repeat({x}, {small}, {axis})",
+    ]),
+    "product": (8, [
+        "{x} @ {right}", "{left} @ {x}", "{scale} * ({f} @ {right})", "tanh({scale} * ({f} @ {right}) + 0.5)",
+        "({f} * {scale}) @ {right}", "{f} + {scale} * (({f} @ {f}.mT) @ {f}) * {scale}",
+        "einsum('...i,...i->...', {x}, {same})", "{x}.mT @ {same}",
+    ]),
+    "cumulative": (3, ["cumsum({x}, {axis})", "cumsum({x}[::-1], {axis})", "cumprod({x}, {short})"]),
+    "order": (2, [
+        "sort({x}, {axis})", "argsort({x}, {axis})", "take_along_axis({same}, argsort({x}, {axis}), {axis})",
+        "searchsorted(sort({x}), {vector})",
+    ]),
+    "lengths from data": (3, [
+        *["{ragged}{x}[{mask}]"] * 3, "{ragged}flatnonzero({mask})", "{ragged}{x}[{mask}] * {same}[{mask}]",
+        "sum(sin({f}[{mask}]), 0)", "{x}.at[{mask}].{write}({same}[{mask}])", "{x}.at[{mask}].set(0)",
+    ]),
+    "linear algebra": (2, [
+        "cholesky({definite})", "solve({definite}, {x})", "inv({definite})", "det({definite})",
+        "slogdet({definite})[1]", "eigh({definite})[0]",
+        "solve_triangular(cholesky({definite}), {x}, lower=True)", "convolve({f}, {vector}, 'full')",
+    ]),
+    "bags": (2, [
+        "embedding_bag({x}, {bags}, {pooling})", "embedding_bag({x}, {bags}, {pooling}, {weights})",
+    ]),
+}
+# fmt: on

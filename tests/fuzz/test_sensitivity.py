@@ -1,0 +1,58 @@
+"""The checks of random programs can fail: faults that are put in on purpose are found, and shrunk."""
+
+import itertools
+
+import pytest
+
+import symop as so
+import symop.tensor as st
+from tests.fuzz import in_symop
+from tests.fuzz.campaign import run_pack
+from tests.fuzz.comparison import WrongAnswerError, check
+from tests.fuzz.programs import program
+
+
+def sin_off_by(error):
+    @so.rewrite.rule(st.sin)
+    def nearly_sin(node):
+        return [st.cos(node.inputs[0] - st.pi / 2) * (1 + error)]
+
+    return nearly_sin
+
+
+@pytest.mark.parametrize("dtype, error", [("float32", 3e-4), ("float64", 1e-10)])
+def test_a_small_error_is_found(dtype, error):
+    text = f"output(sum(sin(given({dtype!r}, [(300, 7, 1), 5], 0)), 0))"
+    check(text, target="numpy", include=sin_off_by(0))
+    with pytest.raises(WrongAnswerError):
+        check(text, target="numpy", include=sin_off_by(error))
+
+
+@pytest.mark.parametrize("dtype, length", [("float32", 20000), ("float64", 20000), ("float64", 3)])
+def test_one_wrong_element_of_a_gradient_is_found(dtype, length, monkeypatch):
+    text = f"output(grad(lambda x: sum(sin(x * x)), given({dtype!r}, [{length}], 0)))"
+    check(text, target="numpy")
+    right, error = in_symop.NAMES["grad"], 0.1 if dtype == "float32" else 1e-3
+    monkeypatch.setitem(in_symop.NAMES, "grad", lambda f, x: right(f, x).at[1].add(error))
+    with pytest.raises(WrongAnswerError):
+        check(text, target="numpy")
+
+
+def test_integers_are_exact(monkeypatch):
+    monkeypatch.setitem(in_symop.NAMES, "sum", lambda x: st.sum(x) + 1)
+    with pytest.raises(WrongAnswerError):
+        check("output(sum(given('int64', [9], 0, wide=True)))", target="numpy")
+
+
+def test_a_kink_is_not_compared():
+    text = "x = given('float64', [3], 0)\ny = x.copy()\noutput(grad(lambda y: sum(abs(y - x)), y))"
+    assert check(text, target="numpy") == {"programs": 1, "results": 3}
+
+
+def test_a_failure_is_shrunk_to_a_few_lines_that_run():
+    seed = next(s for s in itertools.count() if "= sin(" in program(s) and program(s).count("\n") > 10)
+    rule = sin_off_by(0.01)
+    _, (report,) = run_pack([seed], {"target": "numpy", "include": rule})
+    assert report.count("\n") < 12
+    with pytest.raises(WrongAnswerError):
+        exec(report.replace(repr(rule), "rule"), {"rule": rule})

@@ -16,6 +16,8 @@ from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries
 from symop.linalg.matrices_cuda import device_determinant, device_solve
 from symop.linalg.systems import Solve, System, identity_like
 from symop.loops.launches import DeviceRoutine
+from symop.rewrite.logarithms import LongProduct, SignedLog
+from symop.tensor.scalars import differentiated_as
 
 
 class SlogdetResult(NamedTuple):
@@ -61,7 +63,7 @@ def _signed_pivots(lu: Array, pivots: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Det(_FromPivots):
+class Det(_FromPivots, LongProduct):
     """The determinant."""
 
     c_outputs: ClassVar[Sequence[str]] = ("out",)
@@ -77,6 +79,12 @@ class Det(_FromPivots):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         adjugate = Adjugate()(*inputs, identity_like(inputs[0]))
         return [grads[0][..., None, None] * adjugate.mT, None, None]
+
+    def signed_log(self, node: Apply) -> SignedLog:
+        sign, size = Slogdet()(*node.inputs)
+        # At a singular matrix the gradient as written is not finite, while that of slogdet raises.
+        a = node.inputs[0] * st.where(sign == 0, st.constant(np.nan, dtype=sign.dtype), 1)[..., None, None]
+        return SignedLog(differentiated_as(size, slogdet(a).logabsdet), sign < 0)
 
     def __str__(self) -> str:
         return "det"
@@ -142,8 +150,11 @@ class Adjugate(System):
 def _adjugate(a: Array) -> Any:
     if not np.isfinite(a).all():
         return np.nan
-    if (determinant := np.linalg.det(a)) != 0:
+    if np.finfo(float).tiny <= abs(determinant := np.linalg.det(a)) < np.inf:
         return determinant * np.linalg.inv(a)
+    sign, size = np.linalg.slogdet(a)
+    if sign and np.isfinite(inverse := np.linalg.inv(a)).all():
+        return sign * np.sign(inverse) * np.exp(size + np.log(abs(inverse)))
     u, values, vt = np.linalg.svd(a)
     others = np.where(np.eye(len(a), dtype=bool), 1, values).prod(-1)
     return np.linalg.det(u @ vt) * (vt.T * others) @ u.T

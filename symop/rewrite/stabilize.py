@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-import numpy as np
-
 import symop.tensor as st
-from symop.graph.lengths import at_most
-from symop.graph.nodes import Apply, Constant
-from symop.rewrite.patterns import either_way, equivalent, is_fenced, like_output, made_by, uniform_value
+from symop.graph.nodes import Apply
+from symop.rewrite import tails
+from symop.rewrite.logarithms import (
+    exponentials,
+    has_risky_factor,
+    is_shifted,
+    log_of,
+    one_plus,
+    signed_log,
+    softmax_axes,
+)
+from symop.rewrite.patterns import either_way, equivalent, like_output, made_by, uniform_value
 from symop.rewrite.rules import Replacement, built_in, decline
-from symop.tensor.dtypes import is_float
-from symop.tensor.elemwise import Cast, Where
-from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import (
     add,
     differentiated_as,
@@ -23,136 +28,90 @@ from symop.tensor.scalars import (
     log,
     log1mexp,
     log1p,
-    logaddexp,
-    maximum,
+    log2,
+    log10,
     multiply,
     negative,
+    raw_power,
     reciprocal,
     sigmoid,
     softplus,
-    sqrt,
     square,
     subtract,
+    tanh,
 )
-from symop.tensor.scatter import Gather
-from symop.tensor.views import DimShuffle, View
-
-_DEEPEST = 10
+from symop.tensor.special import finite_shift
 
 
-def _one_plus(variable: Any) -> Any:
-    """x, if `variable` is 1 + x."""
-    return next((x for x, one in either_way(made_by(variable, add)) if uniform_value(one) == 1), None)
-
-
-def _is_maximum(variable: Any, depth: int = 6) -> bool:
-    """Whether `variable` is the maximum of something, perhaps with guards against infinities around it."""
-    node = variable.owner
-    if node is None or depth == 0:
-        return False
-    if node.op == maximum or (isinstance(node.op, Reduce) and node.op.combine == maximum):
-        return True
-    return (isinstance(node.op, View | Where | Cast) or node.op == differentiated_as) and any(
-        _is_maximum(x, depth - 1) for x in node.inputs
-    )
-
-
-def _is_shifted(variable: Any) -> bool:
-    """Whether `variable` is exp(x - max(...)), whose sum is safe as it stands."""
-    inner = made_by(variable, exp)
-    return bool(inner and (parts := made_by(inner[0], subtract)) and _is_maximum(parts[1]))
-
-
-def _is_sum(node: Apply) -> bool:
-    return isinstance(node.op, Reduce) and node.op.combine == add
-
-
-def _exponentials(variable: Any, depth: int = _DEEPEST) -> int | None:
-    """How many exponentials at risk `variable` is built from, if it is plainly not negative; else None."""
-    node = variable.owner
-    if isinstance(variable, Constant):
-        return 0 if (variable.data >= 0).all() else None
-    if node is None or depth == 0 or is_fenced(variable):
-        return None
-    if node.op in (exp, sigmoid):
-        return 1
-    if node.op == differentiated_as:
-        return _exponentials(node.inputs[1], depth)
-    if isinstance(node.op, Cast):
-        length = node.inputs[0].type.value
-        return 0 if length is not None and at_most(0, length) else None
-    if _is_sum(node) and _is_shifted(node.inputs[0]):
-        return 0
-    if node.op in (add, multiply, divide):
-        left = _exponentials(node.inputs[0], depth - 1)
-        right = None if left is None else _exponentials(node.inputs[1], depth - 1)
-        return None if left is None or right is None else left + right
-    if node.op in (sqrt, square, reciprocal) or _is_sum(node) or isinstance(node.op, View | Gather):
-        return _exponentials(node.inputs[0], depth - 1)
-    return None
-
-
-def _log_of(variable: Any) -> Any:
-    """The logarithm of a variable that `_exponentials` accepts, without forming any of them."""
-    if not _exponentials(variable):
-        if isinstance(variable, Constant):
-            with np.errstate(divide="ignore"):
-                return st.constant(np.log(variable.data))
-        return log(variable)
-    op, (x, *rest) = variable.owner.op, variable.owner.inputs
-    if op in (exp, sigmoid):
-        return x if op == exp else -softplus(-x)
-    if op == differentiated_as:
-        return _log_of(rest[0])
-    if op == add:
-        other = _one_plus(variable)
-        if other is not None and other.type == variable.type:
-            return softplus(_log_of(other))
-        return logaddexp(_log_of(x), _log_of(rest[0]))
-    if op in (multiply, divide):
-        return (add if op == multiply else subtract)(_log_of(x), _log_of(rest[0]))
-    if isinstance(op, Reduce):
-        return st.logsumexp(_log_of(x), axis=op.axes)
-    scale = {sqrt: 0.5, square: 2, reciprocal: -1}.get(op)
-    return op(_log_of(x), *rest) if scale is None else scale * _log_of(x)
-
-
-@built_in("stabilize", log, log1p)
+@built_in("stabilize", log, log1p, log2, log10)
 def log_of_exponentials(node: Apply) -> Replacement:
     """log of sums, products and ratios of exp(x) and sigmoid(x) -> the same in logarithms, with logsumexp.
 
-    So log(1 + exp(x)) is softplus(x), and log(softmax(x)) is log_softmax(x).
+    So log(1 + exp(x)) is softplus(x), and log(softmax(x)) is log_softmax(x). It also knows erfc(x), cosh(x),
+    and 1 + erf(x) and 1 + tanh(x) with either sign.
     """
     x = node.inputs[0]
-    if _exponentials(x):
-        return [_log_of(x) if node.op == log else softplus(_log_of(x))]
-    for op, join in ((multiply, add), (divide, subtract)) if node.op == log else ():
-        # One factor of unknown sign is safe: it alone decides whether the result is NaN.
-        if (factors := made_by(x, op)) and any(map(_exponentials, factors)):
-            return [join(*map(_log_of, factors))]
-    return decline("its argument is not built from exponentials and positive constants alone")
+    if not exponentials(x):
+        return decline("its argument is not built from exponentials and positive constants alone")
+    if node.op in (log, log1p):
+        return [log_of(x) if node.op == log else softplus(log_of(x))]
+    return [log_of(x) / math.log(2 if node.op == log2 else 10)]
+
+
+@built_in("stabilize", log)
+def log_of_product(node: Apply) -> Replacement:
+    """log of a product with factors that can leave the range -> the sum of their logarithms, minding signs.
+
+    Those are exponentials, a prod, a det, and differences such as sigmoid(a) - sigmoid(b).
+    """
+    if exponentials(node.inputs[0]):
+        return decline("its argument has no factor of unknown sign")
+    if not has_risky_factor(node.inputs[0]):
+        return decline(
+            "its argument has no factor that is an exponential, a difference of two, a prod or a det"
+        )
+    return [signed_log(node.inputs[0]).real()]
+
+
+def _squared(variable: Any) -> Any:
+    """x, if `variable` is its square."""
+    if (parts := made_by(variable, multiply)) and equivalent(*parts):
+        return parts[0]
+    if (parts := made_by(variable, raw_power)) and uniform_value(parts[1]) == 2:
+        return parts[0]
+    return next(iter(made_by(variable, square)), None)
 
 
 @built_in("stabilize", log, log1p)
 def log_of_one_minus(node: Apply) -> Replacement:
     """log(1 - exp(x)) -> log1mexp(x), and the like.
 
-    So log(exp(x) - 1) is x + log1mexp(-x), and log1p(-sigmoid(x)) is -softplus(x).
+    So log(exp(x) - 1) is x + log1mexp(-x), log1p(-sigmoid(x)) is -softplus(x), and log(1 - tanh(x)**2) is
+    -2 log(cosh(x)).
     """
-    if node.op == log and (inner := made_by(node.inputs[0], expm1)):
+    x = node.inputs[0]
+    if node.op == log and (inner := made_by(x, expm1)):
         return [inner[0] + log1mexp(-inner[0])]
-    for negated in made_by(node.inputs[0], negative):
-        if inner := made_by(negated, expm1 if node.op == log else exp):
-            return [log1mexp(inner[0])]
-        if node.op == log1p and (inner := made_by(negated, sigmoid)):
-            return [-softplus(inner[0])]
-    return decline("its argument is not 1 - exp(x), exp(x) - 1 or 1 - sigmoid(x)")
+    if node.op == log and (parts := made_by(x, negative)) and (inner := made_by(parts[0], expm1)):
+        return [log1mexp(inner[0])]
+    if node.op == log1p and (term := tails.probability(x, plus=1)):
+        return like_output(node, term.log())
+    if node.op == log1p:
+        taken = made_by(x, negative)
+    else:
+        taken = parts[1:] if (parts := made_by(x, subtract)) and uniform_value(parts[0]) == 1 else []
+    for y in taken:
+        if inner := made_by(y, exp):
+            return like_output(node, log1mexp(inner[0]))
+        if (root := _squared(y)) is not None and (inner := made_by(root, tanh)):
+            return like_output(node, -2 * log_of(st.cosh(inner[0])))
+    return decline("its argument is not 1 - exp(x), exp(x) - 1, 1 - sigmoid(x) or the like")
 
 
 @built_in("stabilize", log)
 def log_of_one_plus(node: Apply) -> Replacement:
     """log(1 + x) -> log1p(x), which keeps the digits of a small x."""
-    if (x := _one_plus(node.inputs[0])) is not None:
+    if (x := one_plus(node.inputs[0])) is not None:
         return like_output(node, log1p(x))
     parts = made_by(node.inputs[0], subtract)
     if parts and uniform_value(parts[0]) == 1:
@@ -181,8 +140,8 @@ def ratio_as_sigmoid(node: Apply) -> Replacement:
         if not (inner := made_by(term, exp)):
             continue
         x = inner[0]
-        if above and equivalent(above[0], term) and _exponentials(other) is not None:
-            return like_output(node, sigmoid(x if uniform_value(other) == 1 else x - _log_of(other)))
+        if above and equivalent(above[0], term) and exponentials(other) is not None:
+            return like_output(node, sigmoid(x if uniform_value(other) == 1 else x - log_of(other)))
         if uniform_value(other) == 1:
             result = sigmoid((made_by(x, negative) or [-x])[0])
             return like_output(node, above[0] * result if above and uniform_value(above[0]) != 1 else result)
@@ -195,23 +154,14 @@ def ratio_as_sigmoid(node: Apply) -> Replacement:
 def ratio_as_softmax(node: Apply) -> Replacement:
     """exp(x) / sum(exp(x)) -> softmax(x), which subtracts the maximum first."""
     above, below = node.inputs
-    total = (made_by(below, DimShuffle) or [below])[0]
-    if not made_by(above, exp) or not is_float(above.dtype):
-        return decline("the dividend is not an exponential")
-    if total.owner is None or not _is_sum(total.owner):
-        return decline("the divisor is not a sum along axes")
-    if _is_shifted(above):
+    if isinstance(axes := softmax_axes(above, below), str):
+        return decline(axes)
+    if is_shifted(above):
         return decline("a maximum is subtracted already")
-    if not equivalent(above, total.owner.inputs[0]):
-        return decline("the divisor sums something other than the dividend")
-    axes = total.owner.op.axes
-    placed = below.owner.op.pattern if below is not total else tuple(range(total.ndim))
-    kept = iter(range(total.ndim))
-    if (None,) * (above.ndim - len(placed)) + placed != tuple(
-        None if axis in axes else next(kept) for axis in range(above.ndim)
-    ):
-        return decline("the sum is not broadcast back along the axes that it was taken over")
-    return [st.softmax(above.owner.inputs[0], axis=axes)]
+    # Beside an infinite element the others get 0, as written, where softmax would give NaN.
+    (x,) = above.owner.inputs
+    weights = exp(x - finite_shift(x, axes))
+    return [weights / st.sum(weights, axes, keepdims=True)]
 
 
 @built_in("algebra", differentiated_as)

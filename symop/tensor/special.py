@@ -25,7 +25,8 @@ def _shift(x: Any, axis: Any) -> Any:
     return stop_gradient(max_or_lowest(x, axis, keepdims=True))
 
 
-def _finite_shift(x: Any, axis: Any) -> Any:
+def finite_shift(x: Any, axis: Any) -> Any:
+    """The greatest of `x` as a constant, or 0 where that is not finite."""
     shift = _shift(x, axis)
     return where(isfinite(shift), shift, 0)
 
@@ -53,7 +54,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """log(softmax(x)), which does not underflow."""
     x = as_float(x)
-    shift = _finite_shift(x, axis)
+    shift = finite_shift(x, axis)
     # The shift moves with a leading element, whose derivative is then the sum of the others' and not 1 - p.
     leads = (x - shift == 0) & (sum(exp(x - shift), axis, keepdims=True) < _LEADING)
     shifted = x - differentiated_as(shift, sum(where(leads, x, 0), axis, keepdims=True))
@@ -64,7 +65,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     """log(sum(b * exp(a))) over `axis`; -inf over no elements."""
     if b is None:
         a = atleast_1d(coerce(a, result_type(a, 1.0)))
-        shift = _finite_shift(a, axis)
+        shift = finite_shift(a, axis)
         result = _log_of_total(a - shift, axis, may_be_empty=True) + shift
     else:
         dtype = result_type(a, b, 1.0)
@@ -74,7 +75,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
 
 def _weighted_logsumexp(a: Any, axis: Any, b: Any) -> Any:
     counted = where(b == 0, -math.inf, a)
-    shift, empty = _finite_shift(counted, axis), _shift(counted, axis) == -math.inf
+    shift, empty = finite_shift(counted, axis), _shift(counted, axis) == -math.inf
     # A term of weight 0 counts for nothing, but keeps its gradient for `b` while that is finite.
     shifted, limit = a - shift, math.log(np.finfo(a.dtype).max) - 1
     terms = b * exp(where((b != 0) | (shifted < limit), shifted, -math.inf))

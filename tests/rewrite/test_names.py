@@ -11,7 +11,7 @@ RELEASED = {
     "constants": "fold_constants",
     "stabilize": (
         "log_of_exponentials log_of_one_minus log_of_one_plus difference_from_one ratio_as_sigmoid "
-        "ratio_as_softmax"
+        "ratio_as_softmax log_of_product"
     ),
     "algebra": (
         "drop_neutral absorb_negation combine_factors double scale_smaller_factor negate_after_sum "

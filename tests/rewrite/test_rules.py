@@ -109,7 +109,16 @@ REWRITTEN = [
     ("ratio_as_sigmoid", 1 / (1 + st.exp(-x)), "sigmoid(x)"),
     ("ratio_as_sigmoid", y / (st.exp(x) + 1), "multiply(y, sigmoid(negative(x)))"),
     ("ratio_as_sigmoid", st.exp(m) / (st.exp(m) + st.exp(s)), "sigmoid(subtract(m, s))"),
-    ("ratio_as_softmax", st.exp(m) / st.exp(m).sum(1, keepdims=True), st.softmax(m, 1)),
+    (
+        "ratio_as_softmax",
+        st.exp(m) / st.exp(m).sum(1, keepdims=True),
+        (weights := st.exp(m - st.special.finite_shift(m, 1))) / weights.sum(1, keepdims=True),
+    ),
+    (
+        "log_of_product",
+        st.log(abs(so.linalg.det(m + 2 * st.eye(3)))),
+        so.linalg.slogdet(m + 2 * st.eye(3))[1],
+    ),
     ("log_of_exponentials", st.log(st.exp(m).sum(0)), st.logsumexp(m, 0)),
 ]
 

@@ -26,6 +26,24 @@ SO_INLINE T sum_of_lanes(T value) {
     return value;
 }
 
+/* A lane's columns of a row: the first in registers, and the rest in memory. */
+struct columns {
+    T *grads, *params, *moments;
+    const T *grad;
+    T *param, *moment, weight, decay;
+    int lane, held;
+    i64 width;
+
+    /* Calls visit(the bag's gradient, the row's, param, moment) for each. */
+    template <class Visit> SO_INLINE void operator()(Visit visit) const {
+        const auto column = [&](T u, T &p, T &m) { visit(u, PARAM_decays ? u * weight + p * decay : u * weight, p, m); };
+#pragma unroll
+        for (int c = 0; c < HELD; c++)
+            if (c * SO_WARP < held) column(grads[c], params[c], moments[c]);
+        for (i64 j = HELD * SO_WARP + lane; j < width; j += SO_WARP) column(grad[j], param[j], moment[ROWWISE ? 0 : j]);
+    }
+};
+
 /* All the updates of the row whose sorted positions start at `first`. A whole warp calls it. */
 SO_INLINE void update_row(const so_args *a, so_pairs sorted, i64 first) {
     const i64 count = a->rows.shape[0], width = a->param.shape[1], row = (i64)sorted.keys[first];
@@ -57,17 +75,7 @@ SO_INLINE void update_row(const so_args *a, so_pairs sorted, i64 first) {
                 load(next_grads, next);
             }
 
-            /* Calls visit(the bag's gradient, the row's, param, moment) for this lane's columns. */
-            const auto along_row = [&](auto visit) {
-                const auto column = [&](T u, T &p, T &m) {
-                    visit(u, PARAM_decays ? u * weight + p * decay : u * weight, p, m);
-                };
-#pragma unroll
-                for (int c = 0; c < HELD; c++)
-                    if (c * SO_WARP < held) column(grads[c], params[c], moments[c]);
-                for (i64 j = HELD * SO_WARP + lane; j < width; j += SO_WARP)
-                    column(grad[j], param[j], moment[ROWWISE ? 0 : j]);
-            };
+            const columns along_row = {grads, params, moments, grad, param, moment, weight, decay, lane, held, width};
 #ifdef TYPE_weights_grad
             T product = 0;
             along_row([&](T u, T, T &p, T &) { product += u * p; });

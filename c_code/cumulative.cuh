@@ -85,6 +85,16 @@ template <class Piece> SO_INLINE Piece so_join_team(Piece &piece, Piece *pieces,
     return whole;
 }
 
+/* Puts a member's part of a tile of `count` elements in shared memory. All its loads come before any store. */
+template <class T, class Element>
+SO_INLINE void so_stage(T *to, int member, int depth, int width, int count, Element element) {
+    T held[SO_RUN];
+#pragma unroll
+    for (int r = 0; r < SO_RUN; r++) held[r] = member + r * depth < count ? element(member + r * depth) : (T)0;
+#pragma unroll
+    for (int r = 0; r < SO_RUN; r++) to[(member + r * depth) * width] = held[r];
+}
+
 /* With several parts there are two rounds, and the first only finds each part's total. */
 template <class T, class Piece, class Read, class Write>
 SO_INLINE void so_sweep(const so_block &block, so_sweep_shape s, const T *links, Read read, Write write, Piece *totals) {
@@ -114,15 +124,10 @@ SO_INLINE void so_sweep(const so_block &block, so_sweep_shape s, const T *links,
         for (i64 start = part * share; start < end; start += tile) {
             const int count = line < lines ? (int)so_least(end - start, tile) : 0;
             /* Neighbouring members read neighbours, and then each takes a run of them from shared memory. */
-            const auto stage = [&](T *to, auto element) {
-                T held[SO_RUN];
-#pragma unroll
-                for (int r = 0; r < SO_RUN; r++) held[r] = member + r * depth < count ? element(start + member + r * depth) : (T)0;
-#pragma unroll
-                for (int r = 0; r < SO_RUN; r++) to[(member + r * depth) * width] = held[r];
-            };
-            stage(terms, [&](i64 i) { return read(first + i * step); });
-            if constexpr (Piece::LINKED) stage(factors, [&](i64 i) { return i ? links[first_link + i * step] : (T)1; });
+            so_stage(terms, member, depth, width, count, [&](int i) { return read(first + (start + i) * step); });
+            if constexpr (Piece::LINKED)
+                so_stage(factors, member, depth, width, count,
+                         [&](int i) { return start + i ? links[first_link + (start + i) * step] : (T)1; });
             __syncthreads();
             const int from = member * SO_RUN, to = count < from + SO_RUN ? count : from + SO_RUN;
             Piece piece = Piece::none();

@@ -142,23 +142,26 @@ template <class T, class Combine> SO_INLINE T so_fold(T value, Combine combine, 
     return value;
 }
 
+/* Combines `value` into the element that lies `offset` bytes into `word`.
+ * This would be a generic lambda, but NVRTC up to 13.0 takes any of those for host code. */
+template <class Word, class T, class Combine>
+SO_INLINE void so_atomic_in_word(Word *word, int offset, T value, Combine combine) {
+    Word seen = *(const volatile Word *)word, expected;
+    do {
+        Word wanted = expected = seen;
+        T element;
+        memcpy(&element, (char *)&wanted + offset, sizeof(T));
+        element = combine(element, value);
+        memcpy((char *)&wanted + offset, &element, sizeof(T));
+        seen = atomicCAS(word, expected, wanted);
+    } while (seen != expected);
+}
+
 /* Combines `value` into `*place`, which other threads may be combining into. Hardware has no exchange of
  * less than four bytes, so a narrow element goes through the aligned word around it. */
 template <class T, class Combine> SO_INLINE void so_atomic(T *place, T value, Combine combine) {
-    auto exchange = [&](auto *word, int offset) {
-        const volatile auto *const current = word;
-        auto seen = *current, expected = seen;
-        do {
-            auto wanted = expected = seen;
-            T element;
-            memcpy(&element, (char *)&wanted + offset, sizeof(T));
-            element = combine(element, value);
-            memcpy((char *)&wanted + offset, &element, sizeof(T));
-            seen = atomicCAS(word, expected, wanted);
-        } while (seen != expected);
-    };
-    if constexpr (sizeof(T) == 8) exchange((u64 *)place, 0);
-    else exchange((u32 *)((char *)place - (u64)place % 4), (int)((u64)place % 4));
+    if constexpr (sizeof(T) == 8) so_atomic_in_word((u64 *)place, 0, value, combine);
+    else so_atomic_in_word((u32 *)((char *)place - (u64)place % 4), (int)((u64)place % 4), value, combine);
 }
 SO_INLINE void so_atomic(f32 *place, f32 value, so_add) { atomicAdd(place, value); }
 SO_INLINE void so_atomic(f64 *place, f64 value, so_add) { atomicAdd(place, value); }

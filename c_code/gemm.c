@@ -134,12 +134,15 @@ static void run_block(void *context, i64 piece, int worker)
     i64 column = piece % grid->column_pieces * grid->columns;
     i64 row = piece / grid->column_pieces % grid->row_pieces * grid->rows;
     i64 first = piece / grid->column_pieces / grid->row_pieces * grid->matrices;
+    int own_threads = grid->blas ? so_borrow_blas(grid->blas) : 0;
     for (i64 matrix = first; matrix < MIN(first + grid->matrices, whole->batch); matrix++) {
         so_product part = part_of(whole, grid->type->bytes, matrix, row, column);
         part.m = MIN(grid->rows, whole->m - row);
         part.n = MIN(grid->columns, whole->n - column);
         multiply_as(worker, grid, &part);
     }
+    if (grid->blas)
+        so_return_blas(grid->blas, own_threads);
 }
 
 static void run_partial_sum(void *context, i64 piece, int worker)
@@ -226,11 +229,7 @@ static void cut_and_run(const so_runtime *runtime, const so_product *whole, cons
         }
     }
     pieces = divide_up(batch, grid.matrices) * grid.row_pieces * grid.column_pieces;
-    if (grid.blas)
-        so_borrow_blas(grid.blas);
     runtime->parallel(run_block, &grid, pieces);
-    if (grid.blas)
-        so_return_blas();
 }
 
 static __attribute__((noinline)) void gemm(const so_runtime *runtime, const so_product *whole,

@@ -8,6 +8,9 @@ typedef struct so_blas {
     blas_gemm *sgemm, *dgemm;
     int (*get_threads)(void); /* these two are null if the library has no such controls */
     void (*set_threads)(long);
+    int (*get_own_threads)(void); /* OpenMP's, which has a count for each calling thread; null without it */
+    void (*set_own_threads)(int);
+    int most_callers; /* at once, or 0 for any number */
 } so_blas;
 
 /* BLAS gets a product whose m * n * k reaches BLAS_PRODUCT, with no length below BLAS_LENGTH. On x86 our
@@ -64,35 +67,45 @@ static void multiply_by_blas(const so_blas *blas, const element *type, const so_
 /* Two pools would fight over the cores, so the library has one thread for as long as anyone borrows it. */
 static struct {
     pthread_mutex_t mutex;
-    const so_blas *blas;
+    pthread_cond_t returned;
     int borrowers, threads;
-} loan = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+} loan = {.mutex = PTHREAD_MUTEX_INITIALIZER, .returned = PTHREAD_COND_INITIALIZER};
 
-void so_borrow_blas(const so_blas *blas)
+/* Each thread that calls the library borrows it, and passes what this returns to so_return_blas. */
+int so_borrow_blas(const so_blas *blas)
 {
+    int own_threads = blas->get_own_threads ? blas->get_own_threads() : 0;
     pthread_mutex_lock(&loan.mutex);
+    while (blas->most_callers && loan.borrowers >= blas->most_callers)
+        pthread_cond_wait(&loan.returned, &loan.mutex);
     if (loan.borrowers++ == 0 && blas->set_threads && !loan.threads && blas->get_threads() > 1) {
-        loan.blas = blas;
         loan.threads = blas->get_threads();
         blas->set_threads(1);
     }
     pthread_mutex_unlock(&loan.mutex);
+    if (own_threads)
+        blas->set_own_threads(1);
+    return own_threads;
 }
 
-void so_return_blas(void)
+void so_return_blas(const so_blas *blas, int own_threads)
 {
     pthread_mutex_lock(&loan.mutex);
     if (--loan.borrowers == 0 && loan.threads) {
-        loan.blas->set_threads(loan.threads);
+        blas->set_threads(loan.threads);
         loan.threads = 0;
     }
+    pthread_cond_signal(&loan.returned);
     pthread_mutex_unlock(&loan.mutex);
+    if (own_threads)
+        blas->set_own_threads(own_threads);
 }
 
 /* A child forked during a loan keeps `threads`, and restores them after its own next product. */
 static void forget_borrowers(void)
 {
     pthread_mutex_init(&loan.mutex, 0);
+    pthread_cond_init(&loan.returned, 0);
     loan.borrowers = 0;
 }
 

@@ -18,9 +18,9 @@ typedef struct {
 
 typedef struct so_lapack {
     so_lapack_routines for_f32, for_f64;
-    /* Between these two calls the library runs on one thread, unless it `has_own_threads`. */
-    void (*borrow)(const struct so_blas *blas);
-    void (*give_back)(void);
+    /* A thread may use the library between these two calls. It starts no others, unless it `has_own_threads`. */
+    int (*borrow)(const struct so_blas *blas);
+    void (*give_back)(const struct so_blas *blas, int borrowed);
     const struct so_blas *blas;
     int has_own_threads;
 } so_lapack;

@@ -10,12 +10,25 @@ SO_INLINE const so_lapack *so_lapack_for(const so_call *call, i64 n) {
     return n >= SO_LEAST_FOR_LAPACK && n <= __INT_MAX__ ? call->runtime->lapack : 0;
 }
 
+typedef struct {
+    const so_lapack *lapack;
+    so_op_body body;
+    const void *context;
+} so_lapack_job;
+
+SO_UNUSED static void so_with_lapack(const void *context, i64 begin, i64 end, int worker) {
+    const so_lapack_job *job = context;
+    const int borrowed = job->lapack->borrow(job->lapack->blas);
+    job->body(job->context, begin, end, worker);
+    job->lapack->give_back(job->lapack->blas, borrowed);
+}
+
 /* SO_PARALLEL, for a body that may call `lapack`. If that has threads that we cannot stop, it runs alone. */
 SO_INLINE void so_over_matrices(so_call *call, const so_lapack *lapack, so_op_body body, const void *context,
                                 i64 count, i64 work) {
-    if (lapack) lapack->borrow(lapack->blas);
-    so_op_parallel(call, body, context, count, lapack && lapack->has_own_threads ? 0 : work);
-    if (lapack) lapack->give_back();
+    const so_lapack_job job = {lapack, body, context};
+    if (lapack) so_op_parallel(call, so_with_lapack, &job, count, lapack->has_own_threads ? 0 : work);
+    else so_op_parallel(call, body, context, count, work);
 }
 
 /* Keeps the first failure of a batch, whichever thread finds it. */

@@ -61,13 +61,12 @@ SO_INLINE void so_group_by_row(const so_block &block, const i64 *indices, i64 co
     const auto before = [&](i64 tally) {
         return so_total_of_first(tallies + tally * block.count, block.index, so_add());
     };
-    const auto leave = [&](i64 tally, auto value) {
-        const u64 total = so_share_total(share, value, so_add());
+    const auto leave = [&](i64 tally, u64 total) {
         if (SO_THREAD == 0) tallies[tally * block.count + block.index] = total;
     };
 
     i64 found = 0;
-    if (round == 0) leave(0, is_first);
+    if (round == 0) leave(0, so_share_total(share, is_first, so_add()));
     else
         found = (i64)so_running_totals(share, before(0), is_first, so_add(), [&](i64 k, u64 group) {
             if (is_first(k)) rows[group - 1] = (i64)sorted.keys[k];
@@ -80,7 +79,7 @@ SO_INLINE void so_group_by_row(const so_block &block, const i64 *indices, i64 co
     for (i64 source = 0, first = 0; sources > 1 && source < sources; first += lengths[source++]) {
         const i64 length = lengths[source];
         const auto is_own = [&](i64 k) { return so_inside(sorted.positions[k] - first, length); };
-        if (round == 0) leave(source + 1, is_own);
+        if (round == 0) leave(source + 1, so_share_total(share, is_own, so_add()));
         else
             so_running_totals(share, before(source + 1), is_own, so_add(), [&](i64 k, u64 taken) {
                 if (is_own(k)) order[first + (i64)taken - 1] = sorted.positions[k] - first;

@@ -42,7 +42,7 @@ def is_remote(value: Any) -> bool:
 
 
 def _departure(post: _Post) -> ConnectionError:
-    return ConnectionError(f"the worker at {post.address} has left")
+    return ConnectionError(f"the worker at {post.address} has left, or is paused")
 
 
 class Cluster:
@@ -104,17 +104,28 @@ class Cluster:
         if self._client.status in ("closing", "closed"):
             raise InvalidValueError(located("the client of this data_parallel function has been closed"))
 
-    def _workers(self) -> list[str]:
+    def _statuses(self) -> dict[str, str]:
+        """By address. Only a "running" worker starts tasks: one that is short of memory is "paused"."""
         self._check_client()
-        return sorted(self._client.nthreads())
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        return {address: worker["status"] for address, worker in workers.items()}
 
     def _await_workers(self) -> list[str]:
         deadline = time.monotonic() + self._timeout
-        while not (workers := self._workers()):
+        while "running" not in (statuses := self._statuses()).values():
             if time.monotonic() >= deadline:
-                raise WorkerLostError(located(f"the cluster has had no worker for {self._timeout:g} seconds"))
+                message = f"the cluster has had no worker for {self._timeout:g} seconds"
+                if "paused" in statuses.values():
+                    message += ", except those that Dask has paused for lack of memory"
+                raise WorkerLostError(located(message))
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-        return workers
+        return sorted(address for address, status in statuses.items() if status == "running")
+
+    def _will_finish(self, post: _Post, task: Any) -> bool:
+        """Whether the worker is running, or at least began the task before it stopped taking more."""
+        if (status := self._statuses().get(post.address)) in (None, "running"):
+            return status is not None
+        return task.key in self._client.call_stack().get(post.address, ())
 
     def _submit(self, post: _Post, numbers: list[int], shared: Sequence[Snapshot], common: Arguments) -> Any:
         values = {("shared", i, version): value for i, (version, value) in enumerate(shared)}
@@ -141,10 +152,12 @@ class Cluster:
 
     def _send(self, post: _Post, items: list[Any]) -> list[Any]:
         try:
-            return list(self._client.scatter(items, [post.address], hash=False, timeout=self._timeout))
+            # The timeout is only on waiting for a paused worker, whose shards had better go elsewhere.
+            futures = self._client.scatter(items, [post.address], hash=False, timeout=_SECONDS_BETWEEN_LOOKS)
+            return list(futures)
         except (KeyError, ValueError) as error:
             # These are Dask's words for an address that it no longer knows.
-            if post.address in self._workers():
+            if post.address in self._statuses():
                 raise
             raise _departure(post) from error
 
@@ -154,7 +167,7 @@ class Cluster:
             while not task.done():
                 with suppress(TimeoutError):
                     distributed.wait([task], _SECONDS_BETWEEN_LOOKS)  # type: ignore[no-untyped-call]
-                if not task.done() and post.address not in self._workers():
+                if not task.done() and not self._will_finish(post, task) and not task.done():
                     return _departure(post)
             return task.result()
         except distributed.KilledWorker as error:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import tokenize
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -25,8 +27,22 @@ class Origin(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The source of the line, or "" where it cannot be read."""
-        return linecache.getline(self.file, self.line).strip()
+        """The code on the line, or "" where it cannot be read. Exports quote it, so it has no comment."""
+        return _code_of(self, linecache.getline(self.file, self.line)).strip()
+
+
+@lru_cache(maxsize=1024)
+def _code_of(origin: Origin, line: str) -> str:
+    before_hash = line.partition("#")[0]
+    if before_hash != line and ('"' in before_hash or "'" in before_hash):
+        # The # may be in a string, and one that began on an earlier line.
+        with suppress(tokenize.TokenError, SyntaxError):
+            for token in tokenize.generate_tokens(iter(linecache.getlines(origin.file)).__next__):
+                if token.start[0] > origin.line:
+                    return line
+                if token.type == tokenize.COMMENT and token.start[0] == origin.line:
+                    return line[: token.start[1]]
+    return before_hash
 
 
 class GradientOrigin(Origin):

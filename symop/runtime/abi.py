@@ -37,7 +37,14 @@ RUNTIME = _pointer_to_struct(
     lapack="void *",
 )
 BLAS = _pointer_to_struct(
-    "so_blas", sgemm="void *", dgemm="void *", get_threads="void *", set_threads="void *"
+    "so_blas",
+    sgemm="void *",
+    dgemm="void *",
+    get_threads="void *",
+    set_threads="void *",
+    get_own_threads="void *",
+    set_own_threads="void *",
+    most_callers="int",
 )
 LAPACK = _pointer_to_struct(
     "so_lapack",

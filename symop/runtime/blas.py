@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,14 @@ def load_blas() -> Any:
         if not signature.startswith(_GEMM_WITH_32_BIT_LENGTHS):
             return ffi.NULL
         setattr(blas, routine, pointer)
-    blas.get_threads, blas.set_threads = _thread_controls(Library(Path(str(module.__file__))))
+    # A look-up through SciPy's module finds what that links to, and skips NumPy's own BLAS.
+    library = Library(Path(str(module.__file__)))
+    if names := _thread_controls(library):
+        blas.get_threads, blas.set_threads = map(library.function, names)
+        blas.most_callers = _most_callers(library, names[0])
+        with contextlib.suppress(AttributeError):
+            openmp = [library.function(name) for name in ("omp_get_max_threads", "omp_set_num_threads")]
+            blas.get_own_threads, blas.set_own_threads = openmp
     return blas
 
 
@@ -61,15 +69,26 @@ def _exported(module: Any, routine: str) -> tuple[bytes, Any]:
     return signature, ffi.cast("void *", pointer_in(capsule, signature))
 
 
-def _thread_controls(scipy_blas: Library) -> tuple[Any, Any]:
-    """The functions that get and set the library's thread count, or two nulls.
-
-    threadpoolctl knows the getters' names. A look-up through SciPy's module skips NumPy's own BLAS.
-    """
+def _thread_controls(scipy_blas: Library) -> tuple[str, str] | None:
+    """The names of the functions that get and set the thread count. threadpoolctl knows the getters'."""
     controller = importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
     for getter in (name for library in controller.lib_controllers for name in library.check_symbols):
         setter = getter.replace("get_num_threads", "set_num_threads").replace("Get_Max", "Set_Num")
         if setter != getter:
             with contextlib.suppress(AttributeError):
-                return scipy_blas.function(getter), scipy_blas.function(setter)
-    return ffi.NULL, ffi.NULL
+                scipy_blas.function(getter), scipy_blas.function(setter)
+                return getter, setter
+    return None
+
+
+def _most_callers(scipy_blas: Library, getter: str) -> int:
+    """How many threads may be in the library at once, or 0 for any number.
+
+    OpenBLAS has two buffers for each thread that it was built for, and its own threads keep half of them.
+    Built for none, it may have no locks either.
+    """
+    if "openblas" not in getter:
+        return 0
+    configuration = scipy_blas.function(getter.replace("get_num_threads", "get_config"), "char *(*)(void)")
+    most = re.search(rb"MAX_THREADS=(\d+)", ffi.string(configuration()))
+    return int(most[1]) if most else 1

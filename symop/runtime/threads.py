@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from symop.graph.errors import SymopError
 
@@ -24,16 +24,33 @@ def thread_count() -> int:
             )
         return int(text)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, cgroup_quota(Path("/sys/fs/cgroup")) or cpus, MAX_THREADS)
+    return min(cpus, cgroup_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")) or cpus, MAX_THREADS)
 
 
-def cgroup_quota(root: Path) -> int | None:
-    """The CPUs' worth of time that a container is allowed, under version 2 or 1 of cgroups."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for name in names for word in (root / name).read_text().split())
-        except (OSError, ValueError):
+def cgroup_quota(root: Path, membership: Path) -> int | None:
+    """The CPUs' worth of time that the cgroups listed in `membership`, and all above them, allow."""
+    try:
+        lines = os.fsdecode(membership.read_bytes()).splitlines()
+    except OSError:
+        return None
+    quotas = []
+    for _, controllers, group in (line.split(":", 2) for line in lines if line.count(":") >= 2):
+        if not controllers:
+            top, files = root, ["cpu.max"]  # Version 2.
+        elif "cpu" in controllers.split(","):
+            top, files = root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
             continue
-        if quota > 0 and period > 0:
-            return math.ceil(quota / period)
-    return None
+        # A container may have its own group mounted at the top, so that only an end of the path exists.
+        names = PurePosixPath(group).parts[1:]
+        start = next((i for i in range(len(names)) if os.path.isdir(top.joinpath(*names[i:]))), len(names))
+        quotas += [_quota(top.joinpath(*names[start:end]), files) for end in range(start, len(names) + 1)]
+    return min(filter(None, quotas), default=None)
+
+
+def _quota(folder: Path, files: list[str]) -> int | None:
+    try:
+        quota, period = (int(word) for file in files for word in (folder / file).read_text().split())
+    except (OSError, ValueError):
+        return None
+    return math.ceil(quota / period) if quota > 0 and period > 0 else None

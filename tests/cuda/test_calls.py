@@ -153,7 +153,7 @@ def test_products_go_to_cublas_when_it_can_take_them(stand_in):
         for pair in zip(f(v, b, step), expected, strict=True):
             assert_allclose(*pair, atol=1e-11)
         assert_allclose(w.get_value(), old - step * v[0].T @ v[0] @ old, atol=1e-11)
-        assert stand_in.products == (4 if step else 3)
+        assert stand_in.products == (5 if step else 3)  # The update's is rehearsed.
 
 
 def test_explain_lists_each_transfer(device):

@@ -89,9 +89,10 @@ def test_every_status_is_checked(device, stand_in, call):
         square(device, Cublas(device, find_library()), np.ones((2, 2), np.float32))
 
 
-def test_no_memory_and_no_support(device, stand_in):
+@pytest.mark.parametrize("status", [1, 3], ids=["not initialized", "alloc failed"])
+def test_no_memory_and_no_support(device, stand_in, status):
     ones = np.ones((2, 2), np.float32)
-    stand_in.fail("cublasCreate", status=3)
+    stand_in.fail("cublasCreate", status=status)
     cublas = Cublas(device, find_library())
     stand_in.fail("cublasSgemm", status=3)
     with pytest.raises(MemoryError, match="ALLOC_FAILED"):
@@ -99,6 +100,17 @@ def test_no_memory_and_no_support(device, stand_in):
     stand_in.fail("cublasSgemm", status=15)
     assert square(device, cublas, ones) is None
     assert (square(device, cublas, ones) == 2).all()
+
+
+@pytest.mark.parametrize(("n", "status"), [(67, 3), (69, 13)])
+def test_a_kernel_that_cannot_be_loaded_does_not_split_the_updates(stand_in, n, status):
+    calls, w, x = so.shared(0), so.shared(np.ones((n, n))), so.tensor.matrix("x")
+    f = so.function([x], [], updates={calls: calls + 1, w: w - x.T @ x}, target="cuda")
+    stand_in.fail("cublasDgemm", status=status)
+    for step, products in enumerate([0, 2, 3], 1):
+        f(np.ones((n, n)))
+        assert calls.get_value() == step and (w.get_value() == 1 - step * n).all()
+        assert stand_in.products == products
 
 
 def test_an_absent_library(device, monkeypatch):

@@ -1,10 +1,13 @@
 """The routines build together with the real compiler, and keep their values in registers."""
 
+import re
+
 import pytest
 
 import symop as so
 import symop.tensor as st
 from symop import linalg
+from symop.runtime.build import c_code_folder
 from symop.runtime.cuda.compiler import has_compiler, resource_usage
 from symop.tensor.cumulative import Recurrence
 from tests.tensor.harness import EXHAUSTIVE
@@ -24,3 +27,9 @@ def test_no_spills(dtype, architecture):
     usage = resource_usage(f.source, architecture)
     assert len(usage) >= len(outputs)
     assert not {kernel: used for kernel, used in usage.items() if used.spills}
+
+
+def test_no_template_has_a_generic_lambda():
+    """NVRTC up to 13.0 refuses them, and the one that the tests use does not."""
+    texts = {path.name: path.read_text() for path in c_code_folder().glob("*.cu*")}
+    assert texts and not [name for name, text in texts.items() if re.search(r"\]\s*\([^)]*\bauto\b", text)]

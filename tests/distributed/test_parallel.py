@@ -196,6 +196,37 @@ def test_workers_are_lost_during_a_call_and_between_calls(client, sent, tmp_path
         total(1)
 
 
+def test_paused_workers_get_no_work(monkeypatch):
+    def set_status(worker, name):
+        worker.loop.add_callback(setattr, worker, "status", distributed.core.Status[name])
+        while workers.scheduler.workers[worker.address].status.name != name:
+            time.sleep(0.01)
+
+    def pause_and_run(*arguments):
+        set_status(first, "paused")
+        time.sleep(0.3)
+        return run(*arguments)
+
+    monkeypatch.setattr(cluster, "_SECONDS_BETWEEN_LOOKS", 0.05)
+    x, w, run = st.vector("x"), so.shared(1.0), Replica._with_values
+    f, shards = so.function([x], w * x.sum(), target="numpy"), [np.ones(2), np.ones(3)]
+    # With no limit on their memory, only this test pauses and resumes them.
+    threads = {"processes": False, "protocol": "tcp", "memory_limit": 0, **LOCAL}
+    with distributed.LocalCluster(n_workers=2, **threads) as workers, distributed.Client(workers) as client:
+        first, second = workers.workers.values()
+        same, changed, new = (data_parallel(f, client, shards, timeout=0) for _ in range(3))
+        assert same() == changed() == 5
+        set_status(second, "paused")
+        assert same() == new() == 5
+        w.set_value(2)
+        assert changed() == 10
+        with monkeypatch.context() as patch:
+            patch.setattr(Replica, "_with_values", pause_and_run)
+            assert same() == 10
+        with pytest.raises(so.distributed.WorkerLostError, match="paused for lack of memory"):
+            same()
+
+
 def test_a_cluster_with_no_workers():
     x = st.vector("x")
     with distributed.LocalCluster(n_workers=0, **LOCAL) as empty, distributed.Client(empty) as client:

@@ -176,3 +176,40 @@ def test_pool_and_gemm_on_other_targets(tmp_path, compiler, runner):
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     subprocess.run([name, *flags, *options, *files], check=True, env=environment)
     subprocess.run([*runner.split(), tmp_path / "check"], check=True, env=environment, timeout=120)
+
+
+def test_each_caller_of_blas_waits_its_turn_and_runs_alone():
+    """The stand-in keeps a thread count for each calling thread, as OpenBLAS does when built with OpenMP."""
+    run_python(
+        """
+        import time
+        import symop as so, symop.tensor as st
+        from symop.runtime import support
+        from symop.runtime.abi import ffi
+        a, ones = st.tensor3("a"), np.ones((4, 1024, 1024))
+        product, factor = (so.function([a], y) for y in (a @ a, so.linalg.cholesky(a)))
+        factor(np.eye(32)[None])
+        blas, own, inside, seen = support._blas[0], threading.local(), [], []
+        assert blas.most_callers >= 2
+
+        def routine(*arguments):
+            if arguments:
+                arguments[-1][0] = 0  # LAPACK's report of success.
+            inside.append(None)
+            time.sleep(0.05)
+            seen.append((len(inside), getattr(own, "count", 8)))
+            inside.pop()
+
+        blas.get_own_threads = getter = ffi.callback("int(*)(void)", lambda: getattr(own, "count", 8))
+        blas.set_own_threads = setter = ffi.callback("void(*)(int)", lambda n: setattr(own, "count", n))
+        blas.dgemm = gemm = ffi.callback("void(*)(void)", routine)
+        potrf = ffi.callback("void(*)(char *, int *, void *, int *, int *)", routine)
+        support._lapack[0].for_f64[0] = potrf
+        blas.most_callers = 2
+        for f, argument in [(product, ones), (factor, np.tile(np.eye(64), (8, 1, 1)))]:
+            f(argument)
+            assert len(seen) >= 4 and set(seen) <= {(1, 1), (2, 1)} and own.count == 8, seen
+            seen.clear()
+        """,
+        SYMOP_NUM_THREADS="4",
+    )

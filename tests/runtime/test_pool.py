@@ -89,18 +89,27 @@ def test_default_follows_affinity():
     assert run_python(code, SYMOP_NUM_THREADS="") == "1"
 
 
+def version_1(folder, quota):
+    return {f"cpu/{folder}/cpu.cfs_quota_us": f"{quota}\n", f"cpu/{folder}/cpu.cfs_period_us": "100000\n"}
+
+
 @pytest.mark.parametrize(
-    ("files", "quota"),
+    ("groups", "files", "quota"),
     [
-        ({}, None),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        (None, {}, None),
+        ("0::/", {"cpu.max": "max 100000\n"}, None),
+        ("0::/", {"cpu.max": "250000 100000\n"}, 3),
+        ("0::/a.slice/b:c", {"a.slice/b:c/cpu.max": "200000 100000", "other/cpu.max": "1 1"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "4 1", "cpu.max": "6 1"}, 4),
+        ("2:cpu,cpuacct:/", version_1("", -1), None),
+        ("3:cpuset:/x\n2:cpu,cpuacct:/a/b\n0::/a", version_1("a/b", -1) | version_1("a", 50000), 1),
+        ("3:cpuset:/a\n2:cpu:/", version_1("a", 50000), None),
+        ("2:cpu:/docker/id", version_1("", 300000), 3),
+        ("2:cpu:/docker/id/job", version_1("", 300000) | version_1("job", 200000), 2),
     ],
 )
-def test_cgroup_quota(tmp_path, files, quota):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
+def test_cgroup_quota(tmp_path, groups, files, quota):
+    for name, text in (files | ({"membership": groups + "\n"} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cgroup_quota(tmp_path) == quota
+    assert cgroup_quota(tmp_path, tmp_path / "membership") == quota

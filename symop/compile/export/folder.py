@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from symop.graph.errors import SymopError
+from symop.graph.files import replacing
 from symop.graph.origin import located
 
 Content = str | Iterable[bytes]
@@ -70,16 +70,13 @@ def write_export(folder: Path, name: str, files: Mapping[str, Content]) -> None:
     new_folders = [path for path in (parts, *parts.parents) if not path.exists()]
     try:
         parts.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
-            staged = {Path(scratch, str(number)): file for number, file in enumerate(wanted)}
-            for path, (mark, content) in zip(staged, wanted.values(), strict=True):
-                with open(path, "wb") as out:
-                    out.write(mark.encode())
-                    out.writelines(
-                        [content.encode(errors="replace")] if isinstance(content, str) else content
-                    )
-            for path, file in staged.items():
-                os.replace(path, folder / file)
+        # No file takes its place until all are written.
+        with contextlib.ExitStack() as drafts:
+            for file, (mark, content) in reversed(wanted.items()):
+                out = drafts.enter_context(replacing(folder / file))
+                out.write(mark.encode())
+                out.writelines([content.encode(errors="replace")] if isinstance(content, str) else content)
+                out.flush()
     except BaseException:
         for path in new_folders:
             with contextlib.suppress(OSError):

@@ -19,7 +19,7 @@ from symop.compile.export.example import print_example
 from symop.compile.export.folder import Content, write_export
 from symop.compile.export.interface import Interface, listed
 from symop.compile.export.messages import Failure, message_row
-from symop.compile.export.templates import c_code, filled, included, including_from
+from symop.compile.export.templates import c_code, filled, included, including_from, without_remarks
 from symop.compile.export.workspace import most_late_slots
 from symop.compile.signature import Signature
 from symop.graph.cell import locked
@@ -52,7 +52,7 @@ def export(
     arrays += [(x.name or "a constant", x.data) for x in constants]
     products = any(program.products for program in programs.values())
 
-    parts = {f"program_{8 * width}.h": program.source for width, program in programs.items()}
+    parts = {f"program_{8 * width}.h": without_remarks(program.source) for width, program in programs.items()}
     linked = {
         f"{name}_program.c": _print_choice(f, graph, signature.requirements, programs, numbers),
         f"{name}_threads.c": _under_own_names(name, "pool.c"),
@@ -103,7 +103,8 @@ def _under_own_names(name: str, file: str) -> str:
 def _print_products(name: str, blas: bool) -> str:
     text = '#define SO_MAY_CONTRACT\n#include "export_settings.h"\n\n' + _under_own_names(name, "gemm.c")
     if blas:
-        text += f"\nblas_gemm sgemm_, dgemm_;\nconst so_blas {name}_so_blas = {{sgemm_, dgemm_, 0, 0}};\n"
+        text += "\nblas_gemm sgemm_, dgemm_;\n"
+        text += f"const so_blas {name}_so_blas = {{.sgemm = sgemm_, .dgemm = dgemm_}};\n"
     return text
 
 

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from symop.runtime.build import c_code_folder
 
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([\w.]+)"', re.M)
+# A user's template, which is known by its full path, as symop/codegen/c_templates.py prints it.
+_TEMPLATE = re.compile(r'^#line 1 "[^\n]*/([^/\n]*"\n.*?)(?=^#line \d+ "program\.c"$)', re.M | re.S)
+_LITERAL_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\\n])*\1|/\*.*?\*/|//(?:\\\n|[^\n])*""", re.S)
 
 
 def c_code(file: str) -> str:
@@ -28,6 +31,16 @@ def filled(file: str, name: str, **values: str | list[str]) -> str:
 def including_from(folder: str, source: str) -> str:
     """`source`, taking the headers of c_code from `folder`."""
     return _INCLUDE.sub(rf'\1{folder}/\2"', source)
+
+
+def without_remarks(source: str) -> str:
+    """A program whose users' templates have lost their comments and folders. Each line keeps its number."""
+
+    def emptied(found: re.Match[str]) -> str:
+        lines = "\n" * found[0].count("\n")
+        return found[0] if found[1] else f"/*{lines}*/" if lines else " "
+
+    return _TEMPLATE.sub(lambda found: _LITERAL_OR_COMMENT.sub(emptied, f'#line 1 "{found[1]}'), source)
 
 
 def included(sources: Iterable[str]) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,14 +41,10 @@ def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def _durably_replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """As `replacing`, for an ordinary file, which keeps its permissions."""
-    target = os.path.realpath(os.fsdecode(path))
-    mode = os.stat(target).st_mode if os.path.exists(target) else None
-    if mode is not None and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-        raise FormatError(f"{target!r} is not an ordinary file")
+    """As `replacing`, with the data on the disk before the file takes its name."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise FormatError(f"{os.fsdecode(path)!r} is not an ordinary file")
     with replacing(path) as file:
-        if mode is not None:
-            os.chmod(file.name, stat.S_IMODE(mode))
         yield file
         file.flush()
         # Else a power cut could leave the new name on a file whose data never arrived.

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symop.graph.errors import DeviceMemoryError
+from symop.graph.errors import DeviceError, DeviceMemoryError
 from symop.runtime.cuda.driver import Device
 from symop.runtime.cuda.libraries import failure, load_library, usable_releases
-from symop.runtime.cuda.memory import pool_of
+from symop.runtime.cuda.memory import allocate, pool_of
 
 _INT_MAX = 2**31 - 1
 _DEFAULT_MATH = 0  # At least the precision of the operands, so no TF32.
-_ALLOC_FAILED, _NOT_SUPPORTED = 3, 15
+_ALIGNMENT = 256  # The most that cuBLAS looks for when it chooses a kernel.
+_MOST_REHEARSALS_REMEMBERED = 4096
+_NOT_INITIALIZED, _ALLOC_FAILED, _NOT_SUPPORTED = 1, 3, 15
 _STATUSES = {
-    1: "NOT_INITIALIZED",
+    _NOT_INITIALIZED: "NOT_INITIALIZED",
     _ALLOC_FAILED: "ALLOC_FAILED",
     7: "INVALID_VALUE",
     8: "ARCH_MISMATCH",
@@ -75,7 +77,8 @@ class Cublas:
     accepts = staticmethod(accepts)
 
     def __init__(self, device: Device, library: ctypes.CDLL) -> None:
-        self._library = library
+        self._device, self._library = device, library
+        self._rehearsed: set[tuple[Any, ...]] = set()
         # A product may be several kernels that share the handle's workspace, so two must not interleave.
         self._lock = threading.Lock()
         self._handle = ctypes.c_void_p()
@@ -109,10 +112,14 @@ class Cublas:
         b: int,
         b_strides: Sequence[int],
         c: int,
+        *,
+        must_not_fail: bool = False,
     ) -> bool:
         """Queues the dense c[batch, m, n] = alpha * a @ b + beta * c, inside `current()`.
 
         If beta is 0, c is not read. False means that nothing was done, and the caller's kernel must serve.
+        cuBLAS loads each kernel at its first use, which takes memory. So a new kind of product that
+        `must_not_fail` is first tried on a spare result, and declined if that fails.
         """
         kind, layouts = _KINDS.get(np.dtype(dtype)), _layouts(batch, m, n, k, a_strides, b_strides)
         if kind is None or layouts is None:
@@ -121,6 +128,19 @@ class Cublas:
         scale, keep = real(alpha), ctypes.byref(real(beta))
         if scale.value == 0:  # cuBLAS would not read the operands, and so lose their NaNs.
             return False
+        if must_not_fail:
+            offsets = [address % _ALIGNMENT for address in (a, b, c)]
+            key = (letter, batch, m, n, k, alpha == 1, beta == 0, beta == 1, layouts, *offsets)
+            if key not in self._rehearsed:
+                try:
+                    spare = allocate(self._device, batch * m * n * ctypes.sizeof(real) + _ALIGNMENT)
+                    operands = (a, a_strides, b, b_strides, spare.address + offsets[2])
+                    self.product(dtype, batch, m, n, k, alpha, beta, *operands)
+                except DeviceError:
+                    return False
+                if len(self._rehearsed) >= _MOST_REHEARSALS_REMEMBERED:
+                    self._rehearsed.clear()
+                self._rehearsed.add(key)
         # In columns, the transpose of c is that of b times that of a.
         start = (self._handle, right.transposed, left.transposed, n, m, k, ctypes.byref(scale))
         if batch == 1:
@@ -134,7 +154,9 @@ class Cublas:
     def _call(self, name: str, *arguments: Any, may_decline: bool = False) -> bool:
         status = getattr(self._library, name)(*arguments)
         if status and not (may_decline and status == _NOT_SUPPORTED):
-            raise failure(name, f"CUBLAS_STATUS_{_STATUSES.get(status, status)}", status == _ALLOC_FAILED)
+            # The context is known to work, so a handle that cannot start is short of memory too.
+            no_memory = status == _ALLOC_FAILED or (name, status) == ("cublasCreate_v2", _NOT_INITIALIZED)
+            raise failure(name, f"CUBLAS_STATUS_{_STATUSES.get(status, status)}", no_memory)
         return not status
 
 

@@ -44,6 +44,7 @@ class Frame:
     reserved: dict[Base, Allocation] = field(default_factory=dict)
     #: Whether something may have failed that the host has not yet looked at.
     unchecked: bool = False
+    committed: bool = False
     performed: Sequence[Array] = ()
     clock: list[int] = field(default_factory=list)
 
@@ -152,7 +153,8 @@ class Execution:
                 return False
             prepare(frame)
             dtype = str(step.result.address.dtype)
-            return cublas.product(dtype, *sizes, alpha, beta or 0.0, a, a_strides, b, b_strides, c)
+            rest = (alpha, beta or 0.0, a, a_strides, b, b_strides, c)
+            return cublas.product(dtype, *sizes, *rest, must_not_fail=frame.committed)
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)
 
@@ -264,6 +266,7 @@ class Execution:
             if any(frame.values[work] >= _LEAST_WORK_FOR_CUBLAS for work in self._works):
                 find_cublas(self._device)
             frame.commit()
+            frame.committed = True
 
         return run
 

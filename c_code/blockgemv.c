@@ -3,6 +3,7 @@
  * A chunk owns some rows of `out`, chosen so that those with the same out_idx stay together. It sorts their
  * triples by block and applies each block to all of its triples while it is in cache, fetching a later one
  * meanwhile. A row's terms are added in the order of their blocks, however the rows are shared out.
+ * They start from zero and meet `o` at the end, since each alone may be too small to change it.
  */
 #include "blocks.h"
 
@@ -130,44 +131,60 @@ SO_INLINE i64 SO_OWN(border)(const SO_OWN(job) *job, i64 at) {
     return start > too_far ? start : at;
 }
 
+/* The b * Q + q of a sorted row. */
+SO_INLINE i64 SO_OWN(row_number)(const SO_OWN(job) *job, i64 at) {
+    const i64 position = job->rows[at].position, bits = job->triples.q_bits;
+    return (position >> bits) * job->triples.Q + so_low_bits(position, bits);
+}
+
+static void SO_OWN(add_start)(const SO_OWN(job) *job, const T *sums, i64 at) {
+    const so_args *a = job->args;
+    const i64 position = job->rows[at].position, bits = job->triples.q_bits, *strides = a->o.strides;
+    const i64 n = a->out.shape[2], first = SO_OWN(row_number)(job, at) * n;
+    const T *o = a->o.data + (position >> bits) * strides[0] + so_low_bits(position, bits) * strides[1];
+    T *out = a->out.data + first;
+    sums += first;
+    if (strides[2] == 0 || strides[2] == 1)
+        for (i64 j = 0; j < n; j += L) {
+            const V start = strides[2] ? VEC(load_n)(o + j, n - j) : VEC(splat)(*o);
+            VEC(store_n)(out + j, start + VEC(load_n)(sums + j, n - j), n - j);
+        }
+    else
+        for (i64 j = 0; j < n; j++) out[j] = o[j * strides[2]] + sums[j];
+}
+
 static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     const SO_OWN(job) *job = context;
     const so_args *a = job->args;
     const so_triples *t = &job->triples;
     const i64 m = a->W.shape[2], n = a->W.shape[3];
+    T *const sums = INPLACE_out ? a->sums.data : a->out.data;
     (void)worker;
     begin = SO_OWN(border)(job, begin), end = SO_OWN(border)(job, end);
-    const i64 count = (end - begin) * t->P;
+    const i64 count = m ? (end - begin) * t->P : 0;
     so_keyed *entries = (so_keyed *)a->triples.data + 2 * begin * t->P;
     for (i64 at = begin; at < end; at++) {
         const i64 b = job->rows[at].position >> t->q_bits, q = so_low_bits(job->rows[at].position, t->q_bits);
         so_list_triples(t, b, q, entries + (at - begin) * t->P);
-#if !INPLACE_out
-        const T *o = a->o.data + b * a->o.strides[0] + q * a->o.strides[1];
-        T *out = a->out.data + (b * t->Q + q) * n;
-        if (a->o.strides[2] == 1) __builtin_memcpy(out, o, n * sizeof(T));
-        else if (a->o.strides[2] == 0)
-            for (i64 j = 0; j < n; j += L) VEC(store_n)(out + j, VEC(splat)(*o), n - j);
-        else
-            for (i64 j = 0; j < n; j++) out[j] = o[j * a->o.strides[2]];
-#endif
+        T *row = sums + SO_OWN(row_number)(job, at) * n;
+        for (i64 j = 0; j < n; j += L) VEC(store_n)(row + j, VEC(splat)(0), n - j);
     }
-    if (!count || !m) return;
     entries = so_sort_by_key(entries, count, t->keys);
-    i64 later = so_head_start(entries, 0, count, m * n * sizeof(T));
+    i64 later = count ? so_head_start(entries, 0, count, m * n * sizeof(T)) : 0;
     for (i64 first = 0, stop; first < count; first = stop) {
         const T *h[GROUP];
         T *out[GROUP];
         stop = so_run_end(entries, first, so_least(count, first + GROUP));
         for (i64 k = first; k < stop; k++) {
             h[k - first] = a->h.data + so_input_row(t, entries[k]) * m;
-            out[k - first] = a->out.data + so_output_row(t, entries[k]) * n;
+            out[k - first] = sums + so_output_row(t, entries[k]) * n;
         }
         if (stop < count && entries[stop].key != entries[first].key) later = so_next_block(entries, later, count);
         const i64 here = so_block_offset(t, entries[first], a->W.strides);
         const i64 next = so_block_offset(t, entries[later], a->W.strides);
         SO_OWN(block)(a, a->W.data + here, next - here, h, out, stop - first);
     }
+    for (i64 at = begin; at < end; at++) SO_OWN(add_start)(job, sums, at);
 }
 
 static int SO_OWN(run)(const so_args *a) {

@@ -2,6 +2,7 @@
  *
  * The triples are sorted by block, and the blocks cut into strips of rows. A strip belongs to one chunk, which
  * sums its triples in their order, in registers: no two threads write one element, and each is written once.
+ * If there are too many triples for that, it sums them a group at a time into totals of its own.
  */
 #include "blocks.h"
 
@@ -9,9 +10,11 @@
 #define V VECTOR_out
 #define L LANES_out
 #define VEC(name) SO_NAME(so_##name, V)
-/* The rows of a strip, and how many triples are summed before they are added to it. */
+/* The rows of a strip, and how many triples are summed in registers. */
 #define STRIP (4 * SO_TILE_ROWS)
 #define GROUP 64
+/* The sum of this many groups moves into a float64 total, so that a long one does not stall. */
+#define GROUPS_PER_CARRY 32
 
 /* A block, and the rows of h and y that are added to it. */
 typedef struct {
@@ -63,6 +66,42 @@ typedef struct {
     i64 count, strips;
 } SO_OWN(job);
 
+/* Takes up the triples from `at` on, as far as one group and `stop` allow, for the rows from `top` on. */
+SO_INLINE void SO_OWN(gather)(const SO_OWN(job) *job, SO_OWN(group) *g, i64 at, i64 stop, i64 top) {
+    const so_args *a = job->args;
+    g->count = so_least(GROUP, stop - at);
+    for (i64 k = 0; k < g->count; k++) {
+        g->h[k] = a->h.data + so_input_row(&job->triples, job->entries[at + k]) * a->out.shape[2] + top;
+        g->y[k] = a->y.data + so_output_row(&job->triples, job->entries[at + k]) * g->n;
+    }
+}
+
+/* Updates one strip of the block `w` with several groups. Each alone may be too small to change it. */
+SO_OUTLINE void SO_OWN(update_by_groups)(const SO_OWN(job) *job, T *w, i64 first, i64 stop, i64 top, i64 rows,
+                                         int worker) {
+    const so_args *a = job->args;
+    const i64 n = a->out.shape[3], size = rows * n;
+    const T alpha = *a->alpha.data;
+    T *restrict partial = a->partial.data + worker * a->partial.size;
+    f64 *restrict totals = a->totals.data + worker * a->totals.size;
+    SO_OWN(group) g;
+    g.w = partial, g.alpha = 1, g.n = n;
+    __builtin_memset(partial, 0, size * sizeof(T));
+    for (i64 at = first, groups = 1; at < stop; at += GROUP, groups++) {
+        SO_OWN(gather)(job, &g, at, stop, top);
+        SO_OWN(update)(&g, 0, rows, 0);
+        if (groups % GROUPS_PER_CARRY) continue;
+        for (i64 j = 0; j < size; j++) totals[j] = (groups > GROUPS_PER_CARRY ? totals[j] : 0) + partial[j], partial[j] = 0;
+    }
+    if (stop - first > (GROUPS_PER_CARRY - 1) * GROUP)
+        for (i64 j = 0; j < size; j++) partial[j] = (T)(totals[j] + partial[j]);
+    w += top * n;
+    for (i64 j = 0; j < size; j += L) {
+        const V sum = VEC(load_n)(partial + j, size - j);
+        VEC(store_n)(w + j, VEC(fma)(VEC(splat)(alpha), sum, VEC(load_n)(w + j, size - j)), size - j);
+    }
+}
+
 /* A block has one item for each of its triples and strips, and a strip goes to the chunk that has its first
  * item. So chunks have equal work, also when most triples name the same block. */
 static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
@@ -72,7 +111,6 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     const so_keyed *entries = job->entries;
     const i64 m = a->out.shape[2], n = a->out.shape[3], strips = job->strips;
     SO_OWN(group) g;
-    (void)worker;
     g.alpha = *a->alpha.data, g.n = n;
     i64 first = so_run_start(entries, begin / strips, 0);
     i64 later = so_head_start(entries, first, job->count, m * n * sizeof(T));
@@ -83,12 +121,11 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
         const i64 bottom = to < count * strips ? so_least((to + count - 1) / count * STRIP, m) : m;
         const i64 here = so_block_offset(t, entries[first], a->out.strides);
         g.w = a->out.data + here;
-        for (i64 at = first; at < stop && top < bottom; at += g.count) {
-            g.count = so_least(GROUP, stop - at);
-            for (i64 k = 0; k < g.count; k++) {
-                g.h[k] = a->h.data + so_input_row(t, entries[at + k]) * m;
-                g.y[k] = a->y.data + so_output_row(t, entries[at + k]) * n;
-            }
+        if (count > GROUP) {
+            for (i64 k = top; k < bottom; k += STRIP)
+                SO_OWN(update_by_groups)(job, g.w, first, stop, k, so_least(STRIP, bottom - k), worker);
+        } else if (top < bottom) {
+            SO_OWN(gather)(job, &g, first, stop, 0);
             SO_OWN(update)(&g, top, bottom, so_block_offset(t, entries[later], a->out.strides) - here);
         }
     }

@@ -434,7 +434,9 @@ class LoopTree:
             loops = [branch.loop for branch in plan.path[plan.summing_depth :] if branch.loop]
             spread = next((loop for loop in loops if loop.lanes > 1 and not plan.searches), None)
             addends = math.prod(-(-min(bounds(x.axis.extent)[1], 1e9) // (x.lanes * x.copies)) for x in loops)
-            carried = combine is ADD and buffer.dtype == "float32" and addends > 2 * _CARRY_PERIOD
+            # The extent of a ragged loop is only an average.
+            long = addends > 2 * _CARRY_PERIOD or plan.stage.ragged is not None
+            carried = combine is ADD and buffer.dtype == "float32" and long
             if carried and plan.path[-1] not in carries:
                 carry = carries[plan.path[-1]] = Carry(_CARRY_PERIOD, [])
                 self._carries.setdefault(plan.path[-1], []).append(carry)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from symop.codegen.sharing import so_clamp
-from symop.graph.lengths import Length, product
+from symop.graph.lengths import Length, bounds, product, typical
 from symop.loops.expressions import Buffer, Expr, Indirect, Point, Rewriter, guards, helper, load
 from symop.loops.statements import Prefetch, Statement
 
@@ -16,11 +16,9 @@ _ROWS_AHEAD = 16
 def prefetch_ahead(table: Buffer, index: Indirect, axis: Length) -> list[Statement]:
     """What fetches the row of `table` that `index` will name some steps of `axis` from now, if that pays."""
     size = product(table.shape)
-    if (
-        (isinstance(size, int) and size * table.itemsize < _LEAST_TABLE_BYTES)
-        or table.layout
-        or guards(index)
-    ):
+    # A size is as good as known if most of it is, as with a table that has a few spare rows.
+    known = typical(size) <= 2 * bounds(size)[0]
+    if (known and typical(size) * table.itemsize < _LEAST_TABLE_BYTES) or table.layout or guards(index):
         return []
 
     def clamped(buffer: Buffer, point: Point) -> Expr:

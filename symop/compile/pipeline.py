@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symop.batching import hoisting  # noqa: F401 (registers its rules)
+from symop.codegen.crowding import split_long_scatter, widen_long_scatter
 from symop.codegen.fusion import RULE as FUSE
 from symop.codegen.fusion import make_kernels
 from symop.codegen.sorting import sort_values
@@ -152,6 +153,8 @@ class _Passes:
             _apply_once(trace, carry_through_cond, "lowering")
         if self.options.target == "c" and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values, "lowering")
+        # This is no optimisation: without it, a long float32 sum by a scatter would stall.
+        _apply_once(trace, widen_long_scatter if self.options.cuda else split_long_scatter, "lowering")
         _in_regions(trace, self.lower, keep_unfused=True)
         make_kernels(trace, fuse=self.options.runs("fusion", FUSE))
         if self.options.runs("inplace", SWAP):

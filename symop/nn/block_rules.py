@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from symop.graph.nodes import Apply
 from symop.nn.blocks import TRANSPOSE, SparseBlockGemv, SparseBlockOuter
+from symop.rewrite.algebra import has_normal_inverse
 from symop.rewrite.patterns import either_way, like_output, made_by, uniform_value, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
-from symop.rewrite.sparse import keeps_sparse
+from symop.rewrite.sparse import STAYS_SPARSE, is_step, keeps_zeros, scaled_like, scaled_operand, unscaled
 from symop.tensor.scalars import add, divide, multiply, negative, subtract
-from symop.tensor.views import DimShuffle, dimshuffle
+from symop.tensor.views import DimShuffle
 
 _NEEDED_ELSEWHERE = "the block product is needed elsewhere too"
 
@@ -49,6 +53,10 @@ def _merge_addend(node: Apply, op: SparseBlockGemv | SparseBlockOuter) -> Replac
             reason = "the block product is already added to something other than zeros"
         elif not _is_private(chain):
             reason = _NEEDED_ELSEWHERE
+        elif not chain_of(x, op)[0] and chain_of(unscaled(x)[1], op)[0]:
+            reason = STAYS_SPARSE
+        elif len(chain) > 1 and uniform_value(chain_of(x, op)[1]) != 0:
+            reason = "several block products have to be summed before they are added to anything else"
         elif node.op == subtract and position == 1:
             return _rebuilt(chain, like_output(node, x)[0], negative)
         else:
@@ -68,26 +76,33 @@ def add_into_block_gemv(node: Apply) -> Replacement:
     return _merge_addend(node, SparseBlockGemv())
 
 
+def _takes_scale(outer: Apply, scaling: Apply) -> bool:
+    """Whether the alpha of `outer` stays in range if it is scaled."""
+    divisor = uniform_value(scaling.inputs[1]) if scaling.op == divide else np.float32(1)
+    return uniform_value(outer.inputs[5]) in (1, -1) and divisor is not None and has_normal_inverse(divisor)
+
+
 @built_in("sparse", multiply, divide, negative)
 def scale_block_outer(node: Apply) -> Replacement:
-    """c * block_outer(zeros, ..., alpha) -> block_outer(zeros, ..., c * alpha), for a scalar c."""
-    result = node.outputs[0]
-    for position, term in enumerate(node.inputs[: 2 if node.op == multiply else 1]):
-        chain, start = chain_of(term, SparseBlockOuter())
-        others = [x for i, x in enumerate(node.inputs) if i != position]
-        if not chain or term.type != result.type or any(set(x.type.shape) - {1} for x in others):
-            continue
-        if not _is_private(chain):
-            return decline(_NEEDED_ELSEWHERE)
-        if node.op == negative and (negated := made_by(start, negative)):
-            return _rebuilt(chain, negated[0], negative)
-        if uniform_value(start) != 0:
-            return decline("the outer products are added to something other than zeros")
-        if not all(keeps_sparse(reader) for reader, _ in result.clients):
-            return decline("the result goes into a formula that needs the sums of repeated blocks")
-        scalars = [dimshuffle(x, []) for x in others]
-        return _rebuilt(chain, start, lambda alpha: node.op(alpha, *scalars))  # noqa: B023
-    return decline("it is not a block outer product, negated or scaled by a scalar")
+    """c * block_outer(zeros, ...) -> block_outer(zeros, ..., alpha=c), for a scalar c."""
+    term = scaled_operand(node)
+    chain, start = chain_of(term, SparseBlockOuter()) if term is not None else ([], None)
+    if not chain:
+        return decline("it is not a block outer product, negated or scaled by a scalar")
+    if not _is_private(chain):
+        return decline(_NEEDED_ELSEWHERE)
+    if node.op == negative and (negated := made_by(start, negative)):
+        return _rebuilt(chain, negated[0], negative)
+    if uniform_value(start) != 0:
+        return decline("the outer products are added to something other than zeros")
+    readers = [reader for reader, _ in node.outputs[0].clients]
+    if not all(reader.op in (add, subtract) or scaled_operand(reader) is not None for reader in readers):
+        return decline("the result is not only scaled again, or added to something")
+    if not (keeps_zeros(node) or all(map(is_step, readers))):
+        return decline("its scale may be inf or NaN, which reaches every block")
+    if node.op != negative and not (len(chain) == 1 and _takes_scale(chain[0], node)):
+        return decline("scaling before the last step could overflow or underflow")
+    return _rebuilt(chain, start, partial(scaled_like, node))
 
 
 @built_in("sparse", DimShuffle)

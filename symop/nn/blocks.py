@@ -43,6 +43,8 @@ _AXES = {
 _INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
 # An so_keyed of c_code/blocks.h is two int64, and sorting needs room for each twice.
 _SORTING_ROOM = 4
+# The most that STRIP of c_code/blockger.c can be.
+_LONGEST_STRIP = 16
 # The fewest elements for a thread of a GPU, and a few times as many blocks of threads as it runs at once.
 _THREAD_ELEMENTS, _RESIDENT_BLOCKS = 4, 4096
 # The sums of pieces in c_code/blockger.cu have at most this many elements, which are enough to fill a GPU.
@@ -147,10 +149,10 @@ class SparseBlockGemv(_BlockProduct):
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         o, W, h, in_idx, out_idx = inputs
-        result = o.copy()
+        sums = np.zeros(o.shape)
         for p, q in np.ndindex(in_idx.shape[1], out_idx.shape[1]):
-            result[:, q] += (h[:, p, None] @ W[in_idx[:, p], out_idx[:, q]])[:, 0]
-        return [result]
+            sums[:, q] += (h[:, p, None] @ W[in_idx[:, p], out_idx[:, q]])[:, 0]
+        return [o + sums.astype(o.dtype)]
 
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         (_, W, h, in_idx, out_idx), g = inputs, grads[0]
@@ -158,7 +160,11 @@ class SparseBlockGemv(_BlockProduct):
         return [g, for_W, _times(W.dimshuffle(TRANSPOSE), g, out_idx, in_idx, h), *self._for_indices(inputs)]
 
     def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
-        return {**super().c_scratch(node), "rows": ("int64", _SORTING_ROOM * self._lengths(node, "BQ"))}
+        return {
+            **super().c_scratch(node),
+            "rows": ("int64", _SORTING_ROOM * self._lengths(node, "BQ")),
+            "sums": (node.outputs[0].dtype, self._lengths(node, "BQn") if self.inplace else 0),
+        }
 
     def c_work(self, node: Apply) -> Length:
         return self._lengths(node, "BPQmn") + self._lengths(node, "BQn")
@@ -184,9 +190,13 @@ class SparseBlockOuter(_BlockProduct):
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         W, h, y, in_idx, out_idx, alpha = inputs
-        result = W.copy()
+        numbers = in_idx[:, :, None] * W.shape[1] + out_idx[:, None, :]
+        touched = np.unique(numbers)
+        result, sums = W.copy(), np.zeros((len(touched), *W.shape[2:]))
         for p, q in np.ndindex(in_idx.shape[1], out_idx.shape[1]):
-            np.add.at(result, (in_idx[:, p], out_idx[:, q]), alpha * (h[:, p, :, None] * y[:, q, None]))
+            terms = h[:, p, :, None] * y[:, q, None]
+            np.add.at(sums, np.searchsorted(touched, numbers[:, p, q]), terms.astype(np.float64))
+        result[np.divmod(touched, W.shape[1])] += alpha * sums.astype(W.dtype)
         return [result]
 
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
@@ -197,6 +207,10 @@ class SparseBlockOuter(_BlockProduct):
 
     def c_work(self, node: Apply) -> Length:
         return self._lengths(node, "BPQmn") + (0 if self.inplace else self._lengths(node, "IOmn"))
+
+    def c_worker_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        strip = _LONGEST_STRIP * self._lengths(node, "n")
+        return {"partial": (node.outputs[0].dtype, strip), "totals": ("float64", strip)}
 
     def _piece_elements(self, node: Apply) -> Length:
         size = self._lengths(node, "mn")

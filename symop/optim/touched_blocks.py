@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from symop.graph.function_graph import updated_by
 from symop.graph.lengths import Shape, product
-from symop.graph.nodes import Apply, Array, Shared, Variable
+from symop.graph.nodes import Apply, Array, Variable
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
 from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, literal
 from symop.nn.block_rules import chain_of
 from symop.nn.blocks import SparseBlockOuter
-from symop.optim.touched_rows import Formula, is_update
+from symop.optim.touched_rows import Formula
 from symop.rewrite.patterns import made_by
 from symop.rewrite.rules import Declined, Replacement, built_in, decline
 from symop.tensor.elemwise import Broadcasting
@@ -60,16 +61,18 @@ class BlockNumbers(Primitive):
 
 
 def _outer_products(node: Apply) -> Any:
-    """What a SparseBlockOuter adds, as one block for each of its BlockNumbers. It is never stored."""
-    _, h, y, _, _, alpha = node.inputs
+    """The terms of a SparseBlockOuter, as one block for each of its BlockNumbers. They are never stored."""
+    h, y = node.inputs[1:3]
     (batch, inputs, _), outputs = h.shape, y.shape[1]
     triple = Iota()(batch * inputs * outputs)
     b, p, q = triple // (inputs * outputs), triple // outputs % inputs, triple % outputs
-    return (alpha * Gather()(h, b, p))[:, :, None] * Gather()(y, b, q)[:, None, :]
+    return Gather()(h, b, p)[:, :, None] * Gather()(y, b, q)[:, None, :]
 
 
 class _BlockFormula(Formula):
     """The part of the graph that computes `result` block by block."""
+
+    _index_axes = 2
 
     def _additions(self, variable: Variable) -> tuple[list[Apply], Variable]:
         return chain_of(variable, SparseBlockOuter())
@@ -106,7 +109,9 @@ class _BlockFormula(Formula):
         numbers = [applied(BlockNumbers(), *node.inputs[3:5], columns) for node in outers]
         touched = TouchedRows(numbers, self.result.shape[0] * columns)
         place = [applied(op, touched.rows, columns) for op in (floor_divide, remainder)]
-        sums = {node: touched.total(k, _outer_products(node)) for k, node in enumerate(outers)}
+        sums = {
+            node: node.inputs[5] * touched.total(k, _outer_products(node)) for k, node in enumerate(outers)
+        }
 
         def blocks_of(x: Variable) -> Any:
             if x in self.sparse:
@@ -114,25 +119,24 @@ class _BlockFormula(Formula):
             put = made_by(x, _PUT)
             return put[1] if list(map(id, put[2:])) == list(map(id, place)) else Gather()(x, *place)
 
-        blocks = {x: blocks_of(x) for x in self.leaves}
-        for node in self.nodes:
-            # What is the same for all blocks loses its leading axes, which have length 1.
-            operands = (blocks[x] if x in blocks else dimshuffle(x, range(x.ndim)[-2:]) for x in node.inputs)
-            blocks[node.outputs[0]] = node.op(*operands)
-        return place, blocks[self.result]
+        return place, self._on({x: blocks_of(x) for x in self.leaves})
+
+    def _common(self, operand: Variable) -> Any:
+        # It loses its leading axes, which have length 1.
+        return dimshuffle(operand, range(operand.ndim)[-2:])
 
 
 @built_in("sparse", Broadcasting)
 def update_touched_blocks(node: Apply) -> Replacement:
     """An update that leaves a block alone when its gradient is zero runs on the touched blocks, in place."""
     result = node.outputs[0]
-    if not is_update(result) or result.ndim != 4:
+    if not updated_by(result) or result.ndim != 4:
         return decline("it is not the new value of a block matrix")
     formula = _BlockFormula(result)
     if obstacle := formula.obstacle():
         return obstacle
     old = formula.without_gradient()
-    if not isinstance(old, Shared):
+    if not any(old is x for x in updated_by(result)):
         return decline(
             "the formula may change a block even when its gradient is zero, as a decaying average does"
         )
@@ -142,14 +146,11 @@ def update_touched_blocks(node: Apply) -> Replacement:
 
 @built_in("sparse", Reduce)
 def sum_touched_blocks(node: Apply) -> Replacement:
-    """The sum of a formula that is zero with a zero gradient, such as its norm, skips the other blocks."""
+    """The sum of a formula of a block product's gradient, such as its norm, reads the touched blocks only."""
     x = node.inputs[0]
     if node.op != Reduce(add, (0, 1, 2, 3)) or x.ndim != 4:
         return decline("it is not the sum of a block matrix")
     formula = _BlockFormula(x)
-    if obstacle := formula.obstacle():
+    if obstacle := formula.obstacle_to_reducing():
         return obstacle
-    rest = formula.without_gradient()
-    if isinstance(rest, Variable) or rest != 0:
-        return decline("the blocks whose gradient is zero add something too")
-    return [Reduce(add, (0, 1, 2))(formula.on_touched_blocks()[1])]
+    return [formula.reduced(Reduce(add, (0, 1, 2)), formula.on_touched_blocks()[1])]

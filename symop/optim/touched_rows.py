@@ -6,13 +6,16 @@ that gives back the old value, the untouched rows need no work.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.function_graph import updated_by
 from symop.graph.lengths import Length, product
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.traversal import toposort
@@ -31,6 +34,9 @@ from symop.tensor.views import DimShuffle, Reshape, reshape
 _LONGEST_FORMULA = 64
 # With more indices than this for each row, sorting them costs more than going over the whole table.
 _MOST_INDICES_PER_ROW = 4
+_CHANGES_EVERY_ROW = (
+    "a dense term, such as weight decay or a running average, may change a row even when its gradient is zero"
+)
 
 
 def _row_operands(node: Apply, rows: Length) -> list[Variable]:
@@ -47,13 +53,16 @@ def _row_operands(node: Apply, rows: Length) -> list[Variable]:
 class Formula:
     """The part of the graph that computes `result` row by row."""
 
+    #: How many leading axes name a row.
+    _index_axes = 1
+
     def __init__(self, result: Any) -> None:
         self.result, self.size = result, result.type.shape[0]
         self._inside: dict[Apply, list[Variable]] = {}
         self.nodes = [node for node in toposort([result], inputs_of=self._enter) if node in self._inside]
         read = [x for node in self.nodes for x in self._inside[node]]
         self.leaves: list[Any] = [x for x in dict.fromkeys([*read, result]) if x.owner not in self._inside]
-        chains = {x: self._additions(x) for x in self.leaves}
+        chains = {x: self._additions(x) for x in self.leaves if x.dtype != "bool"}
         #: The leaves that are zero outside some rows, with the scatters that make them.
         self.sparse = {
             x: chain for x, (chain, start) in chains.items() if chain and uniform_value(start) == 0
@@ -75,10 +84,7 @@ class Formula:
         """Why there is nothing to gain, whatever the formula."""
         if not self.sparse:
             if self.has_dense_addend:
-                return decline(
-                    "a dense term, such as weight decay or a running average, is added to the gradient: "
-                    "it changes a row even when its gradient is zero"
-                )
+                return decline(_CHANGES_EVERY_ROW)
             return decline("it is not computed row by row from the gradient of a lookup")
         counts: list[Any] = [
             product(node.inputs[2].type.shape) for chain in self.sparse.values() for node in chain
@@ -115,10 +121,40 @@ class Formula:
             return reduce(add, sums)
 
         rows = {x: total(self.sparse[x]) if x in self.sparse else touched.of(x) for x in self.leaves}
+        return touched, self._on(rows)
+
+    def in_an_untouched_row(self) -> Any:
+        """The result in one such row, whatever the other operands are. All the leaves must be sparse."""
+        return self._on({x: st.zeros((1, *x.shape[self._index_axes :]), x.dtype) for x in self.leaves})
+
+    def _on(self, leaves: Mapping[Variable, Any]) -> Any:
+        """The result in some rows, given the leaves in them."""
+        rows = dict(leaves)
         for node in self.nodes:
             by_row = set(self._inside[node])
-            rows[node.outputs[0]] = node.op(*(rows[x] if x in by_row else x for x in node.inputs))
-        return touched, rows[self.result]
+            rows[node.outputs[0]] = node.op(
+                *(rows[x] if x in by_row else self._common(x) for x in node.inputs)
+            )
+        return rows[self.result]
+
+    def _common(self, operand: Variable) -> Any:
+        """An operand that is the same for all rows, as it meets some of them."""
+        return operand
+
+    def reduced(self, op: Reduce, touched: Any) -> Any:
+        """The result reduced by `op`, given the result in the `touched` rows, to which `op` applies."""
+        count = math.prod(self.result.shape[: self._index_axes]) - touched.shape[0]
+        other = self.in_an_untouched_row()
+        if op.combine == add:
+            return op(touched) + st.where(count > 0, st.cast(count, other.dtype) * op(other), 0)
+        neutral = np.array(identity(op.combine.native, other.dtype).number, other.dtype)
+        return op(st.concatenate([touched, st.where(count > 0, other, neutral)]))
+
+    def obstacle_to_reducing(self) -> Declined | None:
+        """Why a reduction has to read the rows that are not touched."""
+        if len(self.sparse) < len(self.leaves):
+            return self.obstacle() or decline("it reads a dense array too, all of whose values count")
+        return self.obstacle()
 
 
 def _flat_index(index: Any) -> Any:
@@ -135,7 +171,11 @@ def _before_widening(node: Apply, operand: Any) -> Variable | None:
     if widening is None or not isinstance(widening.op, Cast):
         return None
     x = widening.inputs[0]
-    return x if x.type == node.outputs[0].type and np.can_cast(x.dtype, operand.dtype) else None
+    # NumPy also calls it safe to cast a 64-bit integer to float64.
+    wider = (
+        np.can_cast(x.dtype, operand.dtype) and np.dtype(x.dtype).itemsize < np.dtype(operand.dtype).itemsize
+    )
+    return x if x.type == node.outputs[0].type and wider else None
 
 
 def _number_or_itself(variable: Variable) -> Any:
@@ -155,8 +195,11 @@ def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
         )
         return numbers[0] if keeps and numbers[0] is not None else output
     if all(number is not None for number in numbers):
+        # A zero may be a product with a variable, whose sign is not known.
+        signs = [(x, -x) if isinstance(x, np.floating) and x == 0 else (x,) for x in numbers]
         with np.errstate(all="ignore"):
-            return np.asarray(op.perform(node, [np.asarray(x) for x in numbers])[0], output.dtype)[()]
+            first, *others = (op.perform(node, [*map(np.asarray, xs)])[0] for xs in itertools.product(*signs))
+        return np.asarray(first, output.dtype)[()] if all(x == first for x in others) else output
     if (op in (multiply, divide, copysign) and numbers[0] == 0) or (op == multiply and numbers[1] == 0):
         return np.zeros((), output.dtype)[()]
     same = output
@@ -173,24 +216,19 @@ def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
     return same if not isinstance(same, Variable) or same.type == output.type else output
 
 
-def is_update(variable: Variable) -> bool:
-    return any(not reader.outputs for reader, _ in variable.clients)
-
-
 @built_in("sparse", Broadcasting)
 def update_touched_rows(node: Apply) -> Replacement:
     """An update that leaves a row alone when its gradient is zero runs on the touched rows only, in place."""
     result = node.outputs[0]
-    if not is_update(result) or result.ndim == 0 or result.type.shape[0] == 1:
-        return decline("it is not the new value of an array")
+    updated = [x for x in updated_by(result) if isinstance(x, Shared)]
+    if not updated or result.ndim == 0 or result.type.shape[0] == 1:
+        return decline("it is not the new value of a shared array")
     formula = Formula(result)
     if obstacle := formula.obstacle():
         return obstacle
     old = formula.without_gradient()
-    if not isinstance(old, Shared):
-        return decline(
-            "the formula may change a row even when its gradient is zero, as a decaying average does"
-        )
+    if not any(old is x for x in updated):
+        return decline(_CHANGES_EVERY_ROW)
     touched, rows = formula.on_touched_rows()
     return [touched.put(old, rows)]
 
@@ -204,15 +242,4 @@ def reduce_touched_rows(node: Apply) -> Replacement:
     if op.combine not in (add, maximum, minimum) or 0 not in op.axes or x.type.shape[0] == 1:
         return decline("it is not a sum, max or min over rows")
     formula = Formula(x)
-    if obstacle := formula.obstacle():
-        return obstacle
-    rest = formula.without_gradient()
-    if isinstance(rest, Variable) or (op.combine == add and rest != 0):
-        return decline("the rows whose gradient is zero count too")
-    rows = formula.on_touched_rows()[1]
-    if op.combine == add:
-        return [op(rows)]
-    # One more row stands for all that are not touched, if there are any.
-    neutral = np.array(identity(op.combine.native, x.dtype).number, x.dtype)
-    others = st.where(rows.shape[0] < x.shape[0], rest, neutral)
-    return [op(st.concatenate([rows, st.broadcast_to(others, (1, *rows.shape[1:]))]))]
+    return formula.obstacle_to_reducing() or [formula.reduced(op, formula.on_touched_rows()[1])]

@@ -15,6 +15,7 @@ from symop.tensor.elemwise import Cast, Where, coerce, where
 from symop.tensor.inputs import constant
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, divide, multiply, negative, positive, raw_power, sqrt, square, subtract
+from symop.tensor.views import DimShuffle
 
 _LARGEST_EXPANDED_POWER = 8
 
@@ -62,9 +63,22 @@ def _is_normal(value: Any) -> bool:
     return bool(np.finfo(value.dtype).tiny <= abs(value) < math.inf)
 
 
+def has_normal_inverse(value: Any) -> bool:
+    """Whether a NumPy float and its reciprocal both have all their digits."""
+    return _is_normal(value) and _is_normal(1 / value)
+
+
+def _pull_together(outer: Any, inner: Any) -> bool:
+    """Whether the second of two factors cannot bring back a value that the first has put out of range."""
+    if abs(outer) <= 1 and abs(inner) <= 1:
+        return True
+    # Only a whole factor takes no digits from a subnormal number.
+    return bool(abs(outer) >= 1 and abs(inner) >= 1 and inner % 1 == 0)
+
+
 @built_in("algebra", multiply)
 def combine_factors(node: Apply) -> Replacement:
-    """a * (b * x) -> (a * b) * x, where a and b are constants."""
+    """a * (b * x) -> (a * b) * x, where a and b are constants that both enlarge, or both shrink."""
     if not is_float(node.outputs[0].dtype):
         return decline("it is not a product of floats")
     for inner, a in either_way(node.inputs):
@@ -74,6 +88,8 @@ def combine_factors(node: Apply) -> Replacement:
                     both = first * second
                 if not _is_normal(both):
                     return decline("the product of the constants is zero, or out of range")
+                if not _pull_together(first, second):
+                    return decline("the first product could leave the range that the second returns to")
                 return like_output(node, x * constant(both))
     return decline("it is not a constant times a product with another constant")
 
@@ -87,48 +103,59 @@ def double(node: Apply) -> Replacement:
     return [x * 2] if is_float(x.dtype) else decline("it is not a sum of floats")
 
 
-def _exact_scaling(variable: Any) -> tuple[Any, Any] | None:
-    """(x, c) if `variable` is x * c for a small power of two c of either sign, which rounds nothing."""
-    if inner := made_by(variable, negative):
-        return inner[0], -1
-    for x, other in either_way(made_by(variable, multiply)):
-        value = uniform_value(other)
-        if value is not None and x.type == variable.type and abs(float(value)) in (0.25, 0.5, 2, 4):
-            return x, float(value)
-    return None
-
-
 def _is_broadcast(x: Any, result: Any) -> bool:
     """Whether `x`, which is not a constant, has fewer elements than the `result` that it broadcasts to."""
     long = [sum(n != 1 for n in y.type.shape) for y in (x, result)]
     return long[0] < long[1] and uniform_value(x) is None
 
 
+def _exact_scaling(variable: Any) -> tuple[Any, Any] | None:
+    """(x, c) if `variable` is x * c for a c of 1, 2 or 4 and either sign, which rounds nothing."""
+    if inner := made_by(variable, negative):
+        return inner[0], -1
+    for x, other in either_way(made_by(variable, multiply)):
+        value = uniform_value(other)
+        if value is not None and x.type == variable.type and abs(float(value)) in (2, 4):
+            return x, float(value)
+    return None
+
+
+def _has_room_for(scale: float, x: Any) -> bool:
+    """Whether `scale * x` cannot overflow: the scale is a sign, or undoes no more than made `x` smaller."""
+    while inner := made_by(x, DimShuffle):
+        x = inner[0]
+    factors = [value for value in map(uniform_value, made_by(x, multiply)) if value is not None]
+    return scale == -1 or any(abs(scale * float(value)) <= 1 for value in factors)
+
+
 @built_in("algebra", multiply, negative)
 def scale_smaller_factor(node: Apply) -> Replacement:
-    """2 * (a * x) and a * (2 * x) -> (2 * a) * x, where a is broadcast and so has fewer elements to scale."""
+    """-(a * x) and a * -x -> -a * x, where a is broadcast and so has fewer elements. A factor of 2 or 4 moves
+    likewise, if a has just been halved or quartered and so cannot overflow."""
     result = node.outputs[0]
     if not is_float(result.dtype):
         return decline("it is not a product of floats")
     if (outer := _exact_scaling(result)) and used_once(outer[0]):
         for a, x in either_way(made_by(outer[0], multiply)):
-            if _is_broadcast(a, result):
+            if _is_broadcast(a, result) and _has_room_for(outer[1], a):
                 return [(a * outer[1]) * x]
-    for a, scaled in either_way(node.inputs) if node.op == multiply else ():
-        if _is_broadcast(a, scaled) and (inner := _exact_scaling(scaled)) and used_once(scaled):
-            return [(a * inner[1]) * inner[0]]
-    return decline(
-        "no exact scaling (a sign, or 1/4 to 4) of a value used once has a broadcast factor to move to"
-    )
+    for a, negated in either_way(node.inputs) if node.op == multiply else ():
+        if _is_broadcast(a, negated) and (inner := made_by(negated, negative)) and used_once(negated):
+            return [-a * inner[0]]
+    return decline("no sign or doubling of a value used once has a broadcast factor that can safely take it")
 
 
 @built_in("algebra", Reduce)
 def negate_after_sum(node: Apply) -> Replacement:
-    """sum(-x) -> 0 - sum(x)."""
+    """sum(-x) -> 0 - sum(x), and likewise a factor of 2 or 4 comes after the sum."""
     if not (isinstance(node.op, Reduce) and node.op.combine == add):
         return decline("the reduction is not a sum")
-    inner = made_by(node.inputs[0], negative)
-    return [0 - node.op(inner[0])] if inner else decline("what it sums is not a negation")
+    terms = node.inputs[0]
+    if inner := made_by(terms, negative):
+        return [0 - node.op(inner[0])]
+    if is_float(terms.dtype) and used_once(terms) and (scaled := _exact_scaling(terms)) and scaled[1] > 0:
+        return [node.op(scaled[0]) * scaled[1]]
+    return decline("what it sums is neither a negation, nor a doubling that is used only here")
 
 
 @built_in("algebra", divide)
@@ -137,7 +164,7 @@ def divide_by_power_of_two(node: Apply) -> Replacement:
     x, divisor = node.inputs
     if (value := uniform_value(divisor)) is None:
         return decline("the divisor is not one constant number")
-    if not _is_normal(value) or abs(np.frexp(value)[0]) != 0.5 or not _is_normal(1 / value):
+    if not has_normal_inverse(value) or abs(np.frexp(value)[0]) != 0.5:
         return decline("multiplying by the reciprocal would round differently")
     return like_output(node, x * constant(1 / value))
 
@@ -165,12 +192,14 @@ def expand_power(node: Apply) -> Replacement:
     if half:
         # A fractional power treats -inf as inf and -0 as 0, and a square root does not.
         x = where(x == -math.inf, math.inf, x) + 0
+    # The reciprocal of a power that has overflowed would be 0, where the result may still be in range.
+    x = 1 / x if value <= -1 else x
     factors, count = [sqrt(x)] if half else [], int(whole)
     while count:
         factors += [x] * (count % 2)
         x, count = x * x, count // 2
     result = math.prod(factors[1:], start=factors[0]) if factors else coerce(1, x.dtype)
-    return like_output(node, 1 / result if value < 0 else result)
+    return like_output(node, 1 / result if value == -0.5 else result)
 
 
 @built_in("algebra", Where)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from symop.graph.nodes import Apply
-from symop.rewrite.patterns import either_way, made_by, uniform_value, used_once
+from symop.rewrite.patterns import either_way, made_by, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.elemwise import coerce
 from symop.tensor.products import Gemm, MatMul, uses_gemm
@@ -16,18 +16,20 @@ from symop.tensor.views import DimShuffle, dimshuffle, reshape
 
 
 def _without_scale(term: Any) -> tuple[Any, Any]:
-    """(scale, x) with term = scale * x, taking off scalar factors that nothing else needs."""
-    scale = coerce(1, term.dtype)
+    """(scale, x) with term = scale * x, taking off signs and a scalar factor that nothing else needs.
+
+    A second factor stays, since the product of the two could be out of range.
+    """
+    sign, factor = 1, None
     while used_once(term):
         scaled = [(c, x) for c, x in either_way(made_by(term, multiply)) if set(c.type.shape) <= {1}]
         if inner := made_by(term, negative):
-            scale, term = -scale, inner[0]
-        elif scaled and scaled[0][1].type == term.type:
+            sign, term = -sign, inner[0]
+        elif scaled and scaled[0][1].type == term.type and factor is None:
             factor, term = dimshuffle(scaled[0][0], []), scaled[0][1]
-            scale = factor if uniform_value(scale) == 1 else scale * factor
         else:
             break
-    return scale, term
+    return coerce(sign, term.dtype) if factor is None else factor if sign == 1 else -factor, term
 
 
 @built_in("gemm", add, subtract)

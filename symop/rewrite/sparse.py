@@ -2,64 +2,185 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.nodes import Apply
+from symop.graph.function_graph import updated_by
+from symop.graph.lengths import at_most, product
+from symop.graph.nodes import Apply, Constant
+from symop.graph.region import RegionOp
 from symop.rewrite.patterns import either_way, like_output, uniform_value, used_once
+from symop.rewrite.repeats import most_repeats
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.scalars import add, divide, multiply, negative, subtract
-from symop.tensor.scatter import Scatter, UpdateSlice
+from symop.tensor.scatter import Scatter, UpdateSlice, added_to_zeros
+from symop.tensor.segments import TouchedRows
 from symop.tensor.views import Slice, dimshuffle
 
 # A slice of up to this many rows is as well named by indices, and a table of no more is as well left dense.
 _FEW_ROWS = 64
-_ADD = Scatter("add")
+_ADD, _ADD_ONCE = Scatter("add"), Scatter("add", distinct=True)
+STAYS_SPARSE = "the other term is a scaled sparse one, and the sum would pass for dense"
+_NEEDED_ELSEWHERE = "the dense array is needed elsewhere too"
 
 
-def _added_to_zeros(variable: Any, kinds: Any = Scatter | UpdateSlice) -> Apply | None:
-    """The node of `variable`, if that adds values into part of an array of zeros."""
-    node: Apply | None = variable.owner
-    if node is None or not isinstance(node.op, kinds) or node.op.mode != "add":
+def scaled_operand(node: Apply | None) -> Any:
+    """The array that a node negates, or multiplies or divides by a scalar; else None."""
+    if node is None or node.op not in (multiply, divide, negative):
         return None
-    return node if is_float(variable.dtype) and uniform_value(node.inputs[0]) == 0 else None
+    for position, x in enumerate(node.inputs[: 2 if node.op == multiply else 1]):
+        others = (n for i, other in enumerate(node.inputs) if i != position for n in other.type.shape)
+        if x.type == node.outputs[0].type and set(others) <= {1}:
+            return x
+    return None
+
+
+def unscaled(x: Any) -> tuple[list[Apply], Any]:
+    """The scalings that end in `x`, in order, and the array that they start from."""
+    scalings = []
+    while (array := scaled_operand(x.owner)) is not None:
+        scalings.append(x.owner)
+        x = array
+    return scalings[::-1], x
+
+
+def scaled_like(node: Apply, values: Any) -> Any:
+    """`values`, scaled as `node` scales its array."""
+    array = scaled_operand(node)
+    return node.op(*(values if x is array else dimshuffle(x, []) for x in node.inputs))
+
+
+def keeps_zeros(node: Apply) -> bool:
+    """Whether a scaling surely makes no NaN of a zero."""
+    scales = [uniform_value(x) for x in node.inputs if x is not scaled_operand(node)]
+    return all(c is not None and math.isfinite(c) and (node.op != divide or c != 0) for c in scales)
+
+
+def _is_at_hand(x: Any) -> bool:
+    """Whether no pass over all of `x` is needed to have it, so that adding to it should need none either."""
+    while x.owner and isinstance(x.owner.op, Scatter | UpdateSlice):
+        x = x.owner.inputs[0]
+    return isinstance(x.owner.op, RegionOp) if x.owner else not isinstance(x, Constant)
+
+
+def is_step(node: Apply) -> bool:
+    """Whether a node adds to an array at hand, on the way to the new value of a shared variable or a carry.
+
+    A step leaves alone the rows that it does not touch, whatever its rate.
+    """
+    if node.op not in (add, subtract):
+        return False
+    if not any(x.type == node.outputs[0].type and _is_at_hand(x) for x in node.inputs):
+        return False
+    stack, seen = [node], {node}
+    while stack:
+        if updated_by(result := stack.pop().outputs[0]):
+            return True
+        for reader, position in result.clients:
+            edits = isinstance(reader.op, Scatter | UpdateSlice) and position == 0
+            if (edits or reader.op in (add, subtract, negative)) and reader not in seen:
+                seen.add(reader)
+                stack.append(reader)
+    return False
+
+
+def _never_repeats(chain: Sequence[Apply]) -> bool:
+    """Whether some additions add no more than one value to any element."""
+    first = chain[0]
+    return len(chain) == 1 and (
+        isinstance(first.op, UpdateSlice) or at_most(most_repeats(first.inputs[2:]), 1)
+    )
+
+
+def _totals(chain: Sequence[Apply]) -> tuple[Any, list[Any]]:
+    """The sum of what some scatters add to each place that they name, and the indices of those places."""
+    x, _, *indices = chain[0].inputs
+    sizes, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    numbers = []
+    for link in chain:
+        number = link.inputs[2]
+        for index, size in zip(link.inputs[3:], sizes[1:], strict=True):
+            number = number * size + index
+        numbers.append(number if number.ndim == 1 else st.ravel(number))
+    touched = TouchedRows(numbers, math.prod(sizes))
+    terms = (st.reshape(link.inputs[1], (n.shape[0], *rest)) for link, n in zip(chain, numbers, strict=True))
+    place = [touched.rows]
+    for size in reversed(sizes[1:]):
+        place[:1] = place[0] // size, place[0] % size
+    return reduce(add, (touched.total(k, values) for k, values in enumerate(terms))), place
+
+
+def _dense_is_quicker(chain: Sequence[Apply]) -> bool:
+    size = product(chain[0].outputs[0].type.shape)
+    added = sum(product(link.inputs[1].type.shape) for link in chain)
+    return at_most(size, _FEW_ROWS) or at_most(size, added)
+
+
+def _add_into(node: Apply, x: Any, scalings: Sequence[Apply], chain: Sequence[Apply]) -> Replacement:
+    """`node`, which adds to `x`, or takes from it, what `chain` adds to zeros and `scalings` then scale."""
+    if not all(used_once(link.outputs[0]) for link in (*chain, *scalings)):
+        return decline(_NEEDED_ELSEWHERE)
+    if not (all(map(keeps_zeros, scalings)) or is_step(node)):
+        return decline("its scale may be inf or NaN, which reaches every element")
+
+    if not added_to_zeros(x) and added_to_zeros(unscaled(x)[1]):
+        return decline(STAYS_SPARSE)
+
+    def signed(values: Any) -> Any:
+        for scaling in scalings:
+            values = scaled_like(scaling, values)
+        return values if node.op == add else -values
+
+    # Terms may join others that are being summed. Added singly to anything else, they could all be lost.
+    joins = not scalings and added_to_zeros(x) and (len(chain) == 1 or all(map(_adds_rows, chain)))
+    if joins or _never_repeats(chain):
+        for link in chain:
+            x = link.op(x, signed(link.inputs[1]), *link.inputs[2:])
+        return [x]
+    if not all(isinstance(link.op, Scatter) and len(link.inputs) == len(chain[0].inputs) for link in chain):
+        return decline("its terms are indexed in different ways, so they cannot be summed by place")
+    if not _is_at_hand(x) or _dense_is_quicker(chain):
+        return decline("repeated places have to be summed first, which here is quicker in a dense array")
+    totals, place = _totals(chain)
+    return [_ADD_ONCE(x, signed(totals), *place)]
 
 
 @built_in("sparse", add, subtract)
 def add_into_part(node: Apply) -> Replacement:
-    """x + zeros.at[i].add(v) -> x.at[i].add(v), and likewise for a difference."""
-    for x, sparse in either_way(node.inputs)[: 2 if node.op == add else 1]:
-        if (update := _added_to_zeros(sparse)) and sparse.type == node.outputs[0].type:
-            if not used_once(sparse):
-                return decline("the dense array is needed elsewhere too")
-            _, values, *place = update.inputs
-            return [update.op(*like_output(node, x), values if node.op == add else -values, *place)]
-    return decline("it does not add or subtract a float zeros.at[i].add(v) of the result's shape")
+    """x + c * zeros.at[i].add(v) -> x.at[i].add(c * v), and likewise for a difference. The values for a
+    repeated place are summed first, and added once."""
+    result: Replacement = decline(
+        "it does not add or subtract a float zeros.at[i].add(v) of the result's shape"
+    )
+    for x, term in either_way(node.inputs)[: 2 if node.op == add else 1]:
+        scalings, term = unscaled(term)
+        if term.type == node.outputs[0].type and is_float(term.dtype) and (chain := added_to_zeros(term)):
+            result = _add_into(node, *like_output(node, x), scalings, chain)
+            if isinstance(result, list):
+                break
+    return result
 
 
-def keeps_sparse(reader: Apply) -> bool:
-    """Whether a node is the graph's end, or adds, or only scales again."""
-    scales = reader.op in (multiply, divide) and any(set(x.type.shape) <= {1} for x in reader.inputs)
-    return scales or not reader.outputs or reader.op in (add, subtract, negative)
-
-
-@built_in("sparse", multiply, divide, negative)
+@built_in("sparse", multiply, divide)
 def scale_touched_rows(node: Apply) -> Replacement:
-    """c * zeros.at[i].add(v) -> zeros.at[i].add(c * v), for a scalar c."""
-    for position, sparse in enumerate(node.inputs[: 2 if node.op == multiply else 1]):
-        others = [x for i, x in enumerate(node.inputs) if i != position]
-        update = _added_to_zeros(sparse, Scatter)
-        if update and sparse.type == node.outputs[0].type and all(set(x.type.shape) <= {1} for x in others):
-            if not used_once(sparse):
-                return decline("the dense array is needed elsewhere too")
-            if not all(map(keeps_sparse, (reader for reader, _ in node.outputs[0].clients))):
-                return decline("the result goes into a formula that needs the sums of repeated rows")
-            zeros, values, *indices = update.inputs
-            operands = [values if i == position else dimshuffle(x, []) for i, x in enumerate(node.inputs)]
-            return [update.op(zeros, node.op(*operands), *indices)]
-    return decline("it is not a float zeros.at[indices].add(v), negated or scaled by a scalar")
+    """c * zeros.at[i].add(v) -> zeros.at[i].add(c * v), for a positive constant c, if no place repeats."""
+    sparse = scaled_operand(node)
+    chain = added_to_zeros(sparse) if sparse is not None and is_float(sparse.dtype) else []
+    if not chain or not isinstance(chain[0].op, Scatter):
+        return decline("it is not a float zeros.at[indices].add(v), scaled by a scalar")
+    if not used_once(sparse):
+        return decline(_NEEDED_ELSEWHERE)
+    if not keeps_zeros(node) or any(uniform_value(x) <= 0 for x in node.inputs if x is not sparse):
+        return decline("the scale is not a positive constant, so it may change the zeros too")
+    if not _never_repeats(chain):
+        return decline("the values for a repeated place have to be summed before they are scaled")
+    zeros, values, *indices = chain[0].inputs
+    return [chain[0].op(zeros, scaled_like(node, values), *indices)]
 
 
 def _adds_rows(node: Apply | None) -> bool:
@@ -82,7 +203,7 @@ def _is_large_table(x: Any) -> bool:
 
 @built_in("sparse", UpdateSlice)
 def add_columns_as_rows(node: Apply) -> Replacement:
-    """x.at[:, s].add(zeros.at[i].add(v)) -> x.at[i].add(v among zeros), for the gradient of x[i, s]."""
+    """x.at[:, s].add(zeros.at[i].add(v)) -> x + zeros.at[i].add(v among zeros): the gradient of x[i, s]."""
     assert isinstance(node.op, UpdateSlice)
     (x, columns, *starts), part = node.inputs, node.op.part
     chain, start = added_rows(columns)
@@ -91,11 +212,12 @@ def add_columns_as_rows(node: Apply) -> Replacement:
     if not _is_large_table(x):
         return decline("the table is small, or not float")
     if not all(used_once(link.outputs[0]) for link in chain):
-        return decline("the dense array is needed elsewhere too")
+        return decline(_NEEDED_ELSEWHERE)
+    rows = st.zeros(x.shape, x.dtype)
     for _, values, index in (link.inputs for link in chain):
         in_rows = UpdateSlice(Slice(tuple(axis + index.ndim - 1 for axis in part.axes), part.steps), "add")
-        x = _ADD(x, in_rows(st.zeros((*index.shape, *x.shape[1:]), x.dtype), values, *starts), index)
-    return [x]
+        rows = _ADD(rows, in_rows(st.zeros((*index.shape, *x.shape[1:]), x.dtype), values, *starts), index)
+    return [rows if uniform_value(x) == 0 else x + rows]
 
 
 def _as_rows(node: Apply | None) -> tuple[Any, Any] | None:

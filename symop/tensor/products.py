@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symop.graph.errors import RankError
-from symop.graph.lengths import Shape, minimum, product, typical
+from symop.graph.lengths import Shape, maximum, minimum, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -36,6 +36,8 @@ from symop.tensor.views import dimshuffle, expand_dims, reshape
 # GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
 _THINNEST_FOR_GEMM = 5
 _LEAST_WORK_FOR_GEMM = 8192
+# SO_SHALLOW_PRODUCT of c_code/product.h.
+_SHALLOW_PRODUCT = 256
 # SO_SIDE of c_code/product.cuh.
 _SIDE = 16
 # Limits on cutting the inner axis among a GPU's blocks.
@@ -67,13 +69,17 @@ def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list
 
 
 def _gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
-    shape = node.outputs[0].type.shape
+    shape, depth = node.outputs[0].type.shape, node.inputs[a].type.shape[-1]
+    # A deep product is summed by itself before it meets the addend, whose memory it then cannot use.
+    is_deep = minimum(maximum(depth - _SHALLOW_PRODUCT, 0), 1)
+    spare = product(shape) * is_deep if node.op.destroy_map else 0
     return Routine(
         "product.h",
         "so_product_{T}",
-        [len(shape), *_operands(node, a, b, addend)],
+        [len(shape), *_operands(node, a, b, addend), None if spare == 0 else Pointer("scratch")],
         {"T": node.outputs[0].dtype},
-        product_size=product(shape) * node.inputs[a].type.shape[-1],
+        [] if spare == 0 else [(node.outputs[0].dtype, spare)],
+        product_size=product(shape) * depth,
     )
 
 

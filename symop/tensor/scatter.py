@@ -13,7 +13,7 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.errors import IndexShapeError
 from symop.graph.lengths import Shape, Symbol, typical
-from symop.graph.nodes import Apply, Array
+from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
@@ -21,7 +21,7 @@ from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stre
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.scalars import bitwise_and, bitwise_or
 from symop.tensor.shapes import as_length, values_of
-from symop.tensor.views import Selection, Slice
+from symop.tensor.views import Selection, Slice, View
 
 Mode = Literal["set", "add"]
 _LEAST_TO_SWEEP = 512
@@ -113,7 +113,12 @@ class Scatter(Primitive):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         result, values, *indices = inputs
         result = result.copy()
-        if self.mode == "add":
+        if values.dtype == "float32" and added_to_zeros(node.outputs[0]):
+            # It stands for a sum, and a long one would stall in float32.
+            wide = result.astype(np.float64)
+            np.add.at(wide, tuple(indices), values.astype(np.float64))
+            result = wide.astype(np.float32)
+        elif self.mode == "add":
             np.add.at(result, tuple(indices), values)
         else:
             # In C order, NumPy assigns in index order.
@@ -215,3 +220,14 @@ class UpdateSlice(Primitive):
 
     def format(self, *operands: str) -> str:
         return f"{operands[0]}.at[...].{self.mode}({operands[1]})"
+
+
+def added_to_zeros(variable: Variable) -> list[Apply]:
+    """The nodes, in order, that make `variable` by adding into parts of zeros; or [] if others make it."""
+    chain = []
+    while (node := variable.owner) and isinstance(node.op, Scatter | UpdateSlice) and node.op.mode == "add":
+        chain.append(node)
+        variable = node.inputs[0]
+    while variable.owner and isinstance(variable.owner.op, View):
+        variable = variable.owner.inputs[0]
+    return chain[::-1] if isinstance(variable, Constant) and not variable.data.any() else []

@@ -22,6 +22,7 @@ from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader
 from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
 from symop.loops.launches import DeviceRoutine, Launch, blocks_for
 from symop.loops.radix_sort import key_bits, share_rounds, shares, sort_launch, sort_scratch
+from symop.tensor.dtypes import is_float
 from symop.tensor.joining import Concatenate
 from symop.tensor.primitive import Primitive
 from symop.tensor.scatter import Gather, Scatter
@@ -128,7 +129,8 @@ class SegmentSum(Primitive):
         result = np.zeros((len(starts) - 1, *values.shape[1:]), values.dtype)
         filled = np.flatnonzero(np.diff(starts))
         if filled.size:
-            result[filled] = np.add.reduceat(values, starts[filled], dtype=np.float64)
+            wide = np.float64 if is_float(node.outputs[0].dtype) else values.dtype
+            result[filled] = np.add.reduceat(values, starts[filled], dtype=wide)
         return [result]
 
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:

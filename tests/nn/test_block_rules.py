@@ -16,13 +16,17 @@ MERGED = {
     "descent": lambda W, c, g, k: W - c * g,
     "constant": lambda W, c, g, k: W - g * 0.25,
     "negated rate": lambda W, c, g, k: -c * g + W,
-    "quotient": lambda W, c, g, k: W + c * (-g / 4),
-    "backwards": lambda W, c, g, k: -(g / c - W),
-    "two": lambda W, c, g, k: W - c * (g + k),
+    "backwards": lambda W, c, g, k: -(g * c - W),
     "two rates": lambda W, c, g, k: W - c * g + 2 * k,
+}
+# These have two scales, or two products to sum, which one block product cannot do in the right order.
+ON_TOUCHED_BLOCKS = {
+    "quotient": lambda W, c, g, k: W + c * (-g / 4),
+    "two": lambda W, c, g, k: W - c * (g + k),
     "difference": lambda W, c, g, k: W - (c * g - k) * c,
 }
 DENSE = {
+    "a quotient, backwards": lambda W, c, g, k: -(g / c - W),
     "decay inside": lambda W, c, g, k: W - c * (g + W),
     "decay outside": lambda W, c, g, k: (1 - c) * W - g,
     "onto ones": lambda W, c, g, k: W + c * (g + 1),
@@ -37,18 +41,21 @@ def ops(f):
     return [node.op for node in f.graph.toposort()]
 
 
-@pytest.mark.parametrize("name", MERGED | DENSE)
-def test_spellings_of_an_update(name):
-    formula, x = (MERGED | DENSE)[name], arrays()
+@pytest.mark.parametrize("alpha", [1, 3])
+@pytest.mark.parametrize("name", MERGED | ON_TOUCHED_BLOCKS | DENSE)
+def test_spellings_of_an_update(name, alpha):
+    formula, x = (MERGED | ON_TOUCHED_BLOCKS | DENSE)[name], arrays()
     W, c, (_, h, y, in_idx, out_idx) = so.shared(x.W, "W"), st.scalar("c"), variables()
-    g, k = (sparse_block_outer(st.zeros_like(W), h, y, i, out_idx, 3) for i in (in_idx, 2 - in_idx))
+    g, k = (sparse_block_outer(st.zeros_like(W), h, y, i, out_idx, alpha) for i in (in_idx, 2 - in_idx))
     f = so.function([c, h, y, in_idx, out_idx], [], updates={W: formula(W, c, g, k)}, target="numpy")
     f(0.5, *x[1:])
-    gradients = (outer(0 * x.W, x.h, x.y, i, x.out_idx, 3) for i in (x.in_idx, 2 - x.in_idx))
+    gradients = (outer(0 * x.W, x.h, x.y, i, x.out_idx, alpha) for i in (x.in_idx, 2 - x.in_idx))
     assert_array_equal(W.get_value(), formula(x.W, 0.5, *gradients))
-    if name in MERGED:
-        makers = {node.op for node in f.graph.toposort() if node.outputs[0].type == W.type}
+    makers = {node.op for node in f.graph.toposort() if node.outputs[0].type == W.type}
+    if name in MERGED and alpha == 1:
         assert makers == {SparseBlockOuter()}
+    elif name not in DENSE and name != "backwards":
+        assert makers == {Scatter("set", distinct=True)}
 
 
 def test_a_gradient_that_is_also_a_result_is_computed_once():

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar
 
 from symop.codegen.stages import Nest, Stage, dimensions_at
+from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Apply
 from symop.graph.op import Op

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Shape, Symbol, product, symbols_of, typical
 from symop.loops.expressions import (
     Axis,

@@ -9,7 +9,6 @@ import array as stdlib_array
 import ctypes
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -53,9 +52,10 @@ def convert_argument(value: Any, variable: Variable, label: str | None = None) -
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
-@lru_cache(maxsize=256)
 def _is_list(kind: type) -> bool:
     """Whether NumPy goes through such an object item by item, since it has no dtype of its own."""
+    if kind in (list, tuple):
+        return True
     whole = issubclass(kind, str | bytes | bytearray | stdlib_array.array | ctypes.Array) or any(
         hasattr(kind, name) for name in ("__array__", "__array_interface__", "shape", "keys")
     )
@@ -101,7 +101,7 @@ def _unmasked(item: Any, label: str) -> Array:
     if isinstance(item, Variable):
         raise ArgumentError(located(f"{label} needs a value, but got the symbolic {describe(item)}"))
     try:
-        array = np.asanyarray(item)
+        array: Array = np.asanyarray(item)
     except SymopError:
         raise
     except (TypeError, ValueError, RuntimeError) as error:

@@ -7,6 +7,7 @@ imports that symop has caused on them. It never waits for a user's code, which m
 from __future__ import annotations
 
 import _imp
+import functools
 import operator
 import os
 import sys
@@ -14,9 +15,8 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
 
@@ -57,17 +57,13 @@ class Lock:
         _locks.add(self)
 
 
-class cached_property(Generic[T]):
-    """As in functools, where before Python 3.12 all instances share a lock that a fork can leave held."""
+class cached_property(functools.cached_property[T]):
+    """Without the lock that all instances share before Python 3.12, which a fork can leave held."""
 
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+    if not TYPE_CHECKING:
 
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return value
+        def __get__(self, instance, owner=None):
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def _imports_for_us(innermost: FrameType) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar
 
+from symop.graph.forks import cached_property
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import Interpreter, current_lengths, current_performer
 from symop.graph.lengths import Symbol
@@ -75,7 +75,7 @@ class RegionOp(Op):
         return False
 
     @cached_property
-    def can_fail(self) -> bool:  # type: ignore[override]
+    def can_fail(self) -> bool:
         nodes = (node for graph in self.graphs for node in graph.nodes)
         return any(g.requirements for g in self.graphs) or any(
             n.op.can_fail or n.op.defines_length or n.op.runs_in_python for n in nodes

@@ -33,8 +33,6 @@ _MISHAP = re.compile(
 _NOT_A_PROGRAM = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 # More than a compiler writes for a small library.
 _ROOM_BYTES = 1 << 18
-# A child forked meanwhile would keep open a pipe that `Popen` waits on, and could find `tempfile` locked.
-_starting = Hold()
 
 
 class CompilerStoppedError(CompileError):
@@ -114,7 +112,8 @@ class _CompilerRun:
     def __init__(self, command: Sequence[str], source: str) -> None:
         self.parent = os.getpid()
         self._name = command[0]
-        with _starting:
+        # A child forked meanwhile would keep open a pipe that Popen waits on, or find tempfile locked.
+        with Hold():
             scratch = _scratch_with(source)
             self._folder = scratch.path
             try:

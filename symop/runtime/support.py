@@ -20,7 +20,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from symop.graph.errors import CompileError
-from symop.graph.forks import Lock
+from symop.graph.forks import Hold, Lock
 from symop.runtime.abi import HUGE, RUNTIME, Library, ffi
 from symop.runtime.blas import load_blas, load_lapack
 from symop.runtime.build import Build
@@ -71,7 +71,8 @@ def _python_includes() -> list[str]:
     # The entry leans on CPython's GIL to guard cells, workspaces and recycled memory.
     if sys.implementation.name != "cpython" or "t" in getattr(sys, "abiflags", ""):
         return []
-    folders = [sysconfig.get_path("include"), sysconfig.get_path("platinclude"), np.get_include()]
+    with Hold():  # sysconfig fills its table at first use.
+        folders = [sysconfig.get_path("include"), sysconfig.get_path("platinclude"), np.get_include()]
     return folders if os.path.exists(os.path.join(folders[0], "Python.h")) else []
 
 

@@ -153,8 +153,18 @@ class Execution:
                 return False
             prepare(frame)
             dtype = str(step.result.address.dtype)
-            rest = (alpha, beta or 0.0, a, a_strides, b, b_strides, c)
-            return cublas.product(dtype, *sizes, *rest, must_not_fail=frame.committed)
+            return cublas.product(
+                dtype,
+                *sizes,
+                alpha,
+                beta or 0.0,
+                a,
+                a_strides,
+                b,
+                b_strides,
+                c,
+                must_not_fail=frame.committed,
+            )
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)
 

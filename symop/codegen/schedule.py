@@ -236,7 +236,7 @@ class _RowNest:
                     others = (
                         n
                         for n, index in zip(buffer.shape, points[0], strict=True)
-                        if row not in symbols_of(index)
+                        if row not in symbols_of(index) and not self._is_fixed_in_turn(index)
                     )
                     footprints[buffer] = product(others) * buffer.itemsize
             if self.choices[stage].run == (row,) and typical(width) > SHORT:
@@ -244,6 +244,24 @@ class _RowNest:
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
         length = helper(so_strip, _STRIP_BYTES, per_row, least, longest)
         return length, length if isinstance(length, int) else longest
+
+    def _is_fixed_in_turn(self, index: Length) -> bool:
+        """Whether an index depends on the outer loops, and on no other."""
+        axes = {symbol for symbol in symbols_of(index) if isinstance(symbol, Axis)}
+        return bool(axes) and axes <= set(self.outer)
+
+    def _in_block(self, stage: Stage, first: Length, count: Length) -> tuple[tuple[Axis, ...], Point]:
+        """The part of its buffer that a stage may write for `count` rows from `first`: axes, and a point."""
+        axes: list[Axis] = []
+        point: list[Length] = []
+        for index, n in zip(stage.point, stage.buffer.shape, strict=True):
+            if n == 1 or index in self.outer:
+                point.append(index)
+            else:
+                is_row = index is self.rows[stage]
+                axes.append(Axis(count if is_row else n))
+                point.append(first + axes[-1] if is_row else axes[-1])
+        return tuple(axes), tuple(point)
 
     def emit(self) -> None:
         """Appends the nest's statements, and those that prepare for it and finish it."""
@@ -261,10 +279,13 @@ class _RowNest:
         body: list[Statement] = [Steps(start, count, first, last, length, tree.statements)]
         if self.partials:
             block, size = Symbol(hint="block"), Symbol(hint="block_rows")
-            clear = [filling(buffer, literal(0, "float32")) for buffer in self.partials]
-            flush = [
-                filling(total, partial(_widened, buffer), ADD) for buffer, total in self.partials.items()
-            ]
+            clear, flush = [], []
+            for stage in (stage for stage in self.rows if stage.buffer in self.partials):
+                axes, point = self._in_block(stage, block, size)
+                clear.append(Stage(axes, stage.buffer, point, literal(0, "float32")))
+                axes, point = self._in_block(stage, block, size)
+                widened = cast(load(stage.buffer, point), "float64")
+                flush.append(Stage(axes, self.partials[stage.buffer], point, widened, ADD))
             strips = Steps(start, count, block, block + size, length, tree.statements)
             step = helper(so_most, length, _ROWS_PER_BLOCK)
             inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
@@ -282,7 +303,3 @@ class _RowNest:
         )
         for stage in self.after:
             scheduler.add(alone(stage))
-
-
-def _widened(buffer: Buffer, point: Point) -> Expr:
-    return cast(load(buffer, point), "float64")

@@ -16,6 +16,7 @@ from symop.graph.lengths import Length, Symbol, symbols_of, terms_of
 from symop.graph.nodes import Apply, Constant
 from symop.graph.requirements import Requirement
 from symop.loops.definitions import Routine, Template
+from symop.loops.expressions import Buffer
 
 Callback = Literal["run", "measure", "collect"]
 
@@ -38,6 +39,10 @@ class ProgramStep:
     inner: list[ProgramStep] = field(default_factory=list)
     #: For a step inside one, the plan of the graph that it belongs to.
     memory: MemoryPlan | None = None
+    #: For a loop or a cond, the plan of each of its graphs.
+    inner_plans: list[MemoryPlan] = field(default_factory=list)
+    #: For a kernel in C, the buffer that each slot of its scratch is for.
+    workspace: dict[Buffer, Slot] = field(default_factory=dict)
 
 
 @dataclass

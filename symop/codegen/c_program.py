@@ -12,6 +12,7 @@ from symop.codegen.c_steps import StepPrinter
 from symop.codegen.c_templates import ask_for_lapack, print_template
 from symop.codegen.c_text import Code, comment
 from symop.codegen.memory_plan import MemoryPlan
+from symop.codegen.verify.program import verify
 from symop.graph.cell import aligned_copy
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, depends_on_data
@@ -20,9 +21,13 @@ from symop.graph.nodes import Constant, Type
 _MOST_WITHOUT_TABLE = 128
 
 
-def print_program(graph: FunctionGraph, name: str, vector_bytes: int, timed: bool = False) -> CProgram:
+def print_program(
+    graph: FunctionGraph, name: str, vector_bytes: int, timed: bool = False, check: bool = False
+) -> CProgram:
     """The program for a graph in which every node that lowers to loops has become a kernel."""
-    return _ProgramPrinter(graph, vector_bytes, timed).print(name)
+    program = _ProgramPrinter(graph, vector_bytes, timed).print(name)
+    verify(graph, program.memory, program.steps, check)
+    return program
 
 
 class _ProgramPrinter:

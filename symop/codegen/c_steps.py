@@ -157,6 +157,7 @@ class StepPrinter:
         """Prints a region's graph, which reads and writes at these addresses. Returns about its work."""
         nodes, mark = graph.toposort(), self.names.fresh("used_before")
         memory = MemoryPlan(graph, nodes, self.memory)
+        self._step.inner_plans.append(memory)
         inner = StepPrinter(self.file, graph, memory, self._defined, {"input": inputs, "result": results})
         # Room for what depends on the graph's own data is given back after each run of it.
         grows = any(map(_finds_length, nodes))
@@ -234,7 +235,7 @@ class StepPrinter:
         )
         for output in node.outputs:
             self.pointer(output)
-        slots = {
+        slots = self._step.workspace = {
             buffer: self.memory.take((*buffer.shape, buffer.itemsize), printed.workspace[buffer])
             for buffer in printed.buffers
             if buffer in printed.workspace

@@ -65,6 +65,8 @@ class MemoryPlan:
         self._places: dict[Variable, int | Slot] = {x: i for i, x in enumerate(graph.inputs)}
         self._result_of = {self.owner(x): i for i, x in enumerate(self.results)}
         self._free: list[Slot] = []
+        #: Each request for room, with the slot that it got.
+        self.taken: list[tuple[Slot, Slot]] = []
 
     def _note(self, node: Apply) -> None:
         for x in node.inputs:
@@ -111,8 +113,12 @@ class MemoryPlan:
 
     def take(self, factors: Shape, copies: Length = 1) -> Slot:
         """A slot that is free now: one that was used before, if one is large enough or can be made so."""
-        wanted = Slot(factors, copies)
-        size = wanted.bytes
+        slot = self._free_slot(Slot(factors, copies))
+        self.taken.append((Slot(factors, copies), slot))
+        return slot
+
+    def _free_slot(self, wanted: Slot) -> Slot:
+        factors, copies, size = wanted.factors, wanted.copies, wanted.bytes
         candidates = [
             s for s in self._free[-_MOST_SLOTS_SEARCHED:] if s.copies == copies and s.late == wanted.late
         ]

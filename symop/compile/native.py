@@ -62,11 +62,12 @@ class CompiledProgram:
         *,
         cells: Sequence[Cell] | None = None,
         timed: bool = False,
+        check: bool = False,
     ) -> None:
         from symop.runtime.program import NativeProgram  # It needs cffi, as no other target does.
 
         self.graph = graph
-        self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed)
+        self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed, check)
         self.source = generated.source
         shared = [x for x in graph.inputs if isinstance(x, Shared)]
         self._cells = list(cells or [x.cell for x in shared])

@@ -48,9 +48,10 @@ class CudaProgram:
         *,
         cells: Sequence[Cell] | None = None,
         timed: bool = False,
+        check: bool = False,
     ) -> None:
         self.graph = graph
-        self.generated = print_device_program(graph, name, timed)
+        self.generated = print_device_program(graph, name, timed, check)
         self.source = self.generated.source
         self.fast: Callable[..., Any] = never
         #: The clock of a timed program's last call.

@@ -96,10 +96,10 @@ def _variant_of(graph: FunctionGraph, assumptions: Assumptions, options: Options
 def native_program(graph: FunctionGraph, options: Options, form: Form, **more: Any) -> NativeProgram:
     """The C or CUDA program of a graph of kernels."""
     if options.toolchain:
-        return CompiledProgram(graph, options.name, form, options.toolchain, **more)
+        return CompiledProgram(graph, options.name, form, options.toolchain, check=options.check, **more)
     from symop.compile.on_device import CudaProgram  # Most processes never need to import all this.
 
-    return CudaProgram(graph, options.name, form, options.device_results, **more)
+    return CudaProgram(graph, options.name, form, options.device_results, check=options.check, **more)
 
 
 def lowered_for_c(signature: Signature, assumptions: Assumptions, options: Options) -> FunctionGraph:

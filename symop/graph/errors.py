@@ -76,8 +76,8 @@ class RewriteError(SymopError, RuntimeError):
 class CheckError(SymopError, AssertionError):
     """A wrong answer or a new NaN, found by `check=True` or by `symop.testing`.
 
-    `kind` is "rule", "kernel", "nan", "op" or "gradient". `culprit` names the rule, kernel or op, and
-    `origin` is the user's file and line, where those are known.
+    `kind` is "rule", "kernel", "program", "nan", "op" or "gradient". `culprit` names the rule, kernel or op,
+    and `origin` is the user's file and line, where those are known.
     """
 
     def __init__(

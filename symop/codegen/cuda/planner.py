@@ -129,6 +129,7 @@ class Planner:
 
         nodes = graph.toposort()
         memory = MemoryPlan(graph, nodes, self.memory, has_locals=False)
+        self.step.inner_plans.append(memory)
         places = {"input": inputs, "result": results}
         addresses = {kind: [partial(found, place) for place in each] for kind, each in places.items()}
         inner = Planner(self.draft, graph, memory, self._defined, addresses)

@@ -11,6 +11,7 @@ from symop.codegen.cuda.kernels import Kernels
 from symop.codegen.cuda.plan import DevicePlan
 from symop.codegen.cuda.planner import make_draft
 from symop.codegen.cuda.templates import print_template
+from symop.codegen.verify.program import verify
 from symop.graph.function_graph import FunctionGraph
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([\w.]+)"')
@@ -44,10 +45,13 @@ def _expanded(lines: list[str], seen: set[str]) -> list[str]:
     return result
 
 
-def print_device_program(graph: FunctionGraph, name: str, timed: bool = False) -> DevicePlan:
+def print_device_program(
+    graph: FunctionGraph, name: str, timed: bool = False, check: bool = False
+) -> DevicePlan:
     """The program for a graph in which every node that lowers to loops has become a kernel."""
     draft, kernels = make_draft(graph, timed), Kernels()
     result, seen = draft.result, {"types.h"}
+    verify(graph, result.memory, result.steps, check)
     result.host = kernels.for_host(result.host)
     # What a template includes comes before it: inside its namespace, no other could use that.
     texts = [line for _, template in draft.instances.values() for line in template.text.splitlines()]

@@ -1,0 +1,122 @@
+"""Verifies a whole program, and turns what is wrong with it into a CheckError."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from symop.codegen.c_file import ProgramStep
+from symop.codegen.kernel import Kernel
+from symop.codegen.memory_plan import MemoryPlan, Slot
+from symop.codegen.verify.kernels import check_kernel
+from symop.codegen.verify.memory import Memory
+from symop.codegen.verify.trials import Condition, Fault, Trials, trials_under
+from symop.control.sequence import Scan
+from symop.graph.errors import CheckError
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import depends_on_data
+from symop.graph.nodes import Apply
+from symop.graph.origin import located
+from symop.graph.region import RegionOp
+from symop.graph.requirements import Requirement, describe
+from symop.tensor.scatter import UpdateSlice
+from symop.tensor.views import Slice
+
+#: Whether every program is verified, and not only those with `check=True`. The tests set it.
+always = False
+
+
+def verify(graph: FunctionGraph, plan: MemoryPlan, steps: Sequence[ProgramStep], asked: bool) -> None:
+    """If `asked` or `always`, raises CheckError unless the steps of `graph` keep to their memory."""
+    if asked or always:
+        _verify_graph(graph, plan, steps, [])
+
+
+def _verify_graph(
+    graph: FunctionGraph,
+    plan: MemoryPlan,
+    steps: Sequence[ProgramStep],
+    around: Sequence[Condition],
+    owner: ProgramStep | None = None,
+) -> list[Slot]:
+    """Returns the slots that the graph writes."""
+    conditions = [*around, *map(_condition, graph.requirements), *_trusted(graph)]
+    if (trials := trials_under(conditions)) is None:
+        return []
+    memory = Memory(graph, plan, trials)
+    for step in steps:
+        inner_slots: list[Slot] = []
+        if isinstance(op := step.node.op, RegionOp):
+            turns = step.node.inputs[0].type.value if isinstance(op, Scan) else None
+            running = conditions if turns is None else [*conditions, Condition(1, turns)]
+            for inner, inner_plan in zip(op.graphs, step.inner_plans, strict=True):
+                own = [each for each in step.inner if each.memory is inner_plan]
+                inner_slots += _verify_graph(inner, inner_plan, own, running, step)
+        with _blaming(step):
+            memory.run(step, inner_slots)
+            if isinstance(op, Kernel):
+                check_kernel(op, step.schedule, trials)
+    with _blaming(owner):
+        if owner:
+            _check_parameters(owner.node, graph, trials)
+        memory.finish()
+    return memory.slots
+
+
+@contextmanager
+def _blaming(step: ProgramStep | None) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        if step is None:
+            raise CheckError(f"the program is unsound at its end: {fault}", "program") from None
+        op, origin = step.node.op, step.node.origin
+        title = f"{step.name}, {op}," if step.name else str(op)
+        message = located(f"the program is unsound in {title.rstrip(',')}: {fault}", origin)
+        raise CheckError(message, "program", step.name or str(op), origin) from None
+
+
+def _condition(requirement: Requirement) -> Condition:
+    return Condition(requirement.left, requirement.right, requirement.kind != "at_most")
+
+
+def _trusted(graph: FunctionGraph) -> Iterator[Condition]:
+    """What the nodes need of lengths that depend on data. The steps that compute those see to it."""
+    for step in graph.toposort():
+        for node in step.op.nodes if isinstance(step.op, Kernel) else [step]:
+            lengths = (n for x in (*node.inputs, *node.outputs) for n in (*x.type.shape, x.type.value or 0))
+            if depends_on_data(*lengths):
+                yield from map(_condition, node.op.requirements(node))
+                yield from _slice_exists(node)
+                yield from (Condition(0, n) for y in node.outputs for n in y.type.shape)
+
+
+def _slice_exists(node: Apply) -> Iterator[Condition]:
+    if isinstance(node.op, Slice):
+        op, starts, part = node.op, node.inputs[1::2], node.outputs[0]
+    elif isinstance(node.op, UpdateSlice):
+        op, starts, part = node.op.part, node.inputs[2:], node.inputs[1]
+    else:
+        return
+    for axis, step, start in zip(op.axes, op.steps, starts, strict=True):
+        count, length = part.type.shape[axis], node.inputs[0].type.shape[axis]
+        for end in (start.type.value, start.type.value + step * (count - 1)):
+            yield from (Condition(0, end, if_any=count), Condition(end + 1, length, if_any=count))
+
+
+def _check_parameters(node: Apply, graph: FunctionGraph, trials: Trials) -> None:
+    """Checks that a region's graph takes its operands, and a scan's results, for what they are."""
+    op = node.op
+    assert isinstance(op, RegionOp)
+    types = op.parameter_types(node.inputs)
+    pairs = [(x, x.type.shape, given.shape) for x, given in zip(graph.inputs, types, strict=True)]
+    if isinstance(op, Scan):
+        stacks, turns = node.outputs[op.carries :], node.inputs[0].type.value
+        pairs += [
+            (y, (turns, *y.type.shape), z.type.shape) for y, z in zip(graph.outputs, stacks, strict=False)
+        ]
+        pairs += [(x, (turns,), x.type.shape[:1]) for x in op.split(node.inputs[1:])[1]]
+    for x, assumed, real in pairs:
+        for m, n in zip(assumed, real, strict=True):
+            if m != n:
+                trials.refuse(trials(m) != trials(n), f"it takes {describe(x)} for another shape", m, n)

@@ -1,0 +1,173 @@
+"""Trials: many choices of the unknown lengths at once, on which a length evaluates to an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symop.codegen.schedule import THREADS
+from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Symbol, symbols_of
+from symop.graph.nodes import Array
+from symop.loops.expressions import Axis, Helper, Within
+
+TRIALS = 128
+# Empty and short axes, then lengths around those of vectors, of blocks of rows, and of strips.
+_LENGTHS = (1, 2, 3, 0, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129, 257, 1024, 1025, 2049, 4100)
+# Each trial draws from this many of them, so that some have only short axes.
+_REACHES = (3, 4, 9, 17, len(_LENGTHS), len(_LENGTHS))
+_MOST_REPAIRS = 40
+# No call gets memory for a larger array, and offsets into one could overflow here.
+_LARGEST_ARRAY = 2.0**48
+
+
+class Fault(Exception):
+    """What is wrong with one step of a program."""
+
+
+class Condition(NamedTuple):
+    """That `left` is `right`, or at most that. It holds anyway where the length `if_any` is not positive."""
+
+    left: Length
+    right: Length
+    equal: bool = False
+    if_any: Length = 1
+
+
+class Trials:
+    """Gives a length's value in each trial. Those made by `binding` also know the indices of some loops."""
+
+    def __init__(self, values: dict[Length, Any], base: Trials | None = None) -> None:
+        self._indices = values if base else {}
+        self._values, self._base = dict(values), base
+        self._chances = 0
+
+    def binding(self, indices: dict[Length, Any]) -> Trials:
+        """These trials, inside one more loop."""
+        return Trials({**self._indices, **indices}, self._base or self)
+
+    def chance(self) -> Array:
+        """A number from 0 to below 1 for each trial, and other ones at each call. Every run gets the same."""
+        self._chances += 1
+        table = _chances()
+        row: Array = table[self._chances % len(table)]
+        return row
+
+    def pick(self, count: Any, chance: Array) -> Array:
+        """A position below `count`: mostly the first or the last, where mistakes are."""
+        position: Array = ((chance * 3 - 1) * count).astype(np.int64)
+        return np.maximum(np.minimum(position, count - 1), 0)
+
+    def __call__(self, length: Length) -> Any:
+        if isinstance(length, int):
+            return _wrapped(length)
+        if (found := self._values.get(length)) is None:
+            if self._base and not any(symbol in self._indices for symbol in length.symbols):
+                return self._base(length)
+            found = self._values[length] = (
+                self._atom(length) if isinstance(length, Atom) else self._sum(length)
+            )
+        return found
+
+    def _sum(self, length: Any) -> Any:
+        total: Any = 0
+        for monomial, factor in length.terms:
+            term = _wrapped(factor)
+            for atom in monomial:
+                term = self(atom) * term
+            total = total + term
+        return total
+
+    def _atom(self, atom: Atom) -> Any:
+        if isinstance(atom, Axis):
+            raise Fault(f"it uses the index {atom} outside its loop")
+        if isinstance(atom, Symbol):
+            return 1 + self.pick(4, self.chance()) if atom is THREADS else _drawn(self.chance())
+        arguments = [self(argument) for argument in atom.arguments]
+        if isinstance(atom, Quotient):
+            dividend, divisor = arguments
+            return dividend // (divisor + (divisor == 0)) * (divisor != 0)
+        if isinstance(atom, Positive):
+            return np.maximum(arguments[0], 0)
+        if isinstance(atom, Meet):
+            return reduce(lambda a, b: np.where(a == 1, b, a), arguments)
+        if isinstance(atom, Within):
+            return arguments[0]
+        assert isinstance(atom, Helper)
+        return np.frompyfunc(atom.function, len(arguments), 1)(*arguments).astype(np.int64)
+
+    def size(self, shape: Iterable[Length], least: int = 0) -> Any:
+        """The product of some lengths, each taken as at least `least`, in floating point."""
+        total: Any = 1.0
+        for length in shape:
+            total = total * (
+                max(length, least) if isinstance(length, int) else np.maximum(self(length), least)
+            )
+        return total
+
+    def fit_in_memory(self, shapes: Iterable[Shape]) -> Array:
+        """The trials in which arrays of these shapes could exist."""
+        fits = np.ones(TRIALS, bool)
+        for shape in set(shapes):
+            fits &= self.size(shape, 1) < _LARGEST_ARRAY
+        return fits
+
+    def refuse(self, wrong: Any, problem: str, *lengths: Length) -> None:
+        """Raises if any trial is `wrong`, with the values of the symbols in `lengths` in a small one."""
+        if not np.any(wrong):
+            return
+        base = self._base or self
+        symbols = dict.fromkeys(s for n in lengths for s in symbols_of(n) if s in base._values)
+        sizes = sum((base(symbol) for symbol in symbols), np.zeros(TRIALS))
+        trial = np.where(wrong, sizes, np.inf).argmin()
+        values = " and ".join(f"{symbol} is {base(symbol)[trial]}" for symbol in symbols)
+        raise Fault(f"{problem}, when {values}" if values else problem)
+
+
+def trials_under(conditions: Sequence[Condition]) -> Trials | None:
+    """Trials in all of which the conditions hold. None if no lengths are found for which they do."""
+    involved = {
+        c: [*dict.fromkeys(s for n in (c.left, c.right, c.if_any) for s in symbols_of(n))] for c in conditions
+    }
+    dice = Trials({})
+    values: dict[Length, Any] = {s: dice(s) for symbols in involved.values() for s in symbols}
+    for repairs in range(_MOST_REPAIRS + 1):
+        trials, valid = Trials(values), np.ones(TRIALS, bool)
+        gaps = {c: trials(c.left) - trials(c.right) for c in involved}
+        broken = {c: (gap != 0 if c.equal else gap > 0) & (trials(c.if_any) > 0) for c, gap in gaps.items()}
+        for wrong in broken.values():
+            valid &= np.logical_not(wrong)
+        if repairs == _MOST_REPAIRS or valid.mean() > 0.9 or (repairs > 3 and valid.mean() > 0.4):
+            break
+        for condition, wrong in broken.items():
+            if np.any(wrong):
+                _repair(values, involved[condition], wrong, gaps[condition], dice)
+    if not valid.any():
+        return None
+    kept = np.resize(np.flatnonzero(valid), TRIALS)
+    return Trials({symbol: value[kept] for symbol, value in values.items()})
+
+
+def _repair(values: dict[Length, Any], symbols: Sequence[Symbol], wrong: Any, gap: Any, dice: Trials) -> None:
+    """Where a condition is broken, moves one of its symbols by what it misses by, or draws that again."""
+    which, how = (dice.chance() * len(symbols)).astype(int), dice.chance()
+    for number, symbol in enumerate(symbols):
+        moved = values[symbol] + np.where(how < 0.35, gap, -gap)
+        new = np.where((how < 0.7) & (moved >= 0) & (moved < 2**31), moved, _drawn(dice.chance()))
+        values[symbol] = np.where(wrong & (which == number), new, values[symbol])
+
+
+@cache
+def _chances() -> Array:
+    return np.random.default_rng(0).random((251, TRIALS))
+
+
+def _drawn(chance: Array) -> Array:
+    drawn: Array = np.array(_LENGTHS)[(chance * np.resize(_REACHES, TRIALS)).astype(int)]
+    return drawn
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63

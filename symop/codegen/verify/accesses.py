@@ -106,14 +106,15 @@ class Access:
     """A load, or a store that sets an element or combines a value into it.
 
     A store is "kept" if it was dropped since the memory already holds its value. A "result" is a load after
-    the kernel, of whatever element its point names. In a `distinct` store, indices from memory never repeat.
+    the kernel, of whatever element its point names.
     """
 
     kind: Literal["load", "set", "combine", "kept", "result"]
     buffer: Buffer
     point: Point
     level: Level
-    distinct: bool = True
+    #: Whether its indices from memory never repeat. Only stages tell, so a schedule's stores have None.
+    distinct: bool | None = None
 
     @cached_property
     def indirect(self) -> frozenset[int]:

@@ -97,8 +97,11 @@ class _Memory:
     def _check_finished_in_turn(self, store: Access, load: Access, common: Sequence[Level]) -> None:
         """Refuses a load inside a loop whose every turn may change the same element."""
         is_old = load.buffer is not self.buffer
-        if store.distinct and store.indirect and all(_same_index(store, load, d) for d in store.indirect):
-            return
+        if store.indirect and store.indirect <= load.indirect:
+            # Rows that are written once each may be read through the same index.
+            same = all(_same_index(store, load, d) for d in store.indirect)
+            if store.distinct is None or (store.distinct and same):
+                return
         for level in common:
             if level not in store.moves_with and (is_old or level not in self.renewed):
                 problem = "it reads {} inside a loop that is still changing it"

@@ -88,9 +88,10 @@ def _read(value: Any, label: str, dtype: str | None = None) -> tuple[Array, set[
     if set(map(type, arrays)) - {np.ndarray}:
         arrays = [_unmasked(item, label) for item in arrays]
     dtypes = set(map(attrgetter("dtype"), arrays))
+    if arrays and dtype is None and not _is_list(type(value)):
+        value = arrays[0]  # To ask the object again might read a file or a device again.
     try:
-        # An object is asked for its array only once, since that may read a file or a device.
-        array = np.asarray(value if _is_list(type(value)) or not arrays else arrays[0], dtype)
+        array = np.asarray(value, dtype)
     except (ValueError, TypeError, OverflowError) as error:
         problem = f"cannot be {dtype}: {error}" if dtype else "is not a rectangular array"
         raise ShapeError(located(f"the value for {label} {problem}")) from error

@@ -195,22 +195,34 @@ def _running_sums(graph: FunctionGraph) -> dict[Variable, Variable]:
     return terms
 
 
+def _staying_and_movable(
+    graph: FunctionGraph, varying: Sequence[Variable], pinned: Sequence[Variable]
+) -> tuple[set[Apply], set[Apply]]:
+    """The nodes that have to run in a scan that computes `pinned`, and those that could run behind it."""
+    nodes, staying = graph.toposort(), set(toposort(pinned))
+    while True:
+        stacked, movable = set(varying), set()
+        for node in nodes:
+            varies = [x in stacked for x in node.inputs]
+            if not node.op.can_fail and _can_move(node, graph, varies):
+                movable.add(node)
+            # What stays comes out as a stack, even if it is the same at every step.
+            if any(varies) or node not in movable or (node in staying and not _is_free(node)):
+                stacked.update(node.outputs)
+        needed = set(toposort([*pinned, *(node.outputs[0] for node in nodes if node not in movable)]))
+        if needed == staying:
+            return staying, movable
+        staying = needed
+
+
 @built_in("loops", Scan)
 def sink_from_scan(node: Apply) -> Replacement:
     """Work that only the outputs or a running sum need moves behind the scan, for all steps at once."""
     assert isinstance(node.op, Scan)
     graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
-    nodes, sums = graph.toposort(), _running_sums(graph)
-    varying, movable = {*carries, *sequences}, set()
+    sums = _running_sums(graph)
     pinned = [*graph.effects, *(new for carry, new in graph.updates.items() if carry not in sums)]
-    for inner in nodes:
-        varies = [x in varying for x in inner.inputs]
-        varying.update(inner.outputs if any(varies) else ())
-        if inner.op.can_fail or not _can_move(inner, graph, varies):
-            pinned += inner.outputs
-        else:
-            movable.add(inner)
-    staying = set(toposort(pinned))
+    staying, movable = _staying_and_movable(graph, [*carries, *sequences], pinned)
     sums = {carry: term for carry, term in sums.items() if graph.updates[carry].owner not in staying}
     results = [*ys, *sums.values()]
     read = _frontier(results, staying, movable)

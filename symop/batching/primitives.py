@@ -11,7 +11,7 @@ from typing import Any
 from symop.batching.axes import aligned, all_mapped, padded
 from symop.batching.table import batches
 from symop.tensor.broadcast import BroadcastTo, CommonLength, SumTo
-from symop.tensor.checks import Assert, CheckIndex, Require
+from symop.tensor.checks import Assert, CheckIndex, Require, check
 from symop.tensor.cumulative import CumProd, CumSum, Recurrence
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.joining import Concatenate
@@ -39,10 +39,21 @@ def _elementwise(op: Any, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
 @batches(Iota, lengths=slice(None))
 @batches(ArgSort, CheckIndex, FlatNonzero, lengths=_AFTER_FIRST)
 @batches(Unchanged, is_mapped=operator.itemgetter(0))
-@batches(Require, lengths=_AFTER_FIRST)
 @batches(Assert, is_mapped=_never)
 def _as_it_is(op: Any, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
     return op(*inputs)
+
+
+@batches(Require, is_mapped=operator.itemgetter(0))
+def _require(op: Require, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
+    """A batch of lengths is a vector like any other, and is checked as one."""
+    if not any(mapped[1:]):
+        return op(*inputs)
+    x, left, right = inputs
+    holds = (
+        left <= right if op.kind == "at_most" else (left == right) | ((left == 1) & (op.kind == "stretch"))
+    )
+    return check(x, holds, op.message.replace("{0}", "?").replace("{1}", "?"))
 
 
 @batches(ShapeAt, Position, is_mapped=_never)

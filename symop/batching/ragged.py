@@ -14,10 +14,12 @@ from symop.graph.lengths import Length
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.rewrite.patterns import made_by
 from symop.tensor.checks import require
 from symop.tensor.reduce import ReduceFromIdentity
 from symop.tensor.shapes import as_length
 from symop.tensor.views import Slice
+from symop.tensor.windows import Window
 
 
 def ragged_error(x: Variable) -> ShapeError:
@@ -46,6 +48,9 @@ class Widths:
                 if not (isinstance(node.op, Slice) and mapped[i - 1]):
                     raise ragged_error(node.outputs[0])
                 self._known[length] = _common(inputs[i], node.inputs[0])
+                # A loop around the batch may yet need the width that the slices have when they are whole.
+                if (window := made_by(inputs[i], Window)) and window[1].type.value is not None:
+                    self._known[length] = Window()(self._known[length], window[1])
             inputs[i], mapped[i] = self._known[length], False
         return inputs, mapped
 

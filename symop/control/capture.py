@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from symop.graph.equality import label
-from symop.graph.errors import DTypeError, RankError, ShapeError
+from symop.graph.errors import DTypeError, IntegerOverflowError, RankError, ShapeError
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Shape, symbols_of
+from symop.graph.lengths import Shape, depends_on_data, symbols_of
 from symop.graph.nodes import Apply, Type, Variable, next_serial
 from symop.graph.origin import current_origin, inheriting, located
 from symop.graph.region import RegionOp
@@ -20,10 +20,12 @@ from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.patterns import uniform_value
 from symop.rewrite.specialize import open_requirements
 from symop.tensor.dtypes import is_float
-from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.elemwise import Broadcasting, coerce, result_type
 from symop.tensor.inputs import as_tensor
+from symop.tensor.shapes import AsLength
 from symop.tensor.variable import is_weak
 from symop.tensor.views import SpecifyShape
+from symop.tensor.windows import Window, with_whole_windows
 
 
 class Capture:
@@ -31,22 +33,35 @@ class Capture:
 
     def __init__(self) -> None:
         self._start = next_serial()
+        self._moved_out: set[Variable] = set()
 
     def _is_outside(self, variable: Variable) -> bool:
-        return variable.owner is None or variable.owner.serial < self._start
+        return variable.owner is None or variable.owner.serial < self._start or variable in self._moved_out
 
     def closed_over(self, parameters: Sequence[Variable], outputs: Sequence[Variable]) -> list[Any]:
         """The variables from outside that `outputs` need."""
-        nodes = toposort(
-            outputs, inputs_of=lambda node: () if self._is_outside(node.outputs[0]) else node.inputs
-        )
-        read = [x for node in nodes if not self._is_outside(node.outputs[0]) for x in node.inputs]
         own = set(parameters)
+        self._move_widths_out(self._inner_nodes(outputs), own)
+        read = [x for node in self._inner_nodes(outputs) for x in node.inputs]
         return [
             x
             for x in dict.fromkeys([*read, *outputs])
             if self._is_outside(x) and x not in own and not is_literal(x)
         ]
+
+    def _inner_nodes(self, outputs: Sequence[Variable]) -> list[Apply]:
+        nodes = toposort(outputs, inputs_of=lambda n: () if self._is_outside(n.outputs[0]) else n.inputs)
+        return [node for node in nodes if not self._is_outside(node.outputs[0])]
+
+    def _move_widths_out(self, nodes: Sequence[Apply], parameters: set[Variable]) -> None:
+        """The k of `x[i : i + k]` can only give a result its length if it is made a length outside."""
+        for width in (node.inputs[1] for node in nodes if isinstance(node.op, Window)):
+            steps = self._inner_nodes([width])
+            if depends_on_data(width.type.value or 0) and all(
+                isinstance(step.op, Broadcasting | AsLength) and parameters.isdisjoint(step.inputs)
+                for step in steps
+            ):
+                self._moved_out.add(width)
 
 
 def parameter_like(variable: Variable, type: Type | None = None) -> Any:
@@ -114,7 +129,8 @@ class ControlOp(RegionOp):
 
     def lifts(self, requirement: Requirement, inputs: Sequence[Variable]) -> bool:
         """Whether a requirement of an inner graph holds for the whole function."""
-        return requirement.kind != "at_most"
+        # A static length would not fit whether or not the region runs, and a check inside would pin its work.
+        return requirement.kind != "at_most" or requirement.error is IntegerOverflowError
 
     def result_types(self, inputs: Sequence[Variable]) -> list[Type]:
         """The types of the node's outputs."""
@@ -134,7 +150,9 @@ class ControlOp(RegionOp):
                 parameter_like(x, None if type is x.type else type)
                 for x, type in zip(inputs[1:], self.parameter_types(inputs), strict=True)
             ]
-            results, updated = self.finish(k, parameters, copied(sources, results, parameters))
+            given = {s for x in parameters for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+            results = with_whole_windows(copied(sources, results, parameters), given)
+            results, updated = self.finish(k, parameters, results)
             graph = FunctionGraph(parameters, results, updated=updated)
             for requirement in open_requirements(toposort(inlined(graph.outputs))):
                 outer = graph.given_symbols.issuperset(requirement.symbols) and self.lifts(

@@ -67,6 +67,11 @@ class FunctionGraph(Displayed):
         self._attach(self.sink.inputs)
         self._read_by(self.sink)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for node in (*self.toposort(), self.sink):
+            self._read_by(node)
+
     @property
     def outputs(self) -> list[Any]:
         """The results, and after them the new values of the updated shared variables."""

@@ -160,7 +160,8 @@ class Interpreter:
             for node, symbol, finished in self.steps:
                 length = node.outputs[0].type.value
                 if length is not None and symbol is None:
-                    results = [np.array(evaluate(length, lengths), np.int64)]
+                    # As natively, it wraps around. Where that would matter, a requirement has ruled it out.
+                    results = [np.array((evaluate(length, lengths) + 2**63) % 2**64 - 2**63, np.int64)]
                 else:
                     try:
                         results = run(node, [values[x] for x in node.inputs])

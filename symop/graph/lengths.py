@@ -23,6 +23,8 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 _serials = itertools.count()
 _MOST_CASE_SPLITS = 3
 _TYPICAL_LENGTH = 1024
+# A length times this still fits an int64.
+_SMALL_FACTOR = 4
 
 
 class Symbolic:
@@ -268,10 +270,24 @@ def symbols_of(length: Length) -> tuple[Symbol, ...]:
     return length.symbols if isinstance(length, Symbolic) else ()
 
 
+def depth_of(length: Length) -> int:
+    """How deeply `length` is nested. What works on lengths recurses that far."""
+    inner = (x for monomial, _ in terms_of(length) for atom in monomial for x in atom.arguments)
+    return max((1 + depth_of(x) for x in inner), default=0)
+
+
 def spelled_size(length: Length) -> int:
     """How many atoms it takes to write `length` out."""
     atoms = (atom for monomial, _ in terms_of(length) for atom in monomial)
     return sum(1 + sum(map(spelled_size, atom.arguments)) for atom in atoms)
+
+
+def may_overflow(length: Length) -> bool:
+    """Whether `length` may not fit an int64, although each of its atoms is the length of an array."""
+    return any(
+        len(atoms) > 1 or abs(factor) > (_SMALL_FACTOR if atoms else 2**61)
+        for atoms, factor in terms_of(length)
+    )
 
 
 def depends_on_data(*lengths: Length) -> bool:

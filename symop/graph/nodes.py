@@ -15,6 +15,7 @@ from symop.graph.display import Displayed
 from symop.graph.errors import OpError
 from symop.graph.lengths import Length, Shape, Symbol
 from symop.graph.origin import Origin, current_origin, located
+from symop.graph.pickling import ancestors_first
 
 if TYPE_CHECKING:
     from symop.graph.op import Op
@@ -102,6 +103,10 @@ class Variable(Displayed):
         twin.__dict__.update(self.__dict__, type=type or self.type, owner=None, index=0, clients={})
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Following readers would lead a pickler through the whole graph. A FunctionGraph finds them again.
+        return {**self.__dict__, "clients": {}}
+
 
 class Constant(Variable):
     """A variable whose value, `data`, is fixed."""
@@ -168,6 +173,13 @@ class Apply:
     def clone(self, inputs: Sequence[Variable], op: Op | None = None) -> Apply:
         """This node on other inputs of the same types, with new outputs."""
         return Apply.trusted(op or self.op, inputs, [v.clone() for v in self.outputs], self.origin)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return ancestors_first(self), self.__dict__
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        # A serial number from another process would say nothing about when the node was made in this one.
+        self.__dict__.update(state[-1], serial=next_serial())
 
     def __repr__(self) -> str:
         return f"<Apply {self.op} at {self.origin}>"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from symop.graph.display import printable
 from symop.graph.errors import ShapeError, SymopError
@@ -13,6 +14,8 @@ from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import Origin, located
 
 _LONGEST_DESCRIPTION = 48
+# No lengths are these.
+_GAPS = 10**20 + 1, 10**20 + 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Requirement:
     origin: Origin | None = None
     #: Whether it comes from a branch. A call that breaks it gets a program in which that branch raises.
     optional: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The message is a closure, which cannot be pickled. Its text can, with gaps for the two values.
+        return {**self.__dict__, "message": partial(_filled_in, self.message(*_GAPS))}
 
     @property
     def symbols(self) -> tuple[Symbol, ...]:
@@ -74,6 +81,10 @@ class Requirement:
         if self.late and self.kind != "at_most" and 1 in (left, right):
             note += " (a length that depends on data does not broadcast)"
         return self.error(located(self.message(left, right) + note, self.origin))
+
+
+def _filled_in(text: str, left: int, right: int) -> str:
+    return text.replace(str(_GAPS[0]), str(left)).replace(str(_GAPS[1]), str(right))
 
 
 def take_ready(pending: list[Requirement], known: Iterable[Symbol]) -> list[Requirement]:

@@ -10,6 +10,7 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.lengths import at_most
 from symop.graph.nodes import Apply, Constant
+from symop.graph.reliance import is_literal
 from symop.rewrite import tails
 from symop.rewrite.patterns import either_way, equivalent, is_fenced, made_by, uniform_value
 from symop.tensor.cumulative import CumProd
@@ -162,7 +163,7 @@ def log_of(variable: Any) -> Any:
     """The logarithm of a variable that `exponentials` accepts, without forming any of them."""
     if exponentials(variable):
         return _spread(_log_of_parts(variable), variable)
-    if isinstance(variable, Constant):
+    if is_literal(variable):
         with np.errstate(divide="ignore"):
             return st.constant(np.log(variable.data))
     return st.log(variable)

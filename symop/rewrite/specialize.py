@@ -12,7 +12,7 @@ from typing import Any
 from symop.graph.errors import IndexingError, ShapeError, SymopError, TooLargeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Length, substitute, terms_of
+from symop.graph.lengths import Length, may_overflow, substitute
 from symop.graph.nodes import Apply, Constant, Type, Variable
 from symop.graph.origin import inheriting
 from symop.graph.region import RegionOp
@@ -25,9 +25,6 @@ from symop.tensor.inputs import LARGEST_SIZE
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import length_variable
 from symop.tensor.views import SpecifyShape, Unchanged
-
-# A length times this still fits an int64.
-_SMALL_FACTOR = 4
 
 
 def open_requirements(nodes: Sequence[Apply]) -> list[Requirement]:
@@ -52,7 +49,7 @@ def _possible_lengths(node: Apply) -> Iterator[Requirement]:
         if not isinstance(node.op, Primitive):
             yield Requirement("at_most", 0, length, message)
         # Natively, a product of lengths could wrap around and pass for a small one.
-        if any(len(atoms) > 1 or factor > _SMALL_FACTOR for atoms, factor in terms_of(length) if atoms):
+        if may_overflow(length):
             yield Requirement("at_most", length, LARGEST_SIZE, message, TooLargeError)
 
 

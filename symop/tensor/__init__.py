@@ -6,6 +6,7 @@ from math import e, inf, nan, pi
 from symop.tensor import checks as checks
 from symop.tensor import cumulative as cumulative
 from symop.tensor import indexing as indexing
+from symop.tensor import integers as integers
 from symop.tensor import primitive as primitive
 from symop.tensor import ranges as ranges
 from symop.tensor import scatter as scatter

@@ -10,14 +10,14 @@ import numpy as np
 
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.lengths import Symbolic, at_most
-from symop.graph.nodes import Constant
+from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal
 from symop.tensor import scalars
 from symop.tensor.checks import check
 from symop.tensor.comparisons import isnan, isneginf, isposinf
 from symop.tensor.dtypes import is_float, is_integer, widened
-from symop.tensor.elemwise import cast, coerce, result_type, where
+from symop.tensor.elemwise import Elemwise, cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.variable import is_weak
 
@@ -85,6 +85,15 @@ def round(a: Any, decimals: int = 0) -> Any:
     return cast(scalars.rint(a * scale) / scale if decimals > 0 else scalars.rint(a / scale) * scale, a.dtype)
 
 
+def _no_further(limit: Any, end: int, nearer: Elemwise) -> Any:
+    """A limit of `clip`. One that stands for a Python int is moved to this `end` of a dtype's range."""
+    if not (isinstance(limit, Variable) and is_weak(limit) and limit.dtype == "int64" and abs(end) < 2**62):
+        return limit
+    moved = nearer(limit, end)
+    moved.weak = True
+    return moved
+
+
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     """`a` limited to an interval. A limit of None leaves that side open."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
@@ -93,8 +102,14 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if is_integer(a.dtype):
         # A Python int beyond the dtype's range limits nothing.
         limits = np.iinfo(a.dtype)
-        low = None if type(low) is int and low <= limits.min else low
-        high = None if type(high) is int and high >= limits.max else high
+        low = (
+            None if type(low) is int and low <= limits.min else _no_further(low, limits.min, scalars.maximum)
+        )
+        high = (
+            None
+            if type(high) is int and high >= limits.max
+            else _no_further(high, limits.max, scalars.minimum)
+        )
     a = coerce(a, result_type(a, *(limit for limit in (low, high) if limit is not None)))
     a = a if low is None else scalars.maximum(a, low)
     return a if high is None else scalars.minimum(a, high)

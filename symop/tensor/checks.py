@@ -23,7 +23,7 @@ from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.ranges import Iota
 from symop.tensor.shapes import as_length, out_of_range, values_of
-from symop.tensor.views import DimShuffle, Unchanged
+from symop.tensor.views import DimShuffle, SameValue
 
 # What a GPU's block checks, so that its barrier is paid for by several elements for each thread.
 _CHECKED_BY_A_BLOCK = 4 * BLOCK_THREADS
@@ -66,7 +66,7 @@ class Assert(Primitive):
 
 
 @dataclass(frozen=True)
-class Checked(Unchanged):
+class Checked(SameValue):
     """A tensor that may only be used once its second input, an Assert, has passed."""
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
@@ -81,7 +81,7 @@ def check(value: Any, condition: Any, message: str = "a check failed") -> Any:
 
 
 @dataclass(frozen=True)
-class Require(Unchanged):
+class Require(SameValue):
     """A tensor that may only be used if two lengths, the other inputs, are related as `kind` says.
 
     In `message`, {0} and {1} stand for their values.

@@ -100,7 +100,7 @@ def as_tensor(value: Any, dtype: Any = None) -> Any:
         if not holds_variables(value):
             return constant(value, dtype=dtype)
         value = st.stack(value)
-    return value if dtype is None else st.cast(value, dtype)
+    return value if dtype is None else st.cast(st.integers.narrowed(value, dtype_name(dtype)), dtype)
 
 
 def shared(value: Any, name: str | None = None, shape: ShapeSpec | None = None) -> Any:

@@ -32,7 +32,11 @@ def public(function: F, *, copies: bool = True) -> F:
             return function(*arguments, **keywords)
         start, results = next_serial(), function(*arguments, **keywords)
         if isinstance(results, Variable) and results.owner and results.owner.serial > start:
-            return results
+            return (
+                st.integers.fitting(results)
+                if getattr(results, "weak", False) and results.type.value
+                else results
+            )
         return _handed_over(results, start if copies else None)
 
     return cast(F, wrapper)

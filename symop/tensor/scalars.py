@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from symop.graph import lengths
-from symop.graph.nodes import Array, Constant
+from symop.graph.nodes import Array
+from symop.graph.reliance import is_literal
 from symop.loops import expressions as ir
 from symop.loops.expressions import Function
 from symop.tensor.elemwise import Elemwise, where
@@ -45,7 +46,7 @@ def _share(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
 def _power_derivative(g: Any, z: Any, x: Any, y: Any) -> tuple[Any, Any]:
     # x ** 0 is flat, also at x = 0, where x ** -1 is not finite.
     flat = y == 0
-    flat = flat if isinstance(y, Constant) else flat & (x == 0)
+    flat = flat if is_literal(y) else flat & (x == 0)
     return g * (y * raw_power(x, where(flat, 0, y - 1))), g * (z * log(where(x == 0, 1, x)))
 
 

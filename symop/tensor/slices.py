@@ -9,7 +9,7 @@ import numpy as np
 
 from symop.graph.conversion import as_array
 from symop.graph.errors import DTypeError, InvalidValueError
-from symop.graph.lengths import Symbolic, at_most, spelled_size
+from symop.graph.lengths import Symbolic, at_most, depth_of, spelled_size
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal, rely_on
@@ -19,12 +19,14 @@ from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import cast, where
 from symop.tensor.scalars import maximum, minimum, sign
 from symop.tensor.shapes import as_length, greater_length, lesser_length
+from symop.tensor.windows import Window, distance
 
 # No axis is this long, and a few such numbers add up without overflow.
 _BEYOND_ANY_AXIS = 2**60
 # A constant start or step is multiplied by strides, so a larger one must stay out of the offsets.
 _LARGEST_IN_OFFSET = 2**31
-_MOST_ATOMS = 256
+_MOST_ATOMS, _DEEPEST = 256, 24
+_WIDEST_WINDOW = 2**48
 
 
 class Run(NamedTuple):
@@ -49,12 +51,32 @@ def resolve(part: slice, length: Any) -> Run:
         return Run(taken.start if taken else 0, step if len(taken) > 1 else 1, len(taken))
     if isinstance(step, Variable) or abs(step) > _LARGEST_IN_OFFSET:
         return _with_any_step(start, stop, cast(step, "int64"), length)
+    moves = all(isinstance(bound, Variable) and bound.type.value is None for bound in (start, stop))
+    width = distance(*(part.start, part.stop)[:: 1 if step > 0 else -1]) if moves else None
     if step < 0:
         # x[a:b:-s] is x[::-1][-1-a:-1-b:s].
         start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
-    first, span = map(_manageable, _span(start, stop, length))
-    count = span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)
+    if width is None:
+        first, span = map(_manageable, _span(start, stop, length))
+        count = _steps_in(span, step)
+    else:
+        first, count = _window(start, stop, step, length, width)
     return Run(first if step > 0 else length - 1 - first, step, count)
+
+
+def _steps_in(span: Any, step: int) -> Any:
+    return span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)
+
+
+def _window(start: Any, stop: Any, step: int, length: Any, width: Any) -> tuple[Any, Any]:
+    """The first position and the count of a slice whose bounds are data, but `width` apart."""
+    first, end = (_clamped(bound, length, 0, length) for bound in (start, stop))
+    count = as_length(maximum(_steps_in(end - first, step), 0), signed=False)
+    if isinstance(width, Variable) and width.type.value is None:
+        width = minimum(width, _WIDEST_WINDOW)
+    whole = as_length(greater_length(_steps_in(width, step), 0), signed=False)
+    # This waits for the count, so that nothing is read before that has been checked.
+    return as_length(where(count > 0, first, 0), signed=False), Window()(count, whole)
 
 
 def _manageable(length: Any) -> Any:
@@ -62,7 +84,8 @@ def _manageable(length: Any) -> Any:
 
     A slice's formulas can repeat the length of the axis, so those of nested slices would grow exponentially.
     """
-    if isinstance(length, int) or length.type.value is None or spelled_size(length.type.value) <= _MOST_ATOMS:
+    value = length if isinstance(length, int) else length.type.value
+    if value is None or (depth_of(value) <= _DEEPEST and spelled_size(value) <= _MOST_ATOMS):
         return length
     return as_length(where(length < 0, 0, length), signed=False)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import symop.tensor as st
 from symop.graph.conversion import convert_argument
 from symop.graph.errors import ArgumentError, ShapeError
 from symop.graph.nodes import Array, Constant, Shared, Type, Variable
-from symop.graph.origin import located
+from symop.graph.origin import is_ours, located
 from symop.graph.requirements import describe
 from symop.tensor.results import public
 
@@ -35,15 +36,21 @@ def _answers_itself(operand: Any) -> bool:
     return opts_out or operand is None or isinstance(operand, str)
 
 
+def _operated(name: str, operands: Sequence[Any]) -> Any:
+    """`st.<name>` of the operands, for the operator that calls this."""
+    result = getattr(st, name)(*operands)
+    if result.dtype != "bool" and all(map(is_weak, operands)):
+        # Where symop itself calculates with lengths, it sees to their size.
+        result = result if is_ours(sys._getframe(2)) else st.integers.exact(name, operands, result)
+        result.weak = True
+    return result
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: TensorVariable, *other: Any) -> Any:
         if other and _answers_itself(other[0]):
             return NotImplemented
-        operands = (*other, self) if reflected else (self, *other)
-        result = getattr(st, name)(*operands)
-        if result.dtype != "bool" and all(map(is_weak, operands)):
-            result.weak = True
-        return result
+        return _operated(name, (*other, self) if reflected else (self, *other))
 
     return method
 
@@ -71,6 +78,8 @@ class TensorVariable(Variable):
 
     #: Set on a length, and on what Python's operators make of lengths and Python numbers.
     weak = False
+    #: Set on those of the latter that are integers with no formula, which may not wrap around either.
+    exact = False
     # Makes an ndarray on the left hand over to the reflected operators.
     __array_ufunc__ = None
 
@@ -80,6 +89,7 @@ class TensorVariable(Variable):
         return st.shapes.shape_of(self)
 
     @property
+    @public
     def size(self) -> Any:
         """The number of elements."""
         return math.prod(self.shape)
@@ -164,10 +174,10 @@ class TensorVariable(Variable):
     __int__ = __index__ = __float__
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
+        return _operated("floor_divide", (self, other)), _operated("remainder", (self, other))
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
+        return _operated("floor_divide", (other, self)), _operated("remainder", (other, self))
 
     @public
     def __round__(self, decimals: int = 0) -> Any:

@@ -169,12 +169,13 @@ def _segments(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     left = [axis for axis, n in enumerate(old) if n != 1]
     right = [axis for axis, n in enumerate(new) if n != 1]
     segments = []
-    while left and right:
+    # No element of an empty array is ever read, and its lengths cannot be divided by.
+    while left and right and 0 not in (*old, *new):
         cuts = (
             (i, j)
             for i in range(1, len(left) + 1)
             for j in range(1, len(right) + 1)
-            if 0 != product(old[a] for a in left[:i]) == product(new[a] for a in right[:j])
+            if product(old[a] for a in left[:i]) == product(new[a] for a in right[:j])
         )
         i, j = next(cuts, (len(left), len(right)))
         segments.append((left[:i], right[:j]))
@@ -266,19 +267,23 @@ class Identity(Unchanged):
     """A variable that rules cannot see through while a gradient is being built."""
 
 
-@dataclass(frozen=True)
-class Copy(Unchanged):
-    """A variable that differs from its input only to `grad` and `graph_replace`."""
+class SameValue(Unchanged):
+    """An op whose output is known to hold whatever length its first input does."""
 
     def infer_value(self, node: Apply) -> Length | None:
         value: Length | None = node.inputs[0].type.value
         return value
 
 
+@dataclass(frozen=True)
+class Copy(SameValue):
+    """A variable that differs from its input only to `grad` and `graph_replace`."""
+
+
 def copy(x: Any) -> Any:
     """`x` under another identity."""
     result = Copy()(x)
-    result.weak = x.weak
+    result.weak, result.exact = x.weak, x.exact
     return result
 
 
@@ -354,7 +359,12 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
             f"{{0}} is not a multiple of {' * '.join(name for name in names if name != '-1')}"
         )
         lengths[free[0]] = as_length(st.floor_divide(a.size, known))
-        a = st.checks.require(a, "equal", a.size, known * lengths[free[0]], message)
+        total = as_length(known * lengths[free[0]])
+        a = st.checks.require(a, "equal", a.size, total, message)
+        # Where the lengths divide as formulas do, the -1 has a meaning even beside a 0.
+        if total.type.value != product(a.type.shape) or as_length(known).type.value == 0:
+            message = f"cannot reshape {describe(a)}: beside a length of 0, a -1 could stand for any"
+            a = st.checks.require(a, "at_most", 1, known, message)
     return to_shape(Reshape(), a, lengths)
 
 

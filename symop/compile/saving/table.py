@@ -88,12 +88,14 @@ _SLICE = Kind(
 _MODE = one_of("set", "add")
 _EXTREME = one_of(max=scalars.maximum, min=scalars.minimum)
 _COMBINE = one_of(sum=scalars.add, prod=scalars.multiply, max=scalars.maximum, min=scalars.minimum)
-_ERROR = one_of(
+_ERRORS = one_of(
     shape=errors.ShapeError,
     index=errors.IndexingError,
     index_shape=errors.IndexShapeError,
     value=errors.InvalidValueError,
 )
+# The format has no name for an overflow, so a file holds it as an invalid value.
+_ERROR = _ERRORS._replace(write=lambda error: _ERRORS.write(error) or "value")
 _INDEX_CHECK = {"wrap": _FLAG, "name": _TEXT, "axis": _AXIS}
 
 # Each of these is version 1 of the row of tensor/scalars.py that has its name, or "raw_" and its name.

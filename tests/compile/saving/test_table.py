@@ -27,7 +27,7 @@ NEVER_WRITTEN = {
     "OpFromGraph",
     "Implicit",
     "Guard",
-    "Copy",
+    "Window",
 }
 #: The compiler sets these fields, or `load` works them out again.
 NOT_STORED = {"inplace", "graphs", "lifted", "unfused"}

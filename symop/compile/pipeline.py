@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -37,6 +39,7 @@ from symop.tensor.products import MatMul, uses_gemm
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
 _LARGE_GRAPH = 2000
 _REGION_DOC = "A loop or a cond takes on its rewritten inner graphs."
+_pausing_collection: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,27 @@ class Variant:
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
     """The trace keeps nearly all that the passes make. Searching it for garbage adds half to their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    was_enabled, thread = gc.isenabled(), threading.get_ident()
     try:
+        if was_enabled:
+            _pausing_collection.add(thread)
+            gc.disable()
         yield
     finally:
         if was_enabled:
             gc.enable()
+            _pausing_collection.discard(thread)
+
+
+def _resume_collection() -> None:
+    """In a forked child, where the thread that paused it will never finish."""
+    if _pausing_collection:
+        _pausing_collection.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collection)
 
 
 def build_variant(signature: Signature, assumptions: Assumptions, options: Options, form: Form) -> Variant:

@@ -86,7 +86,7 @@ def _read(value: Any, label: str, dtype: str | None = None) -> tuple[Array, set[
     """`value` as an array, the types of the scalars that it was made of, and the dtypes of the arrays."""
     scalars, arrays = _contents(value)
     if set(map(type, arrays)) - {np.ndarray}:
-        arrays = [_unmasked(item, label) for item in arrays]
+        arrays = [_unmasked(item, label, dtype) for item in arrays]
     dtypes = set(map(attrgetter("dtype"), arrays))
     if arrays and dtype is None and not _is_list(type(value)):
         value = arrays[0]  # To ask the object again might read a file or a device again.
@@ -98,7 +98,7 @@ def _read(value: Any, label: str, dtype: str | None = None) -> tuple[Array, set[
     return array, scalars, dtypes
 
 
-def _unmasked(item: Any, label: str) -> Array:
+def _unmasked(item: Any, label: str, dtype: str | None = None) -> Array:
     if isinstance(item, Variable):
         raise ArgumentError(located(f"{label} needs a value, but got the symbolic {describe(item)}"))
     try:
@@ -110,6 +110,8 @@ def _unmasked(item: Any, label: str) -> Array:
         raise DTypeError(located(f"{label} got a {what}, which NumPy cannot read: {error}")) from error
     if type(array) is not np.ndarray and np.ma.is_masked(array):
         raise ArgumentError(located(f"{label} got a masked array, whose mask would be lost"))
+    if dtype and np.dtype(dtype).kind != "f" and hasattr(item, "isna") and np.asarray(item.isna()).any():
+        raise _missing_value(dtype, label)
     return array
 
 
@@ -147,11 +149,15 @@ def _from_pandas(value: Any, target: DType, label: str) -> Array | None:
     if not (missing := np.asarray(value.isna())).any():
         return None
     if target.kind != "f":
-        message = f"{label} must be {target}, which cannot hold a missing value: use fillna or dropna first"
-        raise DTypeError(located(message))
+        raise _missing_value(target, label)
     result = np.full(missing.shape, np.nan, target)
     result[~missing] = _converted(value[~missing], target, label)
     return result
+
+
+def _missing_value(target: DType | str, label: str) -> DTypeError:
+    message = f"{label} must be {target}, which cannot hold a missing value: use fillna or dropna first"
+    return DTypeError(located(message))
 
 
 def _narrows(source: DType, target: DType) -> bool:

@@ -116,7 +116,7 @@ def test_missing_values():
         with pytest.raises(so.DTypeError, match="missing value: use fillna"):
             passed(value, "int64", ndim)
         np.testing.assert_array_equal(passed(value, "float64", ndim).ravel(), [2**53 + 2, np.nan])
-        with pytest.raises(so.SymopError, match="cannot be int64"):
+        with pytest.raises(so.DTypeError, match="missing value"):
             st.constant(value, dtype="int64")
     assert passed((column + 1).fillna(0), "int64").tolist() == [2**53 + 3, 0]
     with pytest.raises(so.DTypeError, match="cannot hold the value"):

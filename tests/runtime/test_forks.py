@@ -104,3 +104,25 @@ def test_a_fork_during_any_import_of_a_first_function():
         results[name] = holds_in_child(first)
     assert len(results) >= 3 and all(results.values()), results
     """)
+
+
+def test_a_fork_in_the_middle_of_another_threads_compile():
+    run_python(f"""{PRELUDE}
+    import gc
+    from symop.graph.forks import cached_property
+    so.compile.pipeline._LARGE_GRAPH, parent, entered = 0, os.getpid(), threading.Event()
+
+    class Slow:
+        @cached_property
+        def value(self):
+            if os.getpid() == parent:
+                entered.set(), threading.Event().wait()
+
+    stuck = so.rewrite.rule(st.exp, name="stuck")(lambda node: Slow().value)
+    def compiles():
+        return so.function([x := st.scalar("x")], st.exp(x), include=stuck, target="numpy")(0) == 1
+
+    threading.Thread(target=compiles, daemon=True).start()
+    entered.wait()
+    assert not gc.isenabled() and holds_in_child(lambda: compiles() and gc.isenabled())
+    """)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from symop.codegen.stages import Nest, Stage
 from symop.codegen.verify.trials import Trials
+from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol, substitute, symbols_of
 from symop.loops.expressions import Axis, Buffer, Expr, Point, guards, indirections, walk
 from symop.loops.statements import (

@@ -23,6 +23,8 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 _serials = itertools.count()
 _MOST_CASE_SPLITS = 3
 _TYPICAL_LENGTH = 1024
+#: A formula that is nested more deeply than this gives way to a value that is found during the call.
+DEEPEST = 110
 # A length times this still fits an int64.
 _SMALL_FACTOR = 4
 
@@ -94,7 +96,9 @@ class Symbolic:
     def __reduce__(self) -> tuple[Any, ...]:
         # The normal form is found again, since it depends on the serial numbers of the symbols.
         if isinstance(self, Atom):
-            return {Quotient: quotient, Positive: positive, Meet: meet}[type(self)], self.arguments
+            # The innermost atoms go first, so that the pickler does not have to recurse to find them.
+            function = {Quotient: quotient, Positive: positive, Meet: meet}[type(self)]
+            return _applied, (_inner_atoms(self, {}), function, self.arguments)
         return _multiplied_out, (self.terms,)
 
 
@@ -254,6 +258,18 @@ def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Length:
     return Sum(tuple(kept))
 
 
+def _inner_atoms(atom: Atom, found: dict[int, Atom]) -> list[Atom]:
+    for inner in (a for x in atom.arguments for monomial, _ in terms_of(x) for a in monomial):
+        if id(inner) not in found:
+            _inner_atoms(inner, found)
+            found[id(inner)] = inner
+    return list(found.values())
+
+
+def _applied(_: object, function: Callable[..., Length], arguments: Shape) -> Length:
+    return function(*arguments)
+
+
 def _multiplied_out(terms: Terms) -> Length:
     return sum_of(product([factor, *atoms]) for atoms, factor in terms)
 
@@ -272,8 +288,10 @@ def symbols_of(length: Length) -> tuple[Symbol, ...]:
 
 def depth_of(length: Length) -> int:
     """How deeply `length` is nested. What works on lengths recurses that far."""
-    inner = (x for monomial, _ in terms_of(length) for atom in monomial for x in atom.arguments)
-    return max((1 + depth_of(x) for x in inner), default=0)
+    depth, level = 0, {length}
+    while level := {x for n in level for atoms, _ in terms_of(n) for atom in atoms for x in atom.arguments}:
+        depth += 1
+    return depth
 
 
 def spelled_size(length: Length) -> int:

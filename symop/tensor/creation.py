@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.errors import DTypeError, InvalidValueError, RankError
-from symop.graph.lengths import terms_of
+from symop.graph.errors import DTypeError, InvalidValueError, RankError, TooLargeError
+from symop.graph.lengths import depends_on_data, terms_of
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal, rely_on, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
-from symop.tensor.checks import check
+from symop.tensor.checks import check, require
 from symop.tensor.dtypes import dtype_name, is_float, is_integer
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.ranges import Iota
 from symop.tensor.scalars import ceil, floor, maximum, minimum, rounded_product
-from symop.tensor.shapes import as_length, greater_length
+from symop.tensor.shapes import LONGEST_FOUND, as_length, greater_length
 from symop.tensor.views import dimshuffle
 
 _LONGEST_RANGE = 2**60
@@ -83,13 +83,12 @@ def _is_modest(bound: Any) -> bool:
 
 
 def _integer_range_length(start: Any, stop: Any, step: Any) -> Any:
-    """How many steps there are between any two int64s."""
+    """How many steps there are between any two int64s, or a number that is too large to be a length."""
     start, stop, step = (coerce(x, "int64") for x in (start, stop, step))
     low, high = where(step > 0, start, stop), where(step > 0, stop, start)
     # Their distance may not fit an int64, but it does fit a uint64.
     later = (cast(high, "uint64") - cast(low, "uint64") - 1) // cast(abs(step), "uint64")
-    count = where(low < high, cast(minimum(later, _LONGEST_RANGE), "int64") + 1, 0)
-    return maximum(check(count, count <= _LONGEST_RANGE, "arange would have too many elements"), 0)
+    return where(low < high, cast(minimum(later, _LONGEST_RANGE), "int64") + 1, 0)
 
 
 def _range_length(start: Any, stop: Any, step: Any) -> Any:
@@ -139,7 +138,12 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     if dtype == "bool":
         raise DTypeError(located("arange cannot count in bool"))
     from_zero = isinstance(start, int) and start == 0
-    result = Iota()(_range_length(start, stop, step))
+    count = as_length(_range_length(start, stop, step))
+    if depends_on_data(count.type.value):
+        count = require(
+            count, "at_most", count, LONGEST_FOUND, "arange would have too many elements", TooLargeError
+        )
+    result = Iota()(count)
     if not is_float(result_type(start, step)) or not is_float(dtype):
         # As in NumPy, the first two elements are converted to the dtype, and the rest follow from them.
         if is_float(result_type(start, step)):

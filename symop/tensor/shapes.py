@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.errors import DTypeError, IndexingError
+from symop.graph.errors import DTypeError, IndexingError, TooLargeError
 from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
@@ -21,6 +21,9 @@ from symop.loops.expressions import length_value
 from symop.tensor.dtypes import is_integer
 from symop.tensor.inputs import LARGEST_SIZE, as_tensor, constant
 from symop.tensor.primitive import Primitive, is_sequence
+
+#: A program cuts a length that depends on data down to one more than this, so that sums of them are exact.
+LONGEST_FOUND = 2**56 - 1
 
 
 class LengthOp(Primitive):
@@ -99,6 +102,18 @@ class AsLength(LengthOp):
     def infer_value(self, node: Apply) -> Length:
         known: Length | None = node.inputs[0].type.value
         return DataSymbol(node.outputs[0], signed=self.signed) if known is None else known
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        x, found = node.inputs[0], node.outputs[0].type.value
+        # The unsigned ones are counts and positions, whose makers see to their size.
+        if self.signed and x.type.value is None and found is not None:
+            yield Requirement(
+                "at_most",
+                found,
+                LONGEST_FOUND,
+                lambda *_: f"{describe(x)} is too large to be a length",
+                TooLargeError,
+            )
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [inputs[0]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from symop.graph.conversion import as_array
 from symop.graph.errors import DTypeError, InvalidValueError
-from symop.graph.lengths import Symbolic, at_most, depth_of, spelled_size
+from symop.graph.lengths import DEEPEST, Symbolic, at_most, depth_of, spelled_size
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal, rely_on
@@ -25,7 +25,7 @@ from symop.tensor.windows import Window, distance
 _BEYOND_ANY_AXIS = 2**60
 # A constant start or step is multiplied by strides, so a larger one must stay out of the offsets.
 _LARGEST_IN_OFFSET = 2**31
-_MOST_ATOMS, _DEEPEST = 256, 24
+_MOST_ATOMS = 256
 _WIDEST_WINDOW = 2**48
 
 
@@ -85,7 +85,7 @@ def _manageable(length: Any) -> Any:
     A slice's formulas can repeat the length of the axis, so those of nested slices would grow exponentially.
     """
     value = length if isinstance(length, int) else length.type.value
-    if value is None or (depth_of(value) <= _DEEPEST and spelled_size(value) <= _MOST_ATOMS):
+    if value is None or (depth_of(value) < DEEPEST - 2 and spelled_size(value) <= _MOST_ATOMS):
         return length
     return as_length(where(length < 0, 0, length), signed=False)
 

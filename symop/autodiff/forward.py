@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.flows import Cotangent
 from symop.autodiff.forms import formed_like, listed
-from symop.autodiff.reverse import vjp
+from symop.autodiff.reverse import checked_vjp, vjp
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -21,7 +22,7 @@ def linearized(
 ) -> tuple[list[Any], list[Any]]:
     """A stand-in for each output's cotangent, and the gradients for `wrt`, which are linear in those."""
     stand_ins = [Identity()(st.zeros_like(y)) for y in outputs]
-    return stand_ins, vjp(list(outputs), list(wrt), stand_ins, disconnected=disconnected, stabilize=stabilize)
+    return stand_ins, checked_vjp(outputs, wrt, list(map(Cotangent, stand_ins)), disconnected, stabilize)
 
 
 def jvp(outputs: Any, wrt: Any, tangents: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:

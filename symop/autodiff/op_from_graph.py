@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import symop.tensor as st
-from symop.autodiff.reverse import vjp
-from symop.graph.errors import ArgumentError, GradientError, MissingInputError, OpError
+from symop.autodiff.flows import Cotangent, Flow, Form, Need, as_flow, gradient_of, tensors_of, with_tensors
+from symop.autodiff.reading import pull_back
+from symop.autodiff.reverse import partial_vjp, undefined_error
+from symop.graph.errors import ArgumentError, MissingInputError, OpError
 from symop.graph.interpreter import Interpreter
 from symop.graph.lengths import Length
-from symop.graph.markers import grad_undefined
+from symop.graph.markers import UndefinedGradient, grad_undefined
 from symop.graph.nodes import Apply, Array, Constant, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -18,10 +20,8 @@ from symop.graph.reliance import is_literal, resizing
 from symop.graph.requirements import describe
 from symop.graph.traversal import inlined, leaves, rebuild
 from symop.rewrite.assumptions import Assumptions
-from symop.rewrite.patterns import uniform_value
 from symop.rewrite.replace import fitted, graph_replace
 from symop.rewrite.specialize import specialize
-from symop.tensor.dtypes import is_float
 from symop.tensor.views import Identity
 
 Gradient = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
@@ -59,7 +59,7 @@ class OpFromGraph(Op):
             roots, {x: own for x, own in zip(outer, self._inputs, strict=True) if own is not x}
         )
         self._flat_outputs = inlined(self._outputs)
-        self._gradients: dict[tuple[tuple[int, ...], ...], tuple[list[Any], list[Any]]] = {}
+        self._gradients: dict[Any, tuple[list[Flow], list[Flow]]] = {}
 
     def make_node(self, *inputs: Any) -> Apply:
         if len(inputs) == self._arity:
@@ -92,15 +92,30 @@ class OpFromGraph(Op):
         graph = specialize(static, inlined(self.make_node(*static).outputs), {}, Assumptions(()))
         return Interpreter(graph.inputs, graph.outputs, graph.toposort(), graph.requirements)(inputs, {})
 
-    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        results = (
-            self._own_vjp(node, grads) if self._custom_gradient is None else self._custom_vjp(node, grads)
-        )
-        # A function of the gradient alone still makes the graph's checks.
-        return [Identity()(g, node.outputs[0]) if isinstance(g, Variable) else g for g in results]
+    def flows_back(self, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+        """What reaches each input, given what reaches each output."""
+        if self._custom_gradient is not None:
+            return pull_back.dispatch(Op)(self, node, flows, needs)
+        key = (tuple(map(Form.of, flows)), tuple(needs))
+        if key not in self._gradients:
+            self._gradients[key] = self._differentiate(*key)
+        seeds, results = self._gradients[key]
+        pairs = zip([*self._inputs, *tensors_of(seeds)], [*node.inputs, *tensors_of(flows)], strict=True)
+        return with_tensors(results, rebuild(tensors_of(results), dict(pairs)))
 
-    def _custom_vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        assert self._custom_gradient is not None
+    def _differentiate(self, forms: Sequence[Form], needs: Sequence[Need]) -> tuple[list[Flow], list[Flow]]:
+        """Stand-ins for what reaches the outputs, and in terms of them what reaches each input."""
+        seeds = list(map(Form.stand_in, forms, self._outputs))
+        results = partial_vjp(self._outputs, self._inputs, seeds, needs)
+        for i, (x, flow) in enumerate(zip(self._inputs, results, strict=True)):
+            if isinstance(flow, UndefinedGradient):
+                results[i] = grad_undefined(self, i, x, str(undefined_error(x, flow)).partition("\n")[0])
+        return seeds, results
+
+    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
+        if self._custom_gradient is None:
+            needs = [Need.NOTHING if isinstance(x, Constant) else Need.GRADIENT for x in node.inputs]
+            return list(map(gradient_of, self.flows_back(node, list(map(as_flow, grads)), needs)))
         results = self._custom_gradient(node.inputs[: self._arity], grads)
         if not isinstance(results, list | tuple) or len(results) != self._arity:
             message = f"the grad of {self} must return a list with one gradient for each of its inputs"
@@ -112,39 +127,19 @@ class OpFromGraph(Op):
             markers.append(grad_undefined(self, i, node.inputs[i], reason))
         return [*results, *markers]
 
-    def _own_vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        # An output that the cost does not use is left out, lest its zeros meet an infinite derivative.
-        used = tuple(i for i, g in enumerate(grads) if is_float(g.dtype) and uniform_value(g) != 0)
-        wanted = tuple(
-            i for i, x in enumerate(node.inputs) if is_float(x.dtype) and not isinstance(x, Constant)
-        )
-        if (used, wanted) not in self._gradients:
-            self._gradients[used, wanted] = self._differentiate(
-                [self._outputs[i] for i in used], [self._inputs[i] for i in wanted]
-            )
-        seeds, gradients = self._gradients[used, wanted]
-        pairs = zip([*self._inputs, *seeds], [*node.inputs, *(grads[i] for i in used)], strict=True)
-        built = iter(rebuild([g for g in gradients if isinstance(g, Variable)], dict(pairs)))
-        return [next(built) if isinstance(g, Variable) else g for g in gradients]
-
-    def _differentiate(self, outputs: Sequence[Any], wanted: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """Stand-ins for the outputs' gradients, and in terms of them the gradient of each input."""
-        seeds = [y.type() for y in outputs]
-        try:
-            found = dict(zip(wanted, vjp(outputs, wanted, seeds, disconnected="zero"), strict=True))
-        except GradientError:
-            found = {x: self._gradient_or_marker(outputs, x, seeds) for x in wanted}
-        return seeds, [found.get(x) for x in self._inputs]
-
-    def _gradient_or_marker(self, outputs: Sequence[Any], x: Any, seeds: Sequence[Any]) -> Any:
-        try:
-            return vjp(outputs, x, seeds, disconnected="zero")
-        except GradientError as error:
-            index = next(i for i, other in enumerate(self._inputs) if other is x)
-            return grad_undefined(self, index, x, str(error).partition("\n")[0])
-
     def __str__(self) -> str:
         return self.name
+
+
+@pull_back.register
+def _pull_back(op: OpFromGraph, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    # A function of the gradient alone still makes the graph's checks.
+    return [
+        flow._replace(gradient=Identity()(flow.gradient, node.outputs[0]))
+        if isinstance(flow, Cotangent)
+        else flow
+        for flow in op.flows_back(node, flows, needs)
+    ]
 
 
 def _parameter(x: Any) -> Any:

@@ -6,13 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff import masks
+from symop.autodiff.flows import Cotangent, Flow, Need
 from symop.autodiff.forms import formed_like, listed
-from symop.autodiff.shifts import harmless_maxima
+from symop.autodiff.kinks import revised_kinks
+from symop.autodiff.reading import keeps_zeros, pull_back
+from symop.autodiff.shifts import harmless_maxima, revised_empty_sums
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import gradient_origin, inheriting, located
 from symop.graph.region import RegionOp
+from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
@@ -20,11 +25,8 @@ from symop.rewrite.rules import BUILT_IN
 from symop.tensor.checks import CheckIndex
 from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
-from symop.tensor.primitive import Primitive
-from symop.tensor.views import Identity
-
-#: A gradient, and a bool tensor outside which it is exactly zero (None for "anywhere").
-Cotangent = tuple[Any, Any]
+from symop.tensor.scalars import differentiated_as
+from symop.tensor.views import Identity, StopGradient
 
 
 def grad(cost: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:
@@ -46,20 +48,25 @@ def vjp(
     outputs: Any, wrt: Any, cotangents: Any, *, disconnected: str = "raise", stabilize: bool = True
 ) -> Any:
     """The gradient for `wrt` of the sum of `outputs * cotangents`, with the cotangents held fixed."""
-    if disconnected not in ("raise", "zero"):
-        raise ArgumentError(located(f'disconnected must be "raise" or "zero", not {disconnected!r}'))
     if not isinstance(outputs, list | tuple):
         outputs, cotangents = [outputs], [cotangents]
     if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
         raise ArgumentError(located(f"vjp needs one cotangent for each of its {len(outputs)} outputs"))
-    targets = listed(wrt)
+    outputs = [st.as_tensor(y) for y in outputs]
+    seeds = [_seed(y, cotangent) for y, cotangent in zip(outputs, cotangents, strict=True)]
+    return formed_like(wrt, checked_vjp(outputs, listed(wrt), seeds, disconnected, stabilize))
+
+
+def checked_vjp(
+    outputs: Sequence[Any], targets: Sequence[Any], seeds: Sequence[Flow], disconnected: str, stabilize: bool
+) -> list[Any]:
+    """The gradient for each target, or the error that tells a user why there is none."""
+    if disconnected not in ("raise", "zero"):
+        raise ArgumentError(located(f'disconnected must be "raise" or "zero", not {disconnected!r}'))
     for x in targets:
         if not isinstance(x, Variable):
             raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
-    outputs = [st.as_tensor(y) for y in outputs]
-    seeds = [_seed(y, cotangent) for y, cotangent in zip(outputs, cotangents, strict=True)]
-
-    nodes, _ = _downstream(outputs, targets)
+    nodes = _downstream(outputs, targets)
     used = {*outputs, *(x for node in nodes for x in node.inputs)}
     for x in targets:
         if x not in used and disconnected == "raise":
@@ -67,41 +74,81 @@ def vjp(
             raise DisconnectedError(located(message))
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
-    flows = partial_vjp(outputs, targets, seeds, stabilize)
-    return formed_like(wrt, [_result(x, flow) for x, flow in zip(targets, flows, strict=True)])
+    flows = partial_vjp(outputs, targets, seeds, stabilize=stabilize)
+    return [_result(x, flow) for x, flow in zip(targets, flows, strict=True)]
 
 
 def partial_vjp(
-    outputs: Sequence[Variable], targets: Sequence[Variable], seeds: Sequence[Any], stabilize: bool = True
-) -> list[Any]:
-    """For each target its gradient, None if none reaches it, or a marker. A seed may be any of the three."""
-    seeded = [y for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
-    outputs, stand_ins = _fenced(seeded, targets)
+    outputs: Sequence[Variable],
+    targets: Sequence[Variable],
+    seeds: Sequence[Flow],
+    needs: Sequence[Need] | None = None,
+    stabilize: bool = True,
+) -> list[Flow]:
+    """What reaches each target from the seeds. With `needs`, this is part of a larger backward pass."""
+    is_part, needs = needs is not None, needs or [Need.GRADIENT] * len(targets)
+    wanted = {x: need for x, need in zip(targets, needs, strict=True) if need and is_float(x.dtype)}
+    seeded = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
+    outputs, stand_ins = _fenced([y for y, _ in seeded], list(wanted))
+    nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
+    revised = masks.revised_supports(outputs, reached) | revised_kinks(nodes, reached, is_part)
+    if stabilize:
+        revised |= revised_empty_sums(nodes)
+    if revised:
+        roots = rebuild([*outputs, *stand_ins], {}, lambda node, new: revised.get(node, list)(new))
+        outputs, stand_ins = roots[: len(outputs)], roots[len(outputs) :]
     if stabilize:
         outputs, stand_ins = _stabilized(outputs, stand_ins)
-    nodes, reached = _downstream(outputs, stand_ins)
+    nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
     if stabilize:
         constant = harmless_maxima(nodes, outputs)
         nodes = [node for node in nodes if node not in constant]
-    totals = _backward(nodes, reached, list(zip(outputs, (s for s in seeds if s is not None), strict=True)))
-    return [totals[x][0] if x in totals else None for x in stand_ins]
+    totals = _Totals(reached)
+    for y, (_, seed) in zip(outputs, seeded, strict=True):
+        totals.add(y, seed)
+    for node in reversed(nodes):
+        _step_back(node, totals)
+    found = {x: totals[stand_in] for x, stand_in in zip(wanted, stand_ins, strict=True)}
+    return [found.get(x) for x in targets]
 
 
-def _seed(output: Any, cotangent: Any) -> Any:
+def _seed(output: Any, cotangent: Any) -> Cotangent:
     seed = coerce(cotangent, output.dtype)
-    return st.broadcast_to(seed, output.shape) if seed.ndim == 0 else st.specify_shape(seed, output.shape)
+    fitted = st.specify_shape(seed, output.shape) if seed.ndim else st.broadcast_to(seed, output.shape)
+    if is_literal(seed) and seed.data.all():
+        return Cotangent(fitted)
+    return Cotangent(fitted, masks.support(fitted if seed.ndim else seed, output.ndim))
 
 
-def _downstream(
-    outputs: Sequence[Variable], targets: Sequence[Variable]
-) -> tuple[list[Apply], set[Variable]]:
-    """The nodes between `targets` and `outputs`, in order, and the variables that depend on `targets`."""
+def _downstream(outputs: Sequence[Variable], targets: Sequence[Variable]) -> list[Apply]:
+    """The nodes between `targets` and `outputs`, in order."""
     reached, nodes = set(targets), []
     for node in toposort(outputs):
         if any(x in reached for x in node.inputs):
             reached.update(node.outputs)
             nodes.append(node)
-    return nodes, reached
+    return nodes
+
+
+def _differentiated_inputs(node: Apply) -> Sequence[Variable]:
+    if isinstance(node.op, StopGradient):
+        return []
+    return node.inputs[1:] if node.op == differentiated_as else node.inputs
+
+
+def _active(
+    outputs: Sequence[Variable], targets: Mapping[Variable, Need]
+) -> tuple[list[Apply], dict[Variable, Need]]:
+    """The nodes that a gradient can pass on its way to `targets`, and what is needed for their floats."""
+    needs, nodes = dict(targets), []
+    for node in toposort(outputs, inputs_of=_differentiated_inputs):
+        need = max((needs.get(x, Need.NOTHING) for x in _differentiated_inputs(node)), default=Need.NOTHING)
+        floats = [y for y in node.outputs if is_float(y.dtype)]
+        if need and floats:
+            need = need if keeps_zeros(node) else Need.MASK
+            needs.update((y, max(need, needs.get(y, need))) for y in floats)
+            nodes.append(node)
+    return nodes, needs
 
 
 def _fenced(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
@@ -123,68 +170,60 @@ def _fenced(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[l
 
 def _stabilized(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
     """The outputs in stable forms, and the variable among them that stands for each target."""
-    nodes, _ = _downstream(outputs, targets)
+    nodes = _downstream(outputs, targets)
     rules = [rule for rule in BUILT_IN.values() if rule.stage == "stabilize"]
     roots = rewritten_copy([*outputs, *targets], rules, set(nodes))
     return roots[: len(outputs)], roots[len(outputs) :]
 
 
-def _backward(
-    nodes: Sequence[Apply], reached: set[Variable], seeds: Sequence[tuple[Variable, Any]]
-) -> dict[Variable, Cotangent]:
-    totals: dict[Variable, Cotangent] = {}
+class _Totals:
+    """What has reached each variable so far."""
 
-    def accumulate(x: Variable, gradient: Any, mask: Any) -> None:
-        if x in totals:
-            earlier, earlier_mask = totals[x]
-            if isinstance(earlier, UndefinedGradient):
-                return
-            if not isinstance(gradient, UndefinedGradient):
-                gradient = earlier + gradient
-            if mask is not earlier_mask:
-                mask = None if mask is None or earlier_mask is None else mask | earlier_mask
-        totals[x] = gradient, mask
+    def __init__(self, needs: Mapping[Variable, Need]) -> None:
+        self.needs = needs
+        self._gradients: dict[Variable, Any] = {}
+        self._masks: dict[Variable, list[Any]] = {}
 
-    for output, seed in seeds:
-        if is_float(output.dtype):
-            accumulate(output, seed, None)
-    for node in reversed(nodes):
-        wanted = [x in reached and is_float(x.dtype) for x in node.inputs]
-        if any(wanted) and any(y in totals for y in node.outputs):
-            with inheriting(gradient_origin(node.origin, node.op)):
-                for x, want, (gradient, mask) in zip(
-                    node.inputs, wanted, _pull_back(node, totals), strict=True
-                ):
-                    if want and gradient is not None:
-                        accumulate(x, _conformed(node, x, gradient), mask)
-    return totals
+    def add(self, x: Variable, flow: Flow) -> None:
+        earlier = self._gradients.get(x)
+        if flow is None or x not in self.needs or isinstance(earlier, UndefinedGradient):
+            return
+        if isinstance(flow, UndefinedGradient):
+            self._gradients[x] = flow
+            return
+        self._gradients[x] = flow.gradient if earlier is None else earlier + flow.gradient
+        self._masks.setdefault(x, []).append(flow.mask if self.needs[x] == Need.MASK else None)
+
+    def __getitem__(self, x: Variable) -> Flow:
+        gradient = self._gradients.get(x)
+        if gradient is None or isinstance(gradient, UndefinedGradient):
+            return gradient
+        return Cotangent(gradient, masks.either(self._masks[x]))
 
 
-def _pull_back(node: Apply, totals: Mapping[Variable, Cotangent]) -> Sequence[Cotangent]:
-    grads = [totals[y][0] if y in totals else st.zeros_like(y) for y in node.outputs]
-    undefined = next((g for g in grads if isinstance(g, UndefinedGradient)), None)
-    # A region follows each marker through its own graphs.
-    if undefined is not None and not isinstance(node.op, RegionOp):
-        # It spoils every input that a gradient would have flowed to.
-        flows = node.op.vjp(node, [st.zeros_like(y) for y in node.outputs])
-        return [(None if flow is None else undefined, None) for flow in flows]
-    if isinstance(node.op, Primitive) and (mask := totals[node.outputs[0]][1]) is not None:
-        return node.op.masked_vjp(node, grads[0], mask)
-    if isinstance(node.op, st.elemwise.Where):
-        return node.op.masked_vjp(node, grads[0], None)
-    results = node.op.vjp(node, grads)
-    if not isinstance(results, list | tuple) or len(results) != len(node.inputs):
-        message = (
-            f"{node.op}.grad must return a list with one gradient for each of {len(node.inputs)} input(s)"
-        )
-        raise OpError(located(message, node.origin))
-    return [(result, None) for result in results]
+def _step_back(node: Apply, totals: _Totals) -> None:
+    """Adds what the node passes back to the totals of its inputs."""
+    with inheriting(gradient_origin(node.origin, node.op)):
+        flows = [totals[y] for y in node.outputs]
+        if all(flow is None for flow in flows):
+            return
+        needs = [totals.needs.get(x, Need.NOTHING) for x in node.inputs]
+        marker = next((flow for flow in flows if isinstance(flow, UndefinedGradient)), None)
+        # A region follows each marker through its own graphs.
+        if marker is None or isinstance(node.op, RegionOp):
+            results = pull_back(node.op, node, flows, needs)
+        else:
+            # It spoils every input that a gradient would have flowed to.
+            probes = pull_back(node.op, node, [Cotangent(st.zeros_like(y)) for y in node.outputs], needs)
+            results = [None if probe is None else marker for probe in probes]
+        for x, need, flow in zip(node.inputs, needs, results, strict=True):
+            if need and isinstance(flow, Cotangent):
+                flow = Cotangent(_conformed(node, x, flow.gradient), masks.fitted(flow.mask, x))
+            totals.add(x, flow)
 
 
 def _conformed(node: Apply, x: Any, gradient: Any) -> Any:
     """`gradient` with the type of `x`."""
-    if isinstance(gradient, UndefinedGradient):
-        return gradient
     gradient = coerce(gradient, x.dtype)
     if gradient.type == x.type:
         return gradient
@@ -194,7 +233,7 @@ def _conformed(node: Apply, x: Any, gradient: Any) -> Any:
     return st.specify_shape(gradient, x.shape)
 
 
-def _undefined_error(x: Variable, marker: UndefinedGradient) -> GradientError:
+def undefined_error(x: Variable, marker: UndefinedGradient) -> GradientError:
     reason = f": {marker.reason}" if marker.reason else ""
     message = f"there is no gradient for {describe(x)}, as {marker.op} has none for its input {marker.index}"
     return GradientError(located(message + reason))
@@ -207,16 +246,16 @@ def _integer_error(x: Variable, nodes: Sequence[Apply]) -> GradientError:
         positions = [i for i, operand in enumerate(node.inputs) if operand in same]
         if isinstance(node.op, CheckIndex) and 0 in positions:
             same.update(node.outputs)
-        if positions and any(is_float(y.dtype) for y in node.outputs):
+        if positions and any(is_float(y.dtype) for y in node.outputs) and not isinstance(node.op, RegionOp):
             marker = node.op.vjp(node, [st.zeros_like(y) for y in node.outputs])[positions[0]]
             if isinstance(marker, UndefinedGradient):
-                return _undefined_error(x, marker)
+                return undefined_error(x, marker)
     return GradientError(
         located(f"there is no gradient for {describe(x)}, which is {x.dtype} and not a float")
     )
 
 
-def _result(x: Any, flow: Any) -> Any:
+def _result(x: Any, flow: Flow) -> Any:
     if isinstance(flow, UndefinedGradient):
-        raise _undefined_error(x, flow)
-    return st.zeros_like(x) if flow is None else flow
+        raise undefined_error(x, flow)
+    return st.zeros_like(x) if flow is None else flow.gradient

@@ -7,15 +7,28 @@ of terms that cancel. Leaving it out is quicker, and spares the result their rou
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from symop.graph.nodes import Apply, Variable
-from symop.rewrite.patterns import uniform_value
-from symop.tensor.reduce import Reduce
-from symop.tensor.scalars import add, divide, exp, log, maximum, multiply, negative, subtract
+from symop.graph.traversal import rebuild
+from symop.rewrite.patterns import made_by, uniform_value
+from symop.tensor.elemwise import Where
+from symop.tensor.reduce import Reduce, max_or_lowest
+from symop.tensor.scalars import (
+    add,
+    differentiated_as,
+    divide,
+    exp,
+    log,
+    maximum,
+    multiply,
+    negative,
+    subtract,
+)
 from symop.tensor.shapes import ShapeAt
-from symop.tensor.views import Copy, DimShuffle
+from symop.tensor.views import Copy, DimShuffle, StopGradient
 
 _MOST_NODES = 64
 
@@ -90,3 +103,32 @@ def _effect(node: Apply, effects: Sequence[_Effect | None]) -> _Effect | None:
     if factor is None or not factor or (op == divide and right):
         return None
     return _Effect(False, rate * float(factor) if op == multiply else rate / float(factor), axes)
+
+
+def revised_empty_sums(nodes: Sequence[Apply]) -> dict[Apply, Callable[[Sequence[Any]], list[Any]]]:
+    """How to give a logsumexp that is written out the gradient of ours, 0, where all its terms are -inf."""
+    return {node: _allowing_for_empty for node in nodes if node.op == log and _guarded_sum(node.inputs[0])}
+
+
+def _behind_views(x: Any) -> Any:
+    while inputs := made_by(x, DimShuffle) or made_by(x, StopGradient) or made_by(x, Copy):
+        x = inputs[0]
+    return x
+
+
+def _guarded_sum(total: Any) -> bool:
+    """Whether `total` is sum(exp(x - shift)), with a guard that keeps the shift from being -inf."""
+    node = _behind_views(total).owner
+    if node is None or not isinstance(node.op, Reduce) or node.op.combine != add:
+        return False
+    parts = [x for exponent in made_by(node.inputs[0], exp) for x in made_by(exponent, subtract)]
+    return bool(parts) and any(made_by(_behind_views(parts[1]), op) for op in (Where, maximum))
+
+
+def _allowing_for_empty(outputs: Sequence[Any]) -> list[Any]:
+    (total,) = outputs[0].owner.inputs
+    summing = _behind_views(total).owner
+    (exponents,) = summing.inputs[0].owner.inputs
+    peak = max_or_lowest(exponents, summing.op.axes, keepdims=False)
+    (empty,) = rebuild([total], {summing.outputs[0]: peak == -math.inf})
+    return [differentiated_as(outputs[0], log(total + empty))]

@@ -8,15 +8,17 @@ from functools import partial
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.flows import Cotangent, Flow, Need, tensors_of, with_tensors
+from symop.autodiff.masks import any_along, fitted
 from symop.autodiff.op_from_graph import OpFromGraph
+from symop.autodiff.reading import pull_back
 from symop.batching.axes import all_mapped, batch_length, padded, repeated
 from symop.batching.graphs import Batch, batch_call, batch_op, entries_of, looped_node
 from symop.control import cond, scan, while_loop
 from symop.control.branch import Cond
-from symop.control.capture import is_zero
 from symop.control.repeat import While
 from symop.control.sequence import Scan
-from symop.graph.nodes import Apply, Variable
+from symop.graph.nodes import Apply
 from symop.tensor.views import stop_gradient
 
 
@@ -198,33 +200,44 @@ def _both_branches(op: Cond, node: Apply, inputs: Sequence[Any], mapped: Sequenc
     return [_choose(predicate, x, y) for x, y in zip(first, second, strict=True)], [True] * len(types)
 
 
+class _BatchedGraph(OpFromGraph):
+    """An OpFromGraph on a batch, whose gradient is the batch of that op's, custom or not."""
+
+    def __init__(self, op: OpFromGraph, inputs: Sequence[Any], mapped: Sequence[bool]) -> None:
+        parameters = [x.type.variable(x.name) for x in inputs]
+        results = batch_call(lambda entries: op.inner_graph(op.make_node(*entries)), parameters, mapped)
+        super().__init__(
+            parameters, all_mapped(*results, batch_length(parameters, mapped)), name=f"vmap({op})"
+        )
+        self._of_entry, self._mapped = op, list(mapped)
+
+    def flows_back(self, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+        count, found = len(node.inputs), []
+
+        def for_entry(entries: Sequence[Any]) -> list[Any]:
+            inner = self._of_entry.make_node(*entries[:count])
+            seeds = [
+                seed and Cotangent(st.specify_shape(seed.gradient, y.shape), fitted(seed.mask, y))
+                for y, seed in zip(inner.outputs, with_tensors(flows, entries[count:]), strict=True)
+            ]
+            found.extend(pull_back(inner.op, inner, seeds, needs))
+            return tensors_of(found)
+
+        given = tensors_of(flow and flow.by_rows() for flow in flows)
+        results = batch_call(for_entry, [*node.inputs, *given], [*self._mapped, *[True] * len(given)])
+        stacks = with_tensors(found, all_mapped(*results, batch_length(node.inputs, self._mapped)))
+        return [
+            flow if mapped else _over_entries(flow) for flow, mapped in zip(stacks, self._mapped, strict=True)
+        ]
+
+
+def _over_entries(flow: Flow) -> Flow:
+    if not isinstance(flow, Cotangent):
+        return flow
+    mask = any_along(flow.mask, [0])
+    return Cotangent(st.sum(flow.gradient, 0), None if mask is None else mask[0])
+
+
 @batch_op.register(OpFromGraph)
 def _op_from_graph(op: OpFromGraph, node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> Batch:
-    """Another such op, whose gradient is the batch of this one's, custom or not."""
-    parameters = [x.type.variable(x.name) for x in inputs]
-    results = batch_call(lambda entries: op.inner_graph(op.make_node(*entries)), parameters, mapped)
-    outputs = all_mapped(*results, batch_length(parameters, mapped))
-    batched = OpFromGraph(parameters, outputs, partial(_batched_gradient, op, mapped), name=f"vmap({op})")
-    return batched.make_node(*inputs).outputs, [True] * len(outputs)
-
-
-def _batched_gradient(
-    op: OpFromGraph, mapped: Sequence[bool], inputs: Sequence[Any], grads: Sequence[Any]
-) -> list[Any]:
-    gradients: list[Any] = []
-
-    def pull_back(entries: Sequence[Any]) -> list[Any]:
-        node = op.make_node(*entries[: len(inputs)])
-        seeds = [
-            st.zeros_like(y) if is_zero(g) else st.specify_shape(entry, y.shape)
-            for y, g, entry in zip(node.outputs, grads, entries[len(inputs) :], strict=True)
-        ]
-        gradients.extend(op.vjp(node, seeds))
-        return [g for g in gradients if isinstance(g, Variable)]
-
-    results = batch_call(pull_back, [*inputs, *grads], [*mapped, *[True] * len(grads)])
-    stacks = iter(all_mapped(*results, batch_length(inputs, mapped)))
-    return [
-        g if not isinstance(g, Variable) else next(stacks) if is_mapped else st.sum(next(stacks), 0)
-        for g, is_mapped in zip(gradients, mapped, strict=True)
-    ]
+    return _BatchedGraph(op, inputs, mapped).make_node(*inputs).outputs, [True] * len(node.outputs)

@@ -8,9 +8,11 @@ from functools import cached_property, partial
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.flows import Flow, Form, Need
+from symop.autodiff.reading import pull_back
 from symop.control.capture import Capture, ControlOp, plain
 from symop.control.pieces import part_of
-from symop.control.transposing import Transpose, flows_of, is_gradient, stronger
+from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, DTypeError, RankError
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
@@ -58,22 +60,22 @@ class Cond(ControlOp):
         *outputs, witness = self._with_witness.make_node(*inputs).outputs
         return outputs, witness
 
-    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        fixed, seeds = node.inputs[1:], flows_of(grads)
-        first, second = (Transpose(partial(self.call_graph, k), fixed, seeds) for k in (0, 1))
-        flows = list(map(stronger, first.flows, second.flows))
-
-        def branch(transpose: Transpose) -> list[Any]:
-            return [
-                None if not is_gradient(flow) else st.zeros_like(x) if g is None else g
-                for x, flow, g in zip(fixed, flows, transpose(fixed, seeds), strict=True)
-            ]
-
-        found = cond(node.inputs[0], partial(branch, first), partial(branch, second))
-        return [None, *(flow if g is None else g for g, flow in zip(found, flows, strict=True))]
-
     def __str__(self) -> str:
         return "cond"
+
+
+@pull_back.register
+def _pull_back(op: Cond, node: Apply, flows: Sequence[Flow], needs: Sequence[Need]) -> list[Flow]:
+    """Another cond. What only the other branch reads is masked."""
+    fixed, seeds = node.inputs[1:], list(map(Form.of, flows))
+    first, second = (Transpose(partial(op.call_graph, k), fixed, seeds, needs[1:]) for k in (0, 1))
+    forms = [a | b for a, b in zip(first.forms, second.forms, strict=True)]
+
+    def branch(transpose: Transpose) -> list[Any]:
+        return list(map(Form.given_to, forms, transpose(fixed, flows), fixed))
+
+    found = cond(node.inputs[0], partial(branch, first), partial(branch, second))
+    return [None, *(form.marker or flow for form, flow in zip(forms, found, strict=True))]
 
 
 def _differing(a: Variable, b: Variable, axis: int, m: int, n: int) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from symop.autodiff.flows import Flow, Form, Need
+from symop.autodiff.reading import pull_back
 from symop.control.branch import as_predicate
 from symop.control.capture import Capture, ControlOp, plain
 from symop.control.carries import fitted_carries, trace_turn
 from symop.control.sequence import scan
-from symop.control.transposing import Transpose, flows_of
+from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
@@ -61,27 +63,23 @@ class While(ControlOp):
             carries, steps = self.run_graph(1, [*carries, *fixed]), steps + 1
         return [*carries, np.int64(steps)]
 
-    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        seeds = flows_of(grads[:-1])
-        if all(seed is None for seed in seeds):
-            return [None] * len(node.inputs)
-        if not self.bounded:
-            reason = "the gradient keeps every step's carry, so the loop needs max_steps"
-            return [grad_undefined(self, i, x, reason) for i, x in enumerate(node.inputs)]
-
-        def replay(arguments: Sequence[Any]) -> Any:
-            steps, starts, fixed = (
-                arguments[0],
-                arguments[1 : 1 + self.carries],
-                arguments[1 + self.carries :],
-            )
-            return scan(lambda c, _: (self.call_graph(1, [*c, *fixed]), None), list(starts), length=steps)[0]
-
-        arguments = [as_length(node.outputs[-1], signed=False), *node.inputs[1:]]
-        return Transpose(replay, arguments, seeds)(arguments, seeds)
-
     def __str__(self) -> str:
         return "while_loop"
+
+
+@pull_back.register
+def _pull_back(op: While, node: Apply, flows: Sequence[Flow], needs: Sequence[Need]) -> list[Flow]:
+    """That of a scan which takes as many steps."""
+    if not op.bounded:
+        reason = "the gradient keeps every step's carry, so the loop needs max_steps"
+        return [grad_undefined(op, i, x, reason) for i, x in enumerate(node.inputs)]
+
+    def replay(arguments: Sequence[Any]) -> Any:
+        steps, starts, fixed = arguments[0], arguments[1 : 1 + op.carries], arguments[1 + op.carries :]
+        return scan(lambda c, _: (op.call_graph(1, [*c, *fixed]), None), list(starts), length=steps)[0]
+
+    arguments, seeds = [as_length(node.outputs[-1], signed=False), *node.inputs[1:]], flows[:-1]
+    return Transpose(replay, arguments, list(map(Form.of, seeds)), needs)(arguments, seeds)
 
 
 def _limit(max_steps: Any) -> Any:

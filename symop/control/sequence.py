@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.autodiff.flows import Cotangent, Flow, Form, Need
+from symop.autodiff.reading import pull_back
 from symop.control.capture import Capture, ControlOp, parameter_like, plain
 from symop.control.carries import fitted_carries, trace_turn
 from symop.control.pieces import part_of
-from symop.control.transposing import Transpose, flows_of, is_gradient, stronger
+from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.interpreter import current_lengths
 from symop.graph.lengths import at_most, evaluate
@@ -100,57 +102,68 @@ class Scan(ControlOp):
         outputs = list(self._with_witness.make_node(*inputs[:end], st.constant(True), *inputs[end:]).outputs)
         return outputs, outputs.pop(self.carries)
 
-    def _transposed_step(
-        self, fixed: Sequence[Any], for_stacked: Sequence[Any], for_finals: Sequence[Any]
-    ) -> tuple[Transpose, Any]:
-        """The gradient of one step, and what reaches each carry at some step."""
-        flows = list(for_finals)
-        arguments = [*self.graphs[0].inputs[: self.carries + self.sequences], *fixed]
-        while True:
-            step = Transpose(partial(self.call_graph, 0), arguments, [*for_stacked, *flows])
-            before, flows = flows, list(map(stronger, flows, step.flows))
-            if all(a is b for a, b in zip(before, flows, strict=True)):
-                return step, flows
-
-    def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        """Another scan, the other way, that carries the carries' gradients and sums those of the rest."""
-        count, (starts, sequences, fixed) = self.carries, self.split(node.inputs[1:])
-        for_finals, for_stacked = flows_of(grads[:count]), flows_of(grads[count:])
-        transpose, for_carries = self._transposed_step(fixed, for_stacked, for_finals)
-        flows = [*for_carries, *transpose.flows[count:]]
-
-        def step(state: Any, elements: Any) -> tuple[Any, Any]:
-            (carried, sums), (before, after, current, for_outputs) = state, elements
-            for_before, for_current, for_fixed = self.split(
-                transpose([*before, *current, *fixed], [*for_outputs, *carried], after)
-            )
-            carried = list(map(_or_zeros, for_before, before, for_carries))
-            sums = [None if total is None else total + g for total, g in zip(sums, for_fixed, strict=True)]
-            return (carried, sums), _gradients(for_current)
-
-        state = (
-            list(map(_or_zeros, for_finals, starts, for_carries)),
-            [_or_zeros(None, x, flow) for x, flow in zip(fixed, self.split(flows)[2], strict=True)],
-        )
-        history = node.outputs[len(node.outputs) - 2 * count :]
-        elements = (history[:count], history[count:], sequences, _gradients(for_stacked))
-        (for_starts, for_fixed), for_sequences = scan(
-            step, state, elements, length=node.inputs[0], reverse=not self.reverse
-        )
-        found = [*for_starts, *for_sequences, *for_fixed]
-        return [None, *(flow if g is None else g for g, flow in zip(found, flows, strict=True))]
-
     def __str__(self) -> str:
         return "scan{reverse}" if self.reverse else "scan"
 
 
-def _gradients(flows: Sequence[Any]) -> list[Any]:
-    return [flow if is_gradient(flow) else None for flow in flows]
+def _transposed_step(
+    op: Scan, fixed: Sequence[Any], stacked: Sequence[Form], finals: Sequence[Form], needs: Sequence[Need]
+) -> tuple[Transpose, list[Form]]:
+    """The gradient of one step, and the form of what reaches each carry at any step."""
+    arguments = [*op.graphs[0].inputs[: op.carries + op.sequences], *fixed]
+    # A carry was made by the step before, whatever it started as.
+    needs, forms = [*[Need.MASK] * op.carries, *needs[op.carries :]], list(finals)
+    while True:
+        step = Transpose(partial(op.call_graph, 0), arguments, [*stacked, *forms], needs)
+        before, forms = forms, [a | b for a, b in zip(forms, step.forms, strict=False)]
+        if forms == before:
+            return step, forms
 
 
-def _or_zeros(gradient: Any, x: Any, flow: Any) -> Any:
-    """The gradient for `x` at one step, given the `flow` that it has over all of them."""
-    return None if not is_gradient(flow) else st.zeros_like(x) if gradient is None else gradient
+@pull_back.register
+def _pull_back(op: Scan, node: Apply, flows: Sequence[Flow], needs: Sequence[Need]) -> list[Flow]:
+    """Another scan, the other way, that carries the carries' gradients and sums those of the rest."""
+    count, (starts, sequences, fixed) = op.carries, op.split(node.inputs[1:])
+    for_finals, for_stacked = flows[:count], flows[count:]
+    transpose, carry_forms = _transposed_step(
+        op,
+        fixed,
+        [Form.of(flow).of_rows() for flow in for_stacked],
+        list(map(Form.of, for_finals)),
+        needs[1:],
+    )
+    _, sequence_forms, fixed_forms = op.split(transpose.forms)
+
+    def step(state: Any, elements: Any) -> tuple[Any, Any]:
+        (carried, sums), (before, after, current, for_outputs) = state, elements
+        for_before, for_current, for_fixed = op.split(
+            transpose([*before, *current, *fixed], [*for_outputs, *carried], after)
+        )
+        carried = list(map(Form.given_to, carry_forms, for_before, before))
+        sums = list(map(_sum, sums, map(Form.given_to, fixed_forms, for_fixed, fixed)))
+        return (carried, sums), list(map(Form.given_to, sequence_forms, for_current, current))
+
+    state = (
+        list(map(Form.given_to, carry_forms, for_finals, starts)),
+        [form.given_to(None, x) for form, x in zip(fixed_forms, fixed, strict=True)],
+    )
+    history = node.outputs[len(node.outputs) - 2 * count :]
+    by_step = [flow.by_rows() if isinstance(flow, Cotangent) else None for flow in for_stacked]
+    (for_starts, for_fixed), for_sequences = scan(
+        step,
+        state,
+        (history[:count], history[count:], sequences, by_step),
+        length=node.inputs[0],
+        reverse=not op.reverse,
+    )
+    forms, found = [*carry_forms, *sequence_forms, *fixed_forms], [*for_starts, *for_sequences, *for_fixed]
+    return [None, *(form.marker or flow for form, flow in zip(forms, found, strict=True))]
+
+
+def _sum(total: Any, term: Any) -> Flow:
+    if total is None:
+        return None
+    return Cotangent(total.gradient + term.gradient, None if total.mask is None else total.mask | term.mask)
 
 
 def _has_steps(sequence: Any, steps: Any) -> Requirement:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.flows import Cotangent, gradient_of
 from symop.autodiff.reverse import partial_vjp
 from symop.batching.mapping import vmap
 from symop.graph.nodes import Apply, Constant
@@ -57,8 +58,9 @@ class LinearMap:
         # Stand-ins make these partial derivatives: `left` and `right` depend on the tensors too.
         wanted = {i: Identity()(x) for i, x in enumerate(tensors) if _is_differentiable(x)}
         product = self(right, [wanted.get(i, x) for i, x in enumerate(tensors)])
-        seed = st.specify_shape(left, product.shape)
-        found = dict(zip(wanted, partial_vjp([product], list(wanted.values()), [seed], False), strict=True))
+        seed = Cotangent(st.specify_shape(left, product.shape))
+        flows = partial_vjp([product], list(wanted.values()), [seed], stabilize=False)
+        found = dict(zip(wanted, map(gradient_of, flows), strict=True))
         return [found.get(i) for i in range(len(tensors))]
 
 
@@ -75,9 +77,6 @@ class Implicit(Unchanged):
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         found = self.rule(node.outputs[0], grads[0], node.inputs[1:])
         return [None, *found, *[None] * (len(node.inputs) - 1 - len(found))]
-
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
-        return [(result, None) for result in self.vjp(node, [grad])]
 
     def batch(self, node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
         value, axes = inputs[0], [0 if flag else None for flag in mapped[1:]]

@@ -1,5 +1,6 @@
 """Linear algebra on batches of matrices, and convolution."""
 
+import symop.linalg.reading  # noqa: F401 (it registers the ops' backward steps)
 from symop.graph.errors import LinAlgError
 from symop.linalg.convolution import convolve
 from symop.linalg.definite import cho_solve, cholesky

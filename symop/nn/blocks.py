@@ -10,6 +10,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 import symop.tensor as st
+from symop.autodiff import masks
+from symop.autodiff.flows import Flow, Need, as_flow
+from symop.autodiff.reading import own_vjp, pull_back, through_product
 from symop.graph.errors import DTypeError, RankError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.markers import grad_undefined
@@ -232,6 +235,19 @@ class SparseBlockOuter(_BlockProduct):
             "sum_pieces": blocks_for(self._piece_elements(node), each),
             "update_blocks": blocks_for(self._lengths(node, "BPQmn"), each),
         }
+
+
+@pull_back.register
+def _by_example(op: SparseBlockGemv, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    """An example is read whole or not at all. The gradient for `W` must stay a bare block product."""
+    examples = masks.any_along(flows[0].mask, [1, 2])
+    _, *rest = through_product(node, flows, [None, None, examples, None, None])
+    return [flows[0], *rest]
+
+
+@pull_back.register
+def _unmasked(op: SparseBlockOuter, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    return [flows[0], *map(as_flow, own_vjp(node, flows)[1:])]
 
 
 def _times(W: Any, h: Any, in_idx: Any, out_idx: Any, like: Any) -> Any:

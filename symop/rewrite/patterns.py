@@ -60,15 +60,15 @@ def like_output(node: Apply, value: Any) -> list[Any]:
 
 def equivalent(a: Variable, b: Variable, depth: int = _DEEPEST_COMPARISON) -> bool:
     """Whether two variables are plainly the same computation, in a graph that has not been merged."""
-    if a is b:
-        return True
-    if is_fenced(a):
-        return False
-    if is_literal(a) and is_literal(b):
-        return a.signature() == b.signature()
-    if depth == 0 or a.owner is None or b.owner is None or a.index != b.index:
-        return False
-    left, right = a.owner.inputs, b.owner.inputs
-    if len(left) != len(right) or a.owner.op != b.owner.op:
-        return False
-    return all(equivalent(x, y, depth - 1) for x, y in zip(left, right, strict=True))
+    pairs = {(a, b): None}
+    for remaining in range(depth, -1, -1):
+        level, pairs = pairs, {}
+        for x, y in level:
+            if x is y or (is_literal(x) and is_literal(y) and x.signature() == y.signature()):
+                continue
+            if is_fenced(x) or not remaining or x.owner is None or y.owner is None or x.index != y.index:
+                return False
+            if len(x.owner.inputs) != len(y.owner.inputs) or x.owner.op != y.owner.op:
+                return False
+            pairs.update(dict.fromkeys(zip(x.owner.inputs, y.owner.inputs, strict=True)))
+    return True

@@ -21,7 +21,6 @@ from symop.loops.expressions import WHERE, Expr, Function, Point, call
 from symop.tensor.broadcast import (
     broadcast_requirements,
     broadcast_shape,
-    broadcast_to,
     stretched,
     sum_like,
 )
@@ -57,14 +56,9 @@ class Broadcasting(Primitive):
         return broadcast_requirements(str(self), node.inputs)
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        return [result for result, _ in self.masked_vjp(node, grads[0], None)]
-
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
         return [
-            _for_operand(
-                node, x, partial if mask is None or partial is None else where(mask, partial, 0), mask
-            )
-            for x, partial in zip(node.inputs, self.partials(node, grad), strict=True)
+            None if partial is None or not is_float(x.dtype) else sum_like(partial, x)
+            for x, partial in zip(node.inputs, self.partials(node, grads[0]), strict=True)
         ]
 
     def lower(self, node: Apply) -> Definition:
@@ -75,15 +69,6 @@ class Broadcasting(Primitive):
             return self.scalar_value(node, elements)
 
         return Pointwise(value, self.cost)
-
-
-def _for_operand(node: Apply, x: Any, partial: Any, mask: Any) -> tuple[Any, Any]:
-    """A partial and its mask, brought back from the output's shape to that of the operand `x`."""
-    if partial is None or isinstance(x, Constant) or not is_float(x.dtype):
-        return None, None
-    if mask is not None and x.type.shape != node.outputs[0].type.shape:
-        mask = sum_like(broadcast_to(mask, node.outputs[0].shape).astype(x.dtype), x) > 0
-    return sum_like(partial, x), mask
 
 
 @dataclass(frozen=True, repr=False)
@@ -286,14 +271,9 @@ class Where(Broadcasting):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.where(*inputs)]
 
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
-        condition, x, y = node.inputs
-        taken, other = (condition, ~condition) if mask is None else (mask & condition, mask & ~condition)
-        return [
-            (None, None),
-            _for_operand(node, x, where(condition, grad, 0), taken),
-            _for_operand(node, y, where(condition, 0, grad), other),
-        ]
+    def partials(self, node: Apply, grad: Any) -> Sequence[Any]:
+        condition = node.inputs[0]
+        return [None, where(condition, grad, 0), where(condition, 0, grad)]
 
     def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
         return call(WHERE, *operands)

@@ -40,10 +40,6 @@ class Primitive(Op):
         """How the output is computed natively."""
         raise NotImplementedError
 
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
-        """`vjp` for a gradient that is exactly zero outside `mask`: a (gradient, mask) pair per input."""
-        return [(result, None) for result in self.vjp(node, [grad])]
-
 
 def first_only(node: Apply, gradient: Any) -> list[Any]:
     """The gradients of a node that only its first input influences."""

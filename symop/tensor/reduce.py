@@ -71,8 +71,14 @@ class Reduce(Primitive):
             return [broadcast_to(grad, x.shape)]
         if self.combine == multiply:
             return [grad * self._product_of_others(x)]
-        chosen = cast(x == expand_dims(node.outputs[0], self.axes), x.dtype)
-        return [chosen * (grad / sum(chosen, self.axes, keepdims=True))]
+        ties = sum(cast(x == expand_dims(node.outputs[0], self.axes), x.dtype), self.axes, keepdims=True)
+        # A result of NaN equals nothing and beats nothing, so every element gets 0 / 0.
+        return [st.where(self.beaten(node), 0, grad * minimum(ties, 1) / ties)]
+
+    def beaten(self, node: Apply) -> Any:
+        """Which elements a max or a min passed over."""
+        x, result = node.inputs[0], expand_dims(node.outputs[0], self.axes)
+        return x < result if self.combine == maximum else x > result
 
     def _product_of_others(self, x: Any) -> Any:
         """For each element, the product of the rest. It does not divide, so zeros do no harm."""

@@ -1,0 +1,131 @@
+"""Derivatives where a formula is singular and its function is not: impossible states, and tips of cones."""
+
+from math import inf
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symop as so
+import symop.tensor as st
+from symop.linalg import norm
+
+
+def by_hand(x, axis=None):
+    peak = x.max(axis, keepdims=True)
+    peak = st.where(st.isfinite(peak), peak, 0)
+    return (peak + st.log(st.exp(x - peak).sum(axis, keepdims=True))).sum(axis)
+
+
+SUMS = {
+    "logsumexp": st.logsumexp,
+    "weighted": lambda x, axis=None: st.logsumexp(x, axis, b=st.ones_like(x)),
+    "plain": lambda x, axis=None: st.log(st.exp(x).sum(axis)),
+    "shifted": by_hand,
+    "logaddexp": lambda x, axis=None: st.logaddexp(x[0], x[1]),
+}
+
+
+def test_sums_whose_terms_are_all_masked(function):
+    x = st.vector("x")
+    costs = [
+        st.log(1 + st.exp(x[:2]).sum()) + x[2],
+        st.log(st.exp(x[2]) + (np.zeros(3) * st.exp(x)).sum()),
+        st.logaddexp(st.logsumexp(x, b=np.zeros(3)), x[2]),
+        *(st.logsumexp(st.stack([total(x[:2]), x[2]])) for total in SUMS.values()),
+    ]
+    found = function([x], [so.grad(cost, x) for cost in costs])([-inf, -inf, 0])
+    assert_array_equal(found, [[0, 0, 1]] * len(costs))
+
+
+def likelihood(total, logits, barred):
+    """That of a chain of two states which starts in the first, and may be barred from the second."""
+    moves = st.log_softmax(logits + barred, 1)
+    last, _ = so.scan(
+        lambda a, e: (total(a[:, None] + moves, 0) + e, None), np.array([0, barred[0, 1]]), logits
+    )
+    return st.logsumexp(last) + st.softmax(last + logits[0])[0]
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_impossible_states_are_like_very_unlikely_ones(name):
+    logits = st.matrix("logits")
+    results = []
+    for low in (-inf, -200):
+        cost = likelihood(SUMS[name], logits, np.array([[0, low], [0, 0.0]]))
+        outputs = [so.grad(cost, logits), so.jvp(cost, logits, logits), so.hessian(cost, logits)]
+        results.append(so.function([logits], outputs, target="numpy", optimize=False)([[0.3, 1], [-1, 2]]))
+    for found, expected in zip(*results, strict=True):
+        assert_allclose(found, expected, atol=1e-14, equal_nan=False)
+
+
+def test_an_empty_sum_hides_no_infinite_slope():
+    p = st.vector("p")
+    totals = [st.logsumexp(st.log(p)), st.logsumexp(np.zeros(2), b=p)]
+    f = so.function([p], [so.grad(st.logaddexp(total, 0), p) for total in totals], target="numpy")
+    assert np.isnan(f([0, 0])).all()
+
+
+def test_the_square_of_a_cone(function):
+    x = st.vector("x")
+    squares = [
+        norm(x) ** 2,
+        st.hypot(x[0], x[1]) ** 2,
+        (abs(x) ** 2).sum(),
+        4 * x.std() ** 2 + x.sum() ** 2 / 2,
+    ]
+    squares[-1] -= (x[0] - x[1]) ** 2 / 2
+    found = function([x], [so.hessian(square, x) for square in squares])([0, 0])
+    assert_array_equal(found, [2 * np.eye(2)] * 4)
+
+
+CONES = {
+    "norm": (norm, 2 * np.eye(2)),
+    "by rows": (lambda x: norm(x[None], axis=1, keepdims=True)[0, 0], 2 * np.eye(2)),
+    "of a matrix": (lambda x: norm(x[None], "fro"), 2 * np.eye(2)),
+    "hypot": (lambda x: st.hypot(x[0], x[1]), 2 * np.eye(2)),
+    "abs": (lambda x: abs(x)[0], [[2, 0], [0, 0]]),
+    "std": (st.std, [[0.5, -0.5], [-0.5, 0.5]]),
+}
+
+
+@pytest.mark.parametrize("name", CONES)
+def test_derivatives_at_the_tip(name):
+    cone, curvature = CONES[name]
+    x, length = st.vector("x"), st.scalar("length")
+    r = cone(x)
+    squares = [
+        r * r,
+        st.square(r),
+        cone(x) * cone(x),
+        0.5 * r * r * 2,
+        -4 * st.exp(-((r / length) ** 2)),
+        so.vmap(lambda row: cone(row) ** 2)(x[None])[0],
+        so.scan(lambda c, _: (c + cone(x) ** 2, None), 0.0, length=1)[0],
+    ]
+    outputs = {
+        "slopes": [so.grad(r, x), so.jvp(r, x, 1) * st.ones(2), *(so.grad(y, x) for y in squares)],
+        "flat": [so.hessian(r**3, x), so.hessian(r**4, x)],
+        "curvatures": [so.hessian(y, x) for y in squares],
+        "in other modes": [so.jvp(so.grad(r**2, x), x, [1, 0]), so.grad(so.jvp(r**2, x, [1, 0]), x)],
+        "unknown": [so.hessian(st.cos(r), x)[0, 0]],
+    }
+    stacked = {key: st.stack(items) for key, items in outputs.items()}
+    found = so.function([x, length], stacked, target="numpy", optimize=False)([0, 0], 2)
+    assert not np.any(found["slopes"]) and not np.any(found["flat"])
+    assert_array_equal(found["curvatures"], [curvature] * len(squares))
+    assert_array_equal(found["in other modes"], [curvature[0]] * 2)
+    assert np.isnan(found["unknown"])
+
+
+def test_a_piecewise_linear_cost_has_no_curvature():
+    x = st.vector("x")
+    costs = [norm(x, 1) + x @ x, abs(np.ones((3, 2)) @ x).mean() + x @ x, norm(x, inf) + x @ x]
+    found = so.function([x], [so.hessian(cost, x) for cost in costs], target="numpy")([0, 0])
+    assert_array_equal(found, [2 * np.eye(2)] * 3)
+
+
+def test_a_zero_element_is_no_tip_of_a_higher_norm():
+    x = st.vector("x")
+    found = so.function([x], so.hessian(norm(x, 3), x), target="numpy")([0, 2])
+    assert_allclose(found, 0, atol=1e-15)

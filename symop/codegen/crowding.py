@@ -34,6 +34,13 @@ _NARROW_ROW, _SMALL_TABLE = 8, 4096
 _ADD = Scatter("add")
 
 
+def _seems_crowded(indices: Array) -> bool:
+    """so_seems_crowded of c_code/crowding.h."""
+    turns = np.arange(len(indices) // 16, dtype=np.uint64)
+    sample = indices[16 * turns + (turns * np.uint64(0x9E3779B97F4A7C15) >> 60)]
+    return bool(np.bincount(sample).max(initial=0) > _MOST_TERMS // 16)
+
+
 @dataclass(frozen=True)
 class SpreadRows(Op):
     """Sends some of the indices that name a crowded row to spare rows, which follow the table's own.
@@ -57,7 +64,8 @@ class SpreadRows(Op):
         indices, size = inputs[0], int(inputs[1])
         slots, crowded = indices.copy(), np.zeros(len(indices) // _MOST_TERMS, np.int64)
         starts = np.zeros(len(crowded) + 1, np.int64)
-        for k, row in enumerate(np.flatnonzero(np.bincount(indices) > _MOST_TERMS)):
+        rows = np.flatnonzero(np.bincount(indices) > _MOST_TERMS) if _seems_crowded(indices) else ()
+        for k, row in enumerate(rows):
             positions = np.flatnonzero(indices == row)[::-1][_MOST_TERMS:]
             pieces = starts[k] + np.arange(len(positions)) // _MOST_TERMS
             slots[positions], crowded[k], starts[k + 1 :] = size + pieces, row, pieces[-1] + 1

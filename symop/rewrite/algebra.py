@@ -186,7 +186,8 @@ def expand_power(node: Apply) -> Replacement:
         return decline("it raises an integer to a negative power")
     if not abs(float(value)) <= _LARGEST_EXPANDED_POWER or float(value) * 2 % 1:
         return decline(f"the exponent is not a multiple of 1/2 up to {_LARGEST_EXPANDED_POWER}")
-    if value == 0.5:
+    # As in NumPy, only a scalar exponent of 1/2 is a plain square root.
+    if value == 0.5 and set(exponent.type.shape) <= {1}:
         return like_output(node, sqrt(x))
     whole, half = divmod(abs(float(value)), 1)
     if half:

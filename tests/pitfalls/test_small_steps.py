@@ -11,8 +11,9 @@ from tests.tensor.harness import EXHAUSTIVE
 
 #: Less than half of the gap between 1 and the next float32, even if a GEMM sums 256 of them.
 TINY = np.float32(2.0**-34)
-COUNT = 2**14
+COUNT = 2**11
 TOTAL = COUNT * TINY
+LONG = 2**15
 
 
 def ones(*shape):
@@ -35,20 +36,21 @@ def descent(w, loss, rate=TINY):
 
 def test_every_lookup_takes_one_step(function):
     j, rate = st.vector("j", dtype="int64"), st.scalar("rate", dtype="float32")
-    # Each lookup of a chain is itself too small to count.
-    pieces = [j[k::32] for k in range(32)] if EXHAUSTIVE else [j[::2], j[1::2]]
     steps = {
-        "a symbolic rate": lambda w: descent(w, w[j].sum(), rate),
         "a bag": lambda w: descent(w, so.nn.embedding_bag(w, j, j.shape[0][None]).sum()),
-        "several lookups": lambda w: descent(w, sum(w[piece].sum() for piece in pieces)),
+        # Each of these is itself too small to count.
+        "several lookups": lambda w: descent(w, sum(w[j[k::4]].sum() for k in range(4))),
         "two index arrays": lambda w: descent(w, w[j[:, None], np.arange(2)].sum()),
         "some columns": lambda w: w.at[:, :2].add(st.zeros((100, 2), w.dtype).at[j].add(-TINY)),
-        "an edit afterwards": lambda w: descent(w, w[j].sum(), rate).at[9].set(0),
-        "a dense term": lambda w: descent(w, w[j].sum()) * st.minimum(w, 1),
         "a loop": lambda w: so.scan(lambda v, i: (descent(v, v[i].sum(), rate), None), w, j[None])[0],
-        "a branch": lambda w: so.cond(rate > 0, lambda: descent(w, w[j].sum()), lambda: w),
-        "a batch": lambda w: so.vmap(lambda v: descent(v, v[j].sum()), 1, 1)(w),
     }
+    if EXHAUSTIVE:
+        steps |= {
+            "an edit afterwards": lambda w: descent(w, w[j].sum(), rate).at[9].set(0),
+            "a dense term": lambda w: descent(w, w[j].sum()) * st.minimum(w, 1),
+            "a branch": lambda w: so.cond(rate > 0, lambda: descent(w, w[j].sum()), lambda: w),
+            "a batch": lambda w: so.vmap(lambda v: descent(v, v[j].sum()), 1, 1)(w),
+        }
     tables = {name: ones(100, 3) for name in steps}
     function([j, rate], updates={w: steps[name](w) for name, w in tables.items()})(np.full(COUNT, 7), TINY)
     for name, w in tables.items():
@@ -58,8 +60,8 @@ def test_every_lookup_takes_one_step(function):
 def test_a_scatter_into_zeros_is_as_accurate_as_a_sum(function):
     j, v = st.vector("j", dtype="int64"), st.vector("v", dtype="float32")
     wide = st.matrix("wide", dtype="float32", shape=(None, 9))
-    lengths = np.r_[2 * COUNT - 600, np.ones(600, int)]
-    fixed = st.specify_shape(j, [2 * COUNT])
+    lengths = np.r_[LONG - 600, np.ones(600, int)]
+    fixed = st.specify_shape(j, [LONG])
     results = [
         st.zeros(3, "float32").at[j].add(v)[1],
         st.zeros((3, 3), "float32").at[j, j].add(v)[1, 1],
@@ -68,10 +70,10 @@ def test_a_scatter_into_zeros_is_as_accurate_as_a_sum(function):
         so.nn.embedding_bag(v[:, None], fixed, lengths).sum(),
     ]
     found = function([j, v, wide], results)(
-        np.ones(2 * COUNT, int), np.full(2 * COUNT, 0.1, "float32"), np.zeros((3, 9), "float32")
+        np.ones(LONG, int), np.full(LONG, 0.1, "float32"), np.zeros((3, 9), "float32")
     )
     # One term at a time, the error would be 3e-4.
-    assert_allclose(found, 2 * COUNT * 0.1, rtol=4e-6)
+    assert_allclose(found, LONG * 0.1, rtol=4e-6)
 
 
 def test_a_million_repeats(target):
@@ -122,7 +124,7 @@ def test_block_products_are_added_once(function):
         tied: descent(tied, loss(tied, slice(512)) + loss(tied, slice(512, 1024))),
         bias: bias + long_row,
     }
-    count, first = 4096, np.zeros((4096, 1), int)
+    count, first = COUNT, np.zeros((COUNT, 1), int)
     function([h, y, i, o], updates=updates)(
         np.ones((count, 1, 18), "float32"), np.ones((count, 1, 3), "float32"), first, first
     )

@@ -16,6 +16,7 @@ from symop.codegen import fusion
 from symop.compile import pipeline
 from symop.rewrite import inplace
 from symop.rewrite.rules import BUILT_IN, Rule
+from symop.tensor.scalars import differentiated_as
 from tests.rewrite.hostile import ANY, FLOATS, NUMBERS, ROWS, Case, check, extremes
 
 Sums = partial(Case, sums=True)
@@ -109,6 +110,7 @@ CASES = {
         Case(powers(0, 1, 2, 3, 7, 8), NUMBERS),
         Case(powers(-1, -2, -3, -8)),
         Case(powers(0.5, 1.5, 7.5, -0.5, -1.5, -2.5)),
+        Case(lambda m: m ** np.full(3, 0.5, m.dtype)),
     ],
     "settle_where": [
         Case(lambda x, s: [st.where(True, s, x), st.where(False, s, x), st.where(x > s, s, s)], ANY),
@@ -124,6 +126,7 @@ CASES = {
         Case(lambda x: [x.astype(d).astype(x.dtype) for d in ("int64", "int16", "uint8", "bool")], ANY[2:4]),
         Case(lambda x: [(x > 0).astype("int8").astype(bool), (x // 2).astype(float).astype(int)], ("int64",)),
     ],
+    "drop_derivative_formula": [Case(lambda x, s: [differentiated_as(x, s), differentiated_as(s, x)])],
     "drop_useless_view": [Case(lambda x, s: [(s[None, None] * s).T, x[::-1], x[:, None].T], ANY)],
     "combine_views": [
         Case(lambda m: [m.T.T, m[None].T[:, :, 0].T, m.ravel().reshape(3, m.shape[0])], ANY),

@@ -11,6 +11,7 @@ from symop.graph.requirements import describe
 from symop.lazy.combinations import Product, Scaled, Sum
 from symop.lazy.elementary import Dense, Diag
 from symop.lazy.interpolated import Interpolated, Weights
+from symop.lazy.nesting import any_depth
 from symop.lazy.products import times, times_from_left
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import common_batch, matched
@@ -32,6 +33,7 @@ def add(a: Any, b: Any) -> Operator:
     return Sum(*(term for x in operands for term in (x.terms if isinstance(x, Sum) else [x])))
 
 
+@any_depth
 def scale(a: Operator, factor: Any) -> Operator:
     """`a * factor`."""
     if isinstance(a, Interpolated):

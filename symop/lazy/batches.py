@@ -8,6 +8,7 @@ from typing import Any
 import symop.tensor as st
 from symop.graph.errors import RankError
 from symop.graph.origin import located
+from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
 from symop.lazy.shapes import common_batch, entries_of, grid, is_same, name_of, narrowed, outline
@@ -20,6 +21,7 @@ class Picked(Operator):
     def __init__(self, base: Operator, batch: Sequence[Any], positions: Sequence[Any]) -> None:
         self.base, self.positions = base, [st.broadcast_to(index, batch) for index in positions]
         self.shape, self.dtype = (*batch, *base.shape[-2:]), base.dtype
+        self._inner_sums = base._inner_sums
 
     def matmul(self, x: Any) -> Any:
         if not self.positions:
@@ -34,7 +36,8 @@ class Picked(Operator):
         return Picked(self.base.mT, self.batch_shape, self.positions)
 
     def entries(self, *indices: Any) -> Any:
-        return self.base.entries(*(index[indices[:-2]] for index in self.positions), *indices[-2:])
+        positions = [index[indices[:-2]] for index in self.positions]
+        return entries_of(self.base, self.base.batch_shape, positions, *indices[-2:])
 
 
 class Expanded(Operator):
@@ -42,6 +45,7 @@ class Expanded(Operator):
 
     def __init__(self, base: Operator, batch: Sequence[Any]) -> None:
         self.base, self.shape, self.dtype = base, (*batch, *base.shape[-2:]), base.dtype
+        self._inner_sums = base._inner_sums
 
     def matmul(self, x: Any) -> Any:
         return times(self.base, x)
@@ -57,6 +61,7 @@ def _has_batch(a: Operator, batch: Sequence[Any]) -> bool:
     return len(a.batch_shape) == len(batch) and all(map(is_same, a.batch_shape, batch))
 
 
+@any_depth
 def expand(a: Operator, batch_shape: Any) -> Operator:
     """`a` with its batch broadcast to `batch_shape`."""
     lengths = as_lengths(batch_shape)
@@ -76,6 +81,7 @@ def expand(a: Operator, batch_shape: Any) -> Operator:
     return a.rebuilt(change)
 
 
+@any_depth
 def pick(a: Operator, batch: Sequence[Any], positions: Sequence[Any]) -> Operator:
     """The matrices of `a` at `positions`, one int64 tensor for each batch axis, broadcast to `batch`."""
     if not positions:

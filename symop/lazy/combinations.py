@@ -7,10 +7,11 @@ from typing import Any
 
 import symop.tensor as st
 from symop.graph.errors import ArgumentError, ShapeError
+from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.lazy.elementary import Dense, Diag, as_operator, as_operators
-from symop.lazy.long_sums import sum_in_blocks
+from symop.lazy.long_sums import MOST_INNER_SUMS, entries_by_products, sum_in_blocks
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import common_batch, common_dtype, entries_of, matched
@@ -23,13 +24,19 @@ class Sum(Structured):
 
     def __init__(self, *terms: Any) -> None:
         self.terms = as_operators(terms, "Sum", "term")
-        batch = common_batch("add operators", *((term, 2) for term in self.terms))
+        # One term of each shape is enough to check, and a long sum has few shapes.
+        shapes: dict[tuple[Any, ...], Operator] = {}
+        for term in self.terms:
+            shapes.setdefault(tuple(n.type.value if isinstance(n, Variable) else n for n in term.shape), term)
+        self._kinds = list(shapes.values())
+        batch = common_batch("add operators", *((term, 2) for term in self._kinds))
         self.shape, self.dtype = (*batch, *self.terms[0].shape[-2:]), common_dtype(*self.terms)
+        self._inner_sums = max(term._inner_sums for term in self.terms)
         self.checked(st.constant(0))
 
     def checked(self, value: Any) -> Any:
         """`value`, provided that the terms fit together."""
-        for term in self.terms[1:]:
+        for term in self._kinds[1:]:
             for axis in (-2, -1):
                 value = matched(value, "add operators", self.terms[0], axis, term, axis)
         return value
@@ -59,6 +66,8 @@ class Product(Structured):
         batch = common_batch("multiply operators", (self.left, 2), (self.right, 2))
         self.shape = (*batch, self.left.shape[-2], self.right.shape[-1])
         self.dtype = common_dtype(self.left, self.right)
+        has_one_term = isinstance(self.left, Diag) or isinstance(self.right, Diag)
+        self._inner_sums = max(self.left._inner_sums, self.right._inner_sums) + (not has_one_term)
         self._checked(st.constant(0))
 
     def _checked(self, value: Any) -> Any:
@@ -71,16 +80,20 @@ class Product(Structured):
         return Product(self.right.mT, self.left.mT)
 
     def entries(self, *indices: Any) -> Any:
-        *positions, row, column = (index[..., None] for index in indices)
-        row, size = self._checked(row), self.left.shape[-1]
+        def term(inner: Any, *indices: Any) -> Any:
+            *positions, row, column = indices
+            left = entries_of(self.left, self.batch_shape, positions, self._checked(row), inner)
+            return left * entries_of(self.right, self.batch_shape, positions, inner, column)
 
         def terms(inner: Any) -> Any:
-            left = entries_of(self.left, self.batch_shape, positions, row, inner)
-            return left * entries_of(self.right, self.batch_shape, positions, inner, column)
+            return term(inner, *(index[..., None] for index in indices))
 
         # Beside a diagonal factor, the inner sum has one term.
         if isinstance(self.left, Diag) or isinstance(self.right, Diag):
-            return st.sum(terms(row if isinstance(self.left, Diag) else column), -1)
+            return term(indices[-2 if isinstance(self.left, Diag) else -1], *indices)
+        if self._inner_sums > MOST_INNER_SUMS:
+            return entries_by_products(self, *indices)
+        size = self.left.shape[-1]
         if isinstance(self.left, Dense) or isinstance(self.right, Dense):
             return st.sum(terms(Iota()(size)), -1)
         # All the terms of a diagonal would be as many as a factor's entries, which nothing has formed.
@@ -123,6 +136,7 @@ class Scaled(Structured):
         self.factor = as_factor(factor, self.base)
         batch = common_batch("scale an operator", (self.base, 2), (self.factor, 2))
         self.shape, self.dtype = (*batch, *self.base.shape[-2:]), self.factor.dtype
+        self._inner_sums = self.base._inner_sums
         #: Whether the factor is a negative number, as in a difference.
         self.is_negated = isinstance(factor, int | float) and factor < 0
 

@@ -8,9 +8,10 @@ import symop.tensor as st
 from symop.graph.errors import DTypeError
 from symop.graph.origin import located
 from symop.lazy.elementary import Dense, Diag, Toeplitz
+from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
-from symop.lazy.shapes import grid
+from symop.lazy.shapes import entries_of, grid
 from symop.tensor.dtypes import dtype_name, is_float
 
 
@@ -28,6 +29,7 @@ class Cast(Operator):
 
     def __init__(self, base: Operator, dtype: str) -> None:
         self.base, self.shape, self.dtype = base, base.shape, dtype
+        self._inner_sums = base._inner_sums
 
     def matmul(self, x: Any) -> Any:
         return times(self.base, x).astype(x.dtype)
@@ -36,9 +38,10 @@ class Cast(Operator):
         return Cast(self.base.mT, self.dtype)
 
     def entries(self, *indices: Any) -> Any:
-        return self.base.entries(*indices).astype(self.dtype)
+        return entries_of(self.base, self.batch_shape, indices[:-2], *indices[-2:]).astype(self.dtype)
 
 
+@any_depth
 def astype(a: Operator, dtype: Any) -> Operator:
     """`a` with its float parts cast. Indices stay integers."""
     if not is_float(name := dtype_name(dtype)):

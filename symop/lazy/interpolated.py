@@ -10,6 +10,7 @@ from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.lazy.elementary import as_operator
+from symop.lazy.long_sums import MOST_INNER_SUMS, entries_by_products
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, PartMap, Structured
 from symop.lazy.shapes import (
@@ -22,10 +23,13 @@ from symop.lazy.shapes import (
     narrowed,
     outline,
 )
+from symop.rewrite.patterns import equivalent
 from symop.tensor.checks import checked_index, require_same_length
 from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather, Scatter
+
+_DEEPEST_COMPARISON = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +125,7 @@ class Interpolated(Structured):
         rows = left.indices.shape[-2] if left else base.shape[-2]
         columns = right.indices.shape[-2] if right else base.shape[-1]
         self.shape, self.dtype = (*batch, rows, columns), common_dtype(base, *values)
+        self._inner_sums = base._inner_sums + 1
 
     @classmethod
     def between(cls, left: Weights | None, base: Operator, right: Weights | None) -> Interpolated:
@@ -128,6 +133,13 @@ class Interpolated(Structured):
         result = cls.__new__(cls)
         result._assemble(base, left, right)
         return result
+
+    def is_mirrored(self) -> bool:
+        """Whether Wl and Wr are plainly the same."""
+        if self.left is None or self.right is None:
+            return self.left is self.right
+        pairs = (self.left.indices, self.right.indices), (self.left.values, self.right.values)
+        return all(equivalent(a, b, _DEEPEST_COMPARISON) for a, b in pairs)
 
     def sides(self) -> tuple[Weights, Weights]:
         """Wl and Wr, with an identity written out."""
@@ -143,6 +155,8 @@ class Interpolated(Structured):
         return Interpolated.between(self.right, self.base.mT, self.left)
 
     def entries(self, *indices: Any) -> Any:
+        if self._inner_sums > MOST_INNER_SUMS:
+            return entries_by_products(self, *indices)
         *positions, row, column = indices
         batch, (left, right) = self.batch_shape, self.sides()
 

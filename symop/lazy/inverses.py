@@ -16,13 +16,14 @@ from symop.lazy.combinations import Root, Scaled, Sum
 from symop.lazy.conjugate_gradients import column_dots, provided
 from symop.lazy.elementary import Dense, Diag
 from symop.lazy.iterative import Settings
+from symop.lazy.nesting import any_depth
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import common_batch, common_dtype, is_same, name_of, square
+from symop.lazy.symmetry import MOST_ASYMMETRY
 from symop.lazy.tiled import BlockDiag, Kronecker, map_blocks, map_factors
 from symop.lazy.woodbury import Woodbury, split_diagonal
 from symop.tensor.checks import require
 
-_MOST_ASYMMETRY = 1e-3
 _SOLVE, _LOGDET = "solve", "take a log-determinant"
 _NOT_DEFINITE = "the matrix is not positive definite"
 
@@ -41,6 +42,12 @@ def _dense_root(a: Operator, action: str) -> Any:
     return None
 
 
+def _unscaled(a: Operator) -> Operator:
+    while isinstance(a, Scaled):
+        a = a.base
+    return a
+
+
 def _closed_form(a: Operator, action: str) -> Operator | Woodbury | None:
     """`a` as a structure with a closed form, whose numbers are checked; None if it has none."""
     match a:
@@ -48,7 +55,7 @@ def _closed_form(a: Operator, action: str) -> Operator | Woodbury | None:
             return Diag(_positive(a.values, action, f"{_NOT_DEFINITE} (a Diag has an entry <= 0)"))
         case Dense() | Kronecker() | BlockDiag():
             return a
-        case Scaled() if _closed_form(a.base, action) is not None:
+        case Scaled() if _closed_form(_unscaled(a), action) is not None:
             return Scaled(a.base, _positive(a.factor, action, f"{_NOT_DEFINITE} (it has a factor <= 0)"))
         case Sum():
             d, others = split_diagonal(a)
@@ -67,9 +74,8 @@ def _cholesky(a: Dense, action: str) -> Any:
     # Both triangles count, so that each gets its share of a gradient.
     matrix = (tensor + tensor.mT) * 0.5
     matrix.name = describe(a.tensor)
-    # Rounding, or a step of finite differences, may leave a matrix a little lopsided.
     scale = st.sqrt(abs(st.diagonal(matrix, 0, -2, -1)))
-    lopsided = abs(tensor - matrix) > _MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
+    lopsided = abs(tensor - matrix) > MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
     matrix = st.check(
         matrix, ~lopsided, f"{describe(a.tensor)} must be symmetric: use linalg.solve for others"
     )
@@ -81,6 +87,7 @@ def _in_dtype(a: Operator, dtype: str) -> Operator:
     return a if a.dtype == dtype else a.astype(dtype)
 
 
+@any_depth
 def _solve(a: Operator, b: Any, settings: Settings, steps: list[Any]) -> Any:
     """`inv(a) @ b`, for columns `b` of the right length. Each iteration adds its count to `steps`."""
     a = _in_dtype(a, b.dtype)
@@ -126,6 +133,7 @@ def solve(a: Operator, value: Any, settings: Settings) -> tuple[Any, Any]:
     return x[..., 0] if is_vector else x, functools.reduce(st.add, steps)
 
 
+@any_depth
 def _logdet(a: Operator, key: Any, settings: Settings) -> Any:
     match form := _closed_form(a, _LOGDET):
         case Diag():

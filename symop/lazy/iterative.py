@@ -15,6 +15,7 @@ from symop.lazy.implicit import LinearMap, as_forms, as_linear, as_solution, fro
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import name_of
+from symop.lazy.symmetry import if_symmetric
 from symop.lazy.woodbury import Woodbury, preconditioner, signs
 
 _DEFAULT_TOLERANCES = {"float32": 1e-4, "float64": 1e-8}
@@ -51,7 +52,7 @@ def _run(
 ) -> tuple[Any, Run, LinearMap]:
     """The differentiable solution, what else the iteration found, and the product with `a`."""
     matrix, inverse = LinearMap(partial(times, a), b), LinearMap(near.solve if near else lambda v: v, b)
-    run = solver.run(matrix, inverse, b, quadrature)
+    run = solver.run(matrix, inverse, if_symmetric(b, a, solver.action), quadrature)
     return as_solution(run.solution, b, matrix, inverse, solver), run, matrix
 
 

@@ -8,8 +8,12 @@ from typing import Any
 import symop.tensor as st
 from symop.control import while_loop
 from symop.lazy.implicit import Implicit, LinearMap
+from symop.lazy.products import times
+from symop.lazy.protocol import Operator
 
 BLOCK = 16
+#: An operator whose entries would be sums nested deeper than this finds them by products.
+MOST_INNER_SUMS = 3
 
 
 def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
@@ -36,3 +40,14 @@ def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
         return [None if g is None else next(totals) for g in block.gradients(grad, zero, tensors)]
 
     return Implicit(rule)(summed(lambda start: [block(start)])[0], *block.tensors)
+
+
+def entries_by_products(a: Operator, *indices: Any) -> Any:
+    """`a.entries(*indices)`, picked out of the products of `a` with a few unit columns at a time."""
+    *positions, row, column = indices
+
+    def terms(inner: Any) -> Any:
+        units = st.cast(st.arange(a.shape[-1])[:, None] == inner, a.dtype)
+        return st.where(column[..., None] == inner, times(a, units)[(*positions, row)], 0)
+
+    return sum_in_blocks(terms, a.shape[-1])

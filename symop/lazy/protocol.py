@@ -10,6 +10,7 @@ import symop.lazy as lazy
 import symop.tensor as st
 from symop.graph.errors import ArgumentError
 from symop.graph.origin import located
+from symop.lazy.nesting import any_depth
 
 
 class Operator(ABC):
@@ -22,6 +23,8 @@ class Operator(ABC):
     #: The batch's lengths, then the rows and the columns. Each is an int or an entry of a variable's shape.
     shape: tuple[Any, ...]
     dtype: str
+    # How many sums, one inside the other, `entries` takes. The work for an entry is exponential in that.
+    _inner_sums = 0
     # Makes an ndarray or a variable on the left hand over to the reflected operators.
     __array_ufunc__ = None
 
@@ -50,7 +53,7 @@ class Operator(ABC):
     @property
     def mT(self) -> Operator:
         """Each matrix transposed."""
-        return self.transpose()
+        return _transpose(self)
 
     def to_dense(self) -> Any:
         """The matrices as a tensor. No other call forms them."""
@@ -162,12 +165,28 @@ class Operator(ABC):
         return f"<{type(self).__name__}: {self.dtype}[{lengths}]>"
 
 
+@any_depth
+def _transpose(a: Operator) -> Operator:
+    return a.transpose()
+
+
 #: Maps a part, which is a tensor or an operator, given how many of its axes are not the whole's batch.
 PartMap = Callable[[Any, int], Any]
 
 
 class Structured(Operator):
     """An operator that can be made again from changed parts, so casts and batch indices keep its kind."""
+
+    _transposed: Operator | None = None
+
+    @property
+    def mT(self) -> Operator:
+        """Each matrix transposed. It is kept, so a loop that transposes what it has built stays linear."""
+        if self._transposed is None:
+            self._transposed = result = _transpose(self)
+            if isinstance(result, Structured) and result._transposed is None:
+                result._transposed = self
+        return self._transposed
 
     @abstractmethod
     def rebuilt(self, change: PartMap) -> Operator:

@@ -16,6 +16,7 @@ from symop.graph.origin import located
 from symop.lazy.combinations import Root, Scaled, Sum
 from symop.lazy.elementary import Diag
 from symop.lazy.interpolated import Interpolated
+from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import name_of, square
@@ -106,8 +107,8 @@ def _side_by_side(a: Sum, roots: list[SquareRoot]) -> SquareRoot:
 
 def _is_subtracted(a: Operator) -> bool:
     """Whether `a` is a multiple, by a constant that is negative, of another operator."""
-    if isinstance(a, Interpolated):
-        return _is_subtracted(a.base)
+    while isinstance(a, Interpolated):
+        a = a.base
     return isinstance(a, Scaled) and a.is_negated
 
 
@@ -115,8 +116,14 @@ def _checked_root(values: Any, a: Operator) -> Any:
     return st.sqrt(st.check(values, values >= 0, _refusal(a)))
 
 
+@any_depth
 def square_root(a: Operator, degree: int) -> SquareRoot:
-    """A root of `a`, from those of its parts where it has any. Of an Interpolated, Wl times its base's."""
+    """A root of `a`, from those of its parts where it has any."""
+    columns, apply = _square_root(a, degree)
+    return SquareRoot(columns, any_depth(apply))
+
+
+def _square_root(a: Operator, degree: int) -> SquareRoot:
     match a:
         case Diag():
             scales = _checked_root(a.values, a)[..., None]
@@ -134,7 +141,7 @@ def square_root(a: Operator, degree: int) -> SquareRoot:
         case BlockDiag():
             root, count = square_root(a.blocks, degree), a.blocks.shape[-3]
             return SquareRoot(count * root.columns, lambda z: map_blocks(root.apply, count, root.columns, z))
-        case Interpolated(left=left):
+        case Interpolated(left=left) if a.is_mirrored():
             root = square_root(a.base, degree)
             return SquareRoot(root.columns, lambda z: left.gather(root.apply(z))) if left else root
     return _polynomial_root(a, degree)

@@ -46,6 +46,7 @@ class Kronecker(Structured):
         batch = common_batch("take a Kronecker product", *((factor, 2) for factor in self.factors))
         self.shape = (*batch, *(math.prod(f.shape[axis] for f in self.factors) for axis in (-2, -1)))
         self.dtype = common_dtype(*self.factors)
+        self._inner_sums = max(factor._inner_sums for factor in self.factors)
 
     def matmul(self, x: Any) -> Any:
         maps = [functools.partial(times, factor) for factor in self.factors]
@@ -76,6 +77,7 @@ class BlockDiag(Structured):
             raise RankError(located(f"BlockDiag needs an axis of blocks, but {self.blocks!r} has no batch"))
         *batch, count, rows, columns = self.blocks.shape
         self.shape, self.dtype = (*batch, count * rows, count * columns), self.blocks.dtype
+        self._inner_sums = self.blocks._inner_sums
 
     def matmul(self, x: Any) -> Any:
         count, _, columns = self.blocks.shape[-3:]
@@ -87,7 +89,8 @@ class BlockDiag(Structured):
     def entries(self, *indices: Any) -> Any:
         *positions, row, column = indices
         (block, i), (other, j) = divmod(row, self.blocks.shape[-2]), divmod(column, self.blocks.shape[-1])
-        return st.where(block == other, self.blocks.entries(*positions, block, i, j), 0)
+        found = entries_of(self.blocks, self.blocks.batch_shape, [*positions, block], i, j)
+        return st.where(block == other, found, 0)
 
     def rebuilt(self, change: PartMap) -> Operator:
         return BlockDiag(change(self.blocks, 3))

@@ -15,6 +15,7 @@ from symop.lazy.combinations import Scaled, Sum
 from symop.lazy.elementary import Dense, Diag
 from symop.lazy.implicit import Implicit, LinearMap, Product, frozen
 from symop.lazy.interpolated import Interpolated
+from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
 
@@ -113,20 +114,28 @@ class Woodbury:
 
 def split_diagonal(a: Operator) -> tuple[Any, list[Operator]]:
     """The sum of the Diag terms of `a`, as values or None, and its other terms."""
+    others: list[Operator] = []
+    return _diagonal_terms(a, None, others), others
+
+
+@any_depth
+def _diagonal_terms(a: Operator, factor: Any, others: list[Operator]) -> Any:
+    """The sum of the Diag terms of `a`. Its other terms join `others`, times `factor` if there is one."""
     match a:
         case Diag():
-            return a.values, []
+            return a.values
         case Scaled():
-            d, others = split_diagonal(a.base)
-            return None if d is None else a.factor[..., 0] * d, [term * a.factor for term in others]
+            d = _diagonal_terms(a.base, a.factor if factor is None else factor * a.factor, others)
+            return None if d is None else a.factor[..., 0] * d
         case Sum():
-            parts = [split_diagonal(term) for term in a.terms]
-            values = [a.checked(d) for d, _ in parts if d is not None]
-            others = [term for _, terms in parts for term in terms]
-            return functools.reduce(st.add, values) if values else None, others
-    return None, [a]
+            parts = [_diagonal_terms(term, factor, others) for term in a.terms]
+            values = [a.checked(d) for d in parts if d is not None]
+            return functools.reduce(st.add, values) if values else None
+    others.append(a if factor is None else a * factor)
+    return None
 
 
+@any_depth
 def _nystrom_root(a: Operator, rank: int) -> Operator:
     """A root of the Nystrom approximation `Y inv(S' Y) Y'` of `a`, where `Y = a @ S` for a random S.
 

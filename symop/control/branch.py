@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import symop.tensor as st
@@ -14,6 +14,7 @@ from symop.control.capture import Capture, ControlOp, plain
 from symop.control.pieces import part_of
 from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, DTypeError, RankError
+from symop.graph.forks import cached_property
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe

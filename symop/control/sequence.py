@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from symop.control.carries import fitted_carries, trace_turn
 from symop.control.pieces import part_of
 from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, RankError
+from symop.graph.forks import cached_property
 from symop.graph.interpreter import current_lengths
 from symop.graph.lengths import at_most, evaluate
 from symop.graph.nodes import Apply, Array, Type, Variable

@@ -10,7 +10,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 
-ENDLESS = 2**60
+ENDLESS = 2**50
 paths = pytest.mark.parametrize("by_name", [False, True], ids=["entry", "cffi"])
 
 

@@ -16,7 +16,6 @@ from symop.control.carries import fitted_carries, trace_turn
 from symop.control.sequence import scan
 from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError
-from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -70,9 +69,6 @@ class While(ControlOp):
 @pull_back.register
 def _pull_back(op: While, node: Apply, flows: Sequence[Flow], needs: Sequence[Need]) -> list[Flow]:
     """That of a scan which takes as many steps."""
-    if not op.bounded:
-        reason = "the gradient keeps every step's carry, so the loop needs max_steps"
-        return [grad_undefined(op, i, x, reason) for i, x in enumerate(node.inputs)]
 
     def replay(arguments: Sequence[Any]) -> Any:
         steps, starts, fixed = arguments[0], arguments[1 : 1 + op.carries], arguments[1 + op.carries :]
@@ -98,7 +94,7 @@ def while_loop(
 ) -> Any:
     """Runs `carry = body(carry)` from `init` while `condition(carry)` holds, and returns the last carry.
 
-    It stops after `max_steps` in any case, and is differentiable if that is given.
+    If `max_steps` is given, it stops after that many steps in any case.
     """
     if not (callable(condition) and callable(body)):
         raise ArgumentError(located("a loop's condition and body must be callables of the carry"))

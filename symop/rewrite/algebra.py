@@ -171,7 +171,7 @@ def divide_by_power_of_two(node: Apply) -> Replacement:
 
 @built_in("algebra", square)
 def square_as_product(node: Apply) -> Replacement:
-    """square(x) -> x * x, the one spelling that merges and contracts."""
+    """square(x) -> x * x, the one spelling, so that the two merge."""
     return [node.inputs[0] * node.inputs[0]]
 
 

@@ -201,7 +201,7 @@ polygamma: Elemwise = _row(
     "polygamma", _LIBRARY, lambda g, y, n, x: (None, g * polygamma(n + 1, x)), ufunc=_polygamma, like=np.hypot
 )
 
-#: A product that is never contracted into a fused multiply-add, which only some processors have.
+#: A product that no rule regroups and no sum contracts, so that it has the same bits on every target.
 rounded_product = Elemwise(
     "rounded_product",
     np.multiply,

@@ -86,11 +86,18 @@ def test_a_missing_gradient_after_or_between_steps_is_not_lost():
             so.grad(y, a)
 
 
-def test_an_unbounded_loop_has_no_gradient():
-    y = so.while_loop(lambda c: c < 9, lambda c: c * b, b)
-    with pytest.raises(so.GradientError, match="needs max_steps"):
-        so.grad(y, b)
-    assert so.grad(a * y, a).eval({b: 2.0}) == 16
+def test_a_loop_needs_no_bound_for_its_derivatives(function):
+    def root(x):
+        return so.while_loop(lambda r: abs(r * r - x) > 1e-13 * x, lambda r: (r + x / r) / 2, x)
+
+    y, v = root(a), st.vector("v")
+    slope, inside = so.grad(y, a), so.scan(lambda c, _: (root(c), None), a, length=2)[0]
+    outputs = [slope, so.jvp(y, a, 1.0), so.grad(slope, a), so.grad(inside, a)]
+    f = function([a, v], [*outputs, so.grad(so.vmap(root)(v).sum(), v)])
+    for value in (16.0, 1e40):
+        *scalars, mapped = f(value, [value, 4])
+        assert_allclose(scalars, [0.5 * value**-0.5] * 2 + [-0.25 * value**-1.5, 0.25 * value**-0.75])
+        assert_allclose(mapped, [0.5 * value**-0.5, 0.25])
 
 
 def test_a_custom_gradient_and_a_gradient_inside_a_body(function):

@@ -233,6 +233,36 @@ class Blanks(dict):
         self.is_ragged = True
         return ""
 
+    def _bound(self):
+        return self.w.exactly((), "int64")
+
+    def _start(self):
+        """A position along `{axis}` that has another after it."""
+        lengths = self.shape[self["axis"]]
+        require(min(lengths) > 1)
+        return self.w.leaf((), "int64", below=tuple(n - 1 for n in lengths))
+
+    def _counts(self):
+        require(not self.value.ragged)
+        return self.w.leaf([self.shape[self["axis"]]], "int32", below=3)
+
+    def _either(self):
+        return self.w.choice([0, 1])
+
+    def _blocks(self):
+        """The arguments of `sparse_block_dot`, of which the operand is the activations."""
+        w, dtype = self.w, self.value.dtype
+        require(len(self.shape) == 3 and self.value.is_float and not self.value.ragged)
+        batch, active, width = self.shape
+        rows, columns, chosen, height = (w.axis([], most) for most in (5, 5, 4, 33))
+        require(min(rows) and min(columns) and largest([*self.shape, chosen, height]) < 10**6)
+        blocks, bias = w.exactly([rows, columns, width, height], dtype), w.exactly([columns, height], dtype)
+        ins, outs = (
+            w.leaf([batch, active], "int64", below=rows),
+            w.leaf([batch, chosen], "int32", below=columns),
+        )
+        return _items([blocks, self.value, ins, bias, outs])
+
     def _factor(self, inner, kept, on_right):
         w, dtype = self.w, self.value.dtype if self.w.chance(0.9) else None
         require(not self.value.ragged)

@@ -8,7 +8,7 @@ from tests.fuzz import in_symop
 from tests.fuzz.arrays import CALLS, forget_arrays
 from tests.fuzz.differences import Projected, projections
 from tests.fuzz.in_numpy import Run
-from tests.fuzz.noise import AMPLITUDES, Noise
+from tests.fuzz.noise import Noise
 
 #: A result may be this many times as far from the exact one as the farthest noisy run.
 MARGIN = 4
@@ -69,7 +69,7 @@ class Reference:
     def widen(self):
         self.pairs += 1
         for draw in (self.pairs, -self.pairs):
-            for call, results in enumerate(self._run(Noise(draw, AMPLITUDES[self.precision]))):
+            for call, results in enumerate(self._run(Noise(draw, self.precision))):
                 for k, (noisy, exact) in enumerate(zip(results, self.exact[call], strict=True)):
                     same_shape = noisy.shape == exact.shape and self.spreads[call][k] is not None
                     self.spreads[call][k] = (
@@ -84,7 +84,11 @@ class Reference:
         if spread is None or self.dtypes[k].kind != "f":
             return spread
         # A few runs may happen to leave one element where it was, but not most of them.
-        return MARGIN * (spread + _typical(spread)) + np.finfo(self.precision).tiny
+        tolerance = MARGIN * (spread + _typical(spread)) + np.finfo(self.precision).tiny
+        # Runs that agree on no digit do not bound the value either. A NaN in a difference is no derivative.
+        size = abs(_values(self.exact[call][k]))
+        known = (tolerance < np.fmax(size, 1) / 2) & (np.isfinite(size) | ("odd=" in self.text))
+        return np.where(known, tolerance, np.inf)
 
     def _complaint(self, call, k, found, other):
         exact, tolerance = self.exact[call][k], self.tolerance(call, k)

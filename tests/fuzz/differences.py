@@ -93,6 +93,9 @@ class Differences:
         columns = [along(unit.reshape(x.shape)) for unit in np.eye(x.size)]
         return np.stack(columns, -1).reshape(columns[0].shape + x.shape)
 
+    def hessian(self, f, x):
+        return self.jacobian(lambda x: self.grad(f, x), x)
+
     def vjp(self, f, x, cotangent):
         along = self._linearised(f, x)
         gradient = Projected(x, lambda direction: np.sum(along(direction) * cotangent))

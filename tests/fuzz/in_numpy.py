@@ -110,9 +110,18 @@ def fused_adagrad(param, moment, indices, lengths, grad, lr, mode, eps):
     return param - lr * g / (np.sqrt(moment if moment.ndim == 2 else moment[:, None]) + eps), moment
 
 
-def cosine_similarity(a, b, axis, eps):
-    a, b = np.broadcast_arrays(a, b)
-    return (a * b).sum(axis) / np.sqrt((a * a).sum(axis) + eps) / np.sqrt((b * b).sum(axis) + eps)
+def sparse_block_dot(blocks, h, ins, bias, outs):
+    return bias[outs] + np.einsum("bpi,bpqio->bqo", h, blocks[ins[:, :, None], outs[:, None, :]])
+
+
+def astype(x, dtype):
+    assert np.dtype(dtype).kind in "fb" or np.isfinite(x).all(), "no integer stands for this"
+    return np.asarray(x).astype(dtype)
+
+
+def blend(a, b, kind):
+    assert (a.shape, a.dtype) == (b.shape, b.dtype) and a.dtype.kind == "f"
+    return a + 2 * b
 
 
 def _logsumexp(x, axis, keepdims=False):
@@ -132,7 +141,19 @@ _NAMES = {
         for name in ("cholesky", "solve", "inv", "det", "slogdet", "eigh", "norm")
     },
     **{name: getattr(scipy.special, name) for name in ("erf", "erfc", "gammaln", "digamma", "xlogy")},
-    **{f.__name__: f for f in (scan, while_loop, vmap, embedding_bag, fused_adagrad, cosine_similarity)},
+    **{
+        f.__name__: f
+        for f in (
+            scan,
+            while_loop,
+            vmap,
+            embedding_bag,
+            fused_adagrad,
+            sparse_block_dot,
+            astype,
+            blend,
+        )
+    },
     **{dtype: dtype for dtype in FLOATS + INTEGERS},
     "sigmoid": scipy.special.expit,
     "log_sigmoid": scipy.special.log_expit,
@@ -140,11 +161,10 @@ _NAMES = {
     "logsumexp": _logsumexp,
     "sort": functools.partial(np.sort, kind="stable"),
     "argsort": functools.partial(np.argsort, kind="stable"),
-    "astype": lambda x, dtype: np.asarray(x).astype(dtype),
-    "vdot": lambda x, y: x.along(y) if isinstance(x, Projected) else np.vdot(x, y),
+    "replaced": lambda f, x, y: f(y),
+    "vdot": lambda x, y: x.dtype.type(x.along(y)) if isinstance(x, Projected) else np.vdot(x, y),
     "solve_triangular": lambda a, b, lower: np.linalg.solve(np.tril(a) if lower else np.triu(a), b),
     "cond": lambda predicate, if_true, if_false: if_true() if predicate else if_false(),
-    "blend": lambda a, b, kind: a + 2 * b,
 }
 
 
@@ -173,8 +193,8 @@ class Run:
             "rmsprop",
             "adam",
         ]
-        own += ["tanh", "softmax", "log_softmax", "cumsum"]
-        derivatives = ["grad", "vjp", "jvp", "jacobian", "stop_gradient"]
+        own += ["tanh", "softmax", "log_softmax", "cumsum", "cosine_similarity"]
+        derivatives = ["grad", "vjp", "jvp", "jacobian", "hessian", "stop_gradient"]
         return {
             **_NAMES,
             **{name: getattr(self, name) for name in own},
@@ -243,6 +263,11 @@ class Run:
 
     def softmax(self, x, axis):
         return np.exp(self.log_softmax(x, axis))
+
+    def cosine_similarity(self, a, b, axis, eps):
+        pairs = enumerate([(a, b), (a, a), (b, b)])
+        both, first, second = (self.noise.round(x * y, -20 - k).sum(axis) for k, (x, y) in pairs)
+        return both / np.sqrt(first + eps) / np.sqrt(second + eps)
 
     def cumsum(self, x, axis):
         return np.cumsum(self.noise.round(x, -4, _drift(x.shape[axis])), axis)

@@ -1,11 +1,13 @@
 """What the names in a program mean in symop, and the calls of the function that holds them."""
 
 import functools
+from unittest import mock
 
 import numpy as np
 
 import symop as so
 import symop.tensor as st
+from symop.codegen.verify import program as verifier
 from tests.fuzz.arrays import CALLS, FLOATS, INTEGERS, array, length
 from tests.fuzz.user_ops import blend
 from tests.helpers import POISONS, poison_workspaces
@@ -25,6 +27,8 @@ NAMES = {
     "vjp": lambda f, x, cotangent: so.vjp(f(x), x, cotangent, disconnected="zero"),
     "jvp": lambda f, x, tangent: so.jvp(f(x), x, tangent, disconnected="zero"),
     "jacobian": lambda f, x: so.jacobian(f(x), x, disconnected="zero"),
+    "hessian": lambda f, x: so.hessian(f(x), x, disconnected="zero"),
+    "replaced": lambda f, x, y: so.graph_replace(f(x), {x: y}).copy(),
     "blend": blend,
     "s_": np.s_,
 }
@@ -119,6 +123,7 @@ class Program:
         self.updates.update(optimiser(sum(others, first), w, *numbers, **named))
 
 
+@mock.patch.object(verifier, "always", True)
 def results(programs, calls=CALLS, **options):
     """Compiles the programs as one function. Gives for each what `in_numpy.Run.results` does."""
     arguments = {x: value for program in programs for x, value in program.arguments.items()}

@@ -10,12 +10,12 @@ import itertools
 import numpy as np
 
 #: The largest relative error put into one value: 16 units in float32's last place, and 1,024 in float64's.
-AMPLITUDES = {"float32": 2.0**-19, "float64": 2.0**-42}
+_AMPLITUDES = {"float32": 2.0**-19, "float64": 2.0**-42}
 #: These only move, choose or declare values. So what they make of exact values is compared exactly.
 EXACT = {
     "given", "shared", "state", "constant", "output", "update", "dict", "copy", "stop_gradient",
-    "scan", "while_loop", "cond", "vmap", "grad", "vjp", "jvp", "jacobian",
-    "sgd", "adagrad", "rmsprop", "adam",
+    "scan", "while_loop", "cond", "vmap", "grad", "jacobian",
+    "hessian", "replaced", "sgd", "adagrad", "rmsprop", "adam",
     "reshape", "ravel", "transpose", "swapaxes", "moveaxis", "expand_dims", "broadcast_to", "flip", "roll",
     "tile", "repeat", "pad", "concatenate", "stack", "take", "take_along_axis", "diagonal", "tril", "triu",
     "set", "where", "maximum", "minimum", "fmax", "clip", "abs", "sign", "floor", "ceil", "rint", "copysign",
@@ -31,8 +31,10 @@ class Noise:
     therefore as smooth as the true one, and finite differences can be taken of it.
     """
 
-    def __init__(self, draw=0, amplitude=0.0):
-        self.draw, self.amplitude = draw, np.sign(draw) * amplitude
+    def __init__(self, draw=0, precision="float64"):
+        self.draw, self.amplitude = draw, np.sign(draw) * _AMPLITUDES[precision]
+        #: Later draws also overflow and underflow as float32 does. The first are spared the time.
+        self.limits = np.finfo(precision) if precision == "float32" and abs(draw) > 1 else None
 
     def uniform(self, shape, site):
         start, size = hash((abs(self.draw), site)) % (len(_POOL) // 2), 1
@@ -42,8 +44,12 @@ class Noise:
         return (numbers if len(numbers) == size else np.resize(numbers, size)).reshape(shape)
 
     def round(self, x, site, times=1):
+        if isinstance(x, tuple):
+            return tuple(self.round(member, site) for member in x)
         if not self.amplitude or not isinstance(x, np.ndarray | np.floating) or x.dtype.kind != "f":
             return x
+        if self.limits:
+            x = np.where(abs(x) > self.limits.max, x * np.inf, x * (abs(x) >= self.limits.tiny))[()]
         return x * (1 + times * self.amplitude * self.uniform(x.shape, site))
 
 
@@ -69,6 +75,8 @@ class _Instrumenter(ast.NodeTransformer):
         if isinstance(node.func, ast.Call):
             return node
         node.args = [self.rounded(argument) for argument in node.args]
+        for keyword in node.keywords:
+            keyword.value = self.rounded(keyword.value)
         return self.rounded(node)
 
     def visit_Attribute(self, node):

@@ -23,10 +23,12 @@ ELEMENTWISE = {
     ]),
     "choice": (3, [
         "where({test}, {x}, {y})", "where({test}, {y}, {x})", "where({test}, {x}, 1)",
-        "where({x} > 0, {x}, 0)", "{x} * {test}", "where({f} > 0.25, log(where({f} > 0.25, {f}, 1)), {g})",
+        "where({x} > 0, {x}, 0)", "{x} * {test}", "where({f} > 0.25, log({f}), {g})",
+        "where({f} < 0.25, {f}, sqrt({f}) * {g})", "logaddexp({f}, where({test}, {g}, -inf))",
     ]),
     "a user's op": (3, [
-        "blend({f}, {f} * {g}, {kind})", "blend(1 * {f}, astype({same}, ({f}).dtype), {kind})",
+        "blend({x}, {same}, {kind})", "blend({same}, {x}, {kind})", "blend(abs({x}), {same}, {kind})",
+        "blend({same}, sin({f}), {kind})",
     ]),
 }
 OPERATIONS = ELEMENTWISE | {
@@ -63,6 +65,8 @@ OPERATIONS = ELEMENTWISE | {
         "{f} / sqrt(1 + sum({f} * {f}, {axes}, keepdims=True))", "{f} - max({f}, {axes}, keepdims=True)",
         "softmax({f}, {axis})", "log_softmax({f}, {axis})", "log(sum(exp(2 * sin({f})), {axis}))",
         "exp(sin({f})) / sum(exp(sin({f})), {axis}, keepdims=True)",
+        "log(1 + sum(exp(where({test}, sin({f}), -inf)), {axis}))",
+        "logaddexp(0, logsumexp(where({test}, {f}, -inf), {axis}))",
         # Now and then the maximum is over another axis, and does not cancel.
         "log(1 + sum(exp({f} - max({f}, {axis2}, keepdims=True)), {axis}))",
         "log(sum(exp(sin({f}) - max(sin({f}), {axis2}, keepdims=True)), {axis}, keepdims=True))"
@@ -83,7 +87,7 @@ OPERATIONS = ELEMENTWISE | {
     "scatter": (9, [
         *["{x}.at[{part}].{write}({fill})"] * 5, "{x}.at[{slices}].{write}({x}[{slices}][..., ::-1])",
         "{x}.at[{part}].{write}({x}[{part}] * {fill})", "zeros_like({x}).at[{part}].add({fill})",
-        "{x}.at[{part}].{write}(1)", "{x}.at[{before}::-1].{write}({same})",
+        "{f}.at[{part}].{write}(1)", "{x}.at[{before}::-1].{write}({same})",
         "{x}.at[{before}0].set({x}[{before}-1]).at[{before}-1].set({x}[{before}0])",
     ]),
     "joining": (3, [
@@ -104,14 +108,19 @@ OPERATIONS = ELEMENTWISE | {
     "lengths from data": (3, [
         *["{ragged}{x}[{mask}]"] * 3, "{ragged}flatnonzero({mask})", "{ragged}{x}[{mask}] * {same}[{mask}]",
         "sum(sin({f}[{mask}]), 0)", "{x}.at[{mask}].{write}({same}[{mask}])", "{x}.at[{mask}].set(0)",
+        "{ragged}{x}[{before}{bound}:]", "{ragged}{x}[{before}:{bound}]",
+        "{ragged}repeat({x}, {counts}, {axis})", "{ragged}{x}[{before}{start}:{start} + 2]",
     ]),
     "linear algebra": (2, [
         "cholesky({definite})", "solve({definite}, {x})", "inv({definite})", "det({definite})",
         "slogdet({definite})[1]", "eigh({definite})[0]",
         "solve_triangular(cholesky({definite}), {x}, lower=True)", "convolve({f}, {vector}, 'full')",
     ]),
-    "bags": (2, [
+    "sparse": (3, [
         "embedding_bag({x}, {bags}, {pooling})", "embedding_bag({x}, {bags}, {pooling}, {weights})",
+        "fused_adagrad({x}, abs({same}), {bags}, grad={pooled}, lr=0.25, {pooling}, eps=0.5)[{either}]",
+        "fused_adagrad({x}, sum(abs({x}), 1), {bags}, grad={pooled}, lr=0.25, {pooling}, eps=0.5)[{either}]",
+        "sparse_block_dot({blocks})",
     ]),
 }
 # fmt: on

@@ -13,6 +13,8 @@ from tests.fuzz.writer import UnfitError, Value, Writer, cast, largest, require
 #: Limits on NumPy's work: how often it runs one line in a call, and on how many elements in all.
 _MOST_REPEATS, _MOST_WORK = 200, 2_000_000
 _MOST_STEPS, _DEEPEST = 9, 3
+#: After so many names no more functions are begun, which keeps the time to compile even.
+_LONGEST = 24
 _DERIVATIVES = ("grad", "jvp", "jacobian", "elementwise")
 
 
@@ -24,7 +26,7 @@ def program(seed, stretching=False):
 
 
 def _written(w):
-    if w.budget < 1_000_000 and w.chance(0.1):
+    if w.budget < 1_000_000 and w.odd is None and w.chance(0.11):
         _train(w)
     else:
         rank = 2 if w.budget > 1_000_000 else w.choice([0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4])
@@ -49,11 +51,12 @@ def grow(w, count, made):
 def _step(w, x):
     elementwise = "elementwise" in w.inside
     if not elementwise and len(w.inside) < _DEEPEST and w.chance(0.25 if w.inside else 0.2):
-        require(not x.ragged and w.budget < 1_000_000)
+        require(not x.ragged and w.budget < 1_000_000 and w.count < _LONGEST)
         return w.weighted(_CONSTRUCTS)(w, x)
     table = ELEMENTWISE if elementwise else OPERATIONS
-    row, blanks = w.choice(table[w.weighted({kind: table[kind][0] for kind in table})][1]), Blanks(w, x)
-    expression = row.format_map(blanks)
+    kind, blanks = w.weighted({kind: weight for kind, (weight, _) in table.items()}), Blanks(w, x)
+    require(w.odd is None or kind != "linear algebra")
+    expression = w.choice(table[kind][1]).format_map(blanks)
     return w.assign(expression, ragged=blanks.is_ragged)
 
 
@@ -207,6 +210,7 @@ def _vmap(w, x):
 def _differentiated(w, kind, xs, repeats):
     """The parameters, lines and result of a function of `xs`, and the variables that they now are."""
     require(all(x.is_float for x in xs) and sum(inside in _DERIVATIVES for inside in w.inside) < 2)
+    require(w.odd is None)
     _afford(w, repeats, *xs)
     # In a loop, a gradient for a variable outside would miss the paths through the carry.
     in_region = {"scan", "while_loop", "cond", "vmap"} & set(w.inside)
@@ -276,8 +280,37 @@ def _jacobian(w, x):
     return w.assign(f"jacobian({f}, {x})", definition)
 
 
+def _hessian(w, x):
+    require(largest(x.axes) <= 4 and all(map(min, x.axes)) and not w.inside)
+    w.inside = ("jacobian",)
+    try:
+        (x,), parameters, lines, y = _differentiated(w, "grad", [x], _repeats(x) ** 2)
+    finally:
+        w.inside = ()
+    f, definition = _definition(w, parameters, lines, f"sum(sin({y}))")
+    return w.assign(f"hessian({f}, {x})", definition)
+
+
+def _replaced(w, x):
+    """A function's graph is built for one value, and then given another."""
+    require(not w.inside)
+    parameter, other = w.parameter(x.name, x), w.exactly(x.axes, x.dtype)
+    with w.body("replaced", [parameter], hidden=[x]) as lines:
+        y = grow(w, w.random.randint(1, 2), [parameter])[-1]
+    f, definition = _definition(w, [parameter], lines, y)
+    return w.assign(f"replaced({f}, {x}, {other})", definition)
+
+
 _DIFFERENTIATORS = {_grad: 5, _jvp: 2, _jacobian: 1}
-_CONSTRUCTS = {_scan: 4, _while_loop: 1, _cond: 1.5, _vmap: 3, **_DIFFERENTIATORS}
+_CONSTRUCTS = {
+    _scan: 4,
+    _while_loop: 1,
+    _cond: 1.5,
+    _vmap: 3,
+    _replaced: 0.7,
+    _hessian: 1,
+    **_DIFFERENTIATORS,
+}
 
 _OPTIMISERS = [
     "sgd({}, 0.125{})", "sgd({}, 0.001{})", "sgd({}, 0.125, momentum=0.5{})", "adagrad({}, 0.125, 0.03{})",
@@ -313,7 +346,7 @@ def _train(w):
         with w.body("grad" if small else "elementwise", [x], _repeats(x)) as lines:
             y = grow(w, w.random.randint(1, 2), [x])[-1]
         require(y.is_float and x.name in y.sources and (small or y.axes == x.axes))
-        f, definition = _definition(w, [x], lines, y)
+        f, definition = _definition(w, [x], lines, f"sum({y}) + sum({x})" if small else y)
         w.lines += definition
         terms.append(f"({lookup}, {f})")
     w.lines.append(

@@ -73,7 +73,7 @@ def _candidates(text):
     tree = ast.parse(text)
     for node, simpler in _simpler(tree):
         yield _replaced(tree, node, simpler)
-    differentiated = " ".join(re.findall(r"(?:grad|vjp|jvp|jacobian)\(.*", text)) + " "
+    differentiated = " ".join(re.findall(r"(?:grad|vjp|jvp|jacobian|hessian|replaced)\(.*", text)) + " "
     for name, source in re.findall(r"(\w+) = (\w+)\.copy\(\)$", text, re.MULTILINE):
         if not re.search(rf"\b{name}\b", differentiated) or len(re.findall(rf"\b{source}\b", text)) == 2:
             yield re.sub(rf"\b{name}\b", source, re.sub(rf" *\b{name} = .*\n", "", text))

@@ -75,6 +75,8 @@ class Writer:
         self.dtypes = FLOATS if self.dtype == "float32" or self.chance(0.15) else ["float64"]
         self.budget = self.weighted(BUDGETS)
         self.static, self.degenerate = self.choice([0, 0.5, 0.5, 1]), self.chance(0.35)
+        #: The text of a value that is not finite, if some inputs have it among their elements.
+        self.odd = self.choice(["nan", "inf", "-inf"]) if self.chance(0.08) else None
         self.declarations, self.lines, self.values, self.known_axes = [], [], {}, []
         #: The values that the next line may use, and the shared variables that it may update.
         self.visible, self.updatable = [], []
@@ -140,6 +142,7 @@ class Writer:
             kinds = {"given": 6, "shared": 2} | ({"state": 2, "constant": 1.5} if is_fixed(axes) else {})
             kind = self.weighted(kinds)
             bounds = {"wide": True} if dtype in INTEGERS and self.chance(0.25) else {}
+            bounds |= {"odd": self.odd} if self.odd and dtype in FLOATS and self.chance(0.6) else {}
         kind, name = kind or "given", self.name("w" if kind in ("shared", "state") else "x")
         declared = [lengths if a == unknown else self._declared(lengths) for a, lengths in enumerate(axes)]
         more = "".join(f", {key}={bound}" for key, bound in bounds.items())
@@ -170,7 +173,8 @@ class Writer:
         require(dtype in self.dtypes + INTEGERS and len(axes) <= _HIGHEST_RANK)
         require(largest(axes) <= max(2 * self.budget, 64))
         if dtype in FLOATS and not projected:
-            require(all(np.max(abs(x), initial=0) < _LARGEST_FLOAT for x in samples))
+            finite = [x[np.isfinite(x)] for x in samples] if self.odd else samples
+            require(all(np.max(abs(x), initial=0) < _LARGEST_FLOAT for x in finite))
         return axes, dtype, projected
 
     def axes_of(self, expression):

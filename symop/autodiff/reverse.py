@@ -21,6 +21,7 @@ from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
+from symop.rewrite.patterns import uniform_value
 from symop.rewrite.rules import BUILT_IN
 from symop.tensor.checks import CheckIndex
 from symop.tensor.dtypes import is_float
@@ -114,6 +115,9 @@ def partial_vjp(
 
 def _seed(output: Any, cotangent: Any) -> Cotangent:
     seed = coerce(cotangent, output.dtype)
+    if not is_literal(seed) and uniform_value(seed) == 0:
+        # A loop would leave out zeros that it can see, but the user may yet differentiate for these.
+        seed = Identity()(seed)
     fitted = st.specify_shape(seed, output.shape) if seed.ndim else st.broadcast_to(seed, output.shape)
     if is_literal(seed) and seed.data.all():
         return Cotangent(fitted)

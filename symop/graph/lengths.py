@@ -25,6 +25,7 @@ _MOST_CASE_SPLITS = 3
 _TYPICAL_LENGTH = 1024
 #: A formula that is nested more deeply than this gives way to a value that is found during the call.
 DEEPEST = 110
+_DEEPEST_SHOWN = 20
 # A length times this still fits an int64.
 _SMALL_FACTOR = 4
 
@@ -91,7 +92,7 @@ class Symbolic:
         return other - quotient(other, self) * self
 
     def __repr__(self) -> str:
-        return render(self, str)
+        return render(self, str) if depth_of(self) <= _DEEPEST_SHOWN else "..."
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The normal form is found again, since it depends on the serial numbers of the symbols.

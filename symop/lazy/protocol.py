@@ -11,6 +11,7 @@ import symop.tensor as st
 from symop.graph.errors import ArgumentError
 from symop.graph.origin import located
 from symop.lazy.nesting import any_depth
+from symop.tensor.results import public
 
 
 class Operator(ABC):
@@ -55,6 +56,7 @@ class Operator(ABC):
         """Each matrix transposed."""
         return _transpose(self)
 
+    @public
     def to_dense(self) -> Any:
         """The matrices as a tensor. No other call forms them."""
         return lazy.conversion.to_dense(self)
@@ -67,14 +69,17 @@ class Operator(ABC):
         """The operator with its batch broadcast to `batch_shape`."""
         return lazy.batches.expand(self, batch_shape)
 
+    @public
     def diagonal(self) -> Any:
         """The entries `A[..., i, i]`."""
         return lazy.entries.diagonal(self)
 
+    @public
     def approx_diagonal(self) -> Any:
         """A cheap estimate of the diagonal where there is one, else the diagonal."""
         return lazy.entries.approx_diagonal(self)
 
+    @public
     def sum(self, axis: Any = None) -> Any:
         """The sum over axes: an operator if they all belong to the batch, else a tensor."""
         return lazy.sums.sum_over(self, axis)

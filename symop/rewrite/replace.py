@@ -6,15 +6,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, RankError
-from symop.graph.lengths import Length, Symbol
+from symop.graph.lengths import Length, Symbol, Symbolic, at_most
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.reliance import resizing
 from symop.graph.requirements import describe
 from symop.graph.traversal import leaves, rebuild
+from symop.tensor.checks import check
 from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor
+from symop.tensor.scalars import maximum
 from symop.tensor.variable import is_weak
 from symop.tensor.views import specify_shape
 
@@ -50,6 +52,11 @@ def fitted(old: Any, new: Any, role: str, lengths: dict[Length, Any]) -> Any:
     return specify_shape(new, shape)
 
 
+def _is_count(x: Variable) -> bool:
+    """Whether `x` holds a length that is not static and cannot be negative. Slices count on that."""
+    return isinstance(x.type.value, Symbolic) and at_most(0, x.type.value)
+
+
 def graph_replace(outputs: Any, replacements: Any) -> Any:
     """`outputs` (a variable, or a list, tuple or dict of them) with old variables replaced by new ones.
 
@@ -72,6 +79,9 @@ def graph_replace(outputs: Any, replacements: Any) -> Any:
         if old.relied_on:
             message = f"{describe(old)} cannot be replaced: a graph was built for its value. Make it an input"
             raise InvalidValueError(located(message))
+        if _is_count(old) and not _is_count(new := pairs[old]):
+            message = f"{describe(old)} is a length, so its replacement cannot be negative"
+            pairs[old] = check(maximum(new, 0), new >= 0, message)
     with resizing(any(is_integer(old.dtype) and not old.ndim for old in changed)):
         results = rebuild(roots, pairs)
     return tuple(results) if isinstance(outputs, tuple) else results

@@ -11,7 +11,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError, InvalidValueError
-from symop.graph.lengths import Length, Shape
+from symop.graph.lengths import DEEPEST, Length, Shape, depth_of, terms_of
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
@@ -138,7 +138,9 @@ class Elemwise(Broadcasting):
         if self.on_lengths is None or any(value is None for value in values):
             return None
         value = self.on_lengths(*values)
-        return None if isinstance(value, int) and abs(value) > _LARGEST_LENGTH else value
+        if value is None or depth_of(value) > DEEPEST:
+            return None
+        return None if any(abs(factor) > _LARGEST_LENGTH for _, factor in terms_of(value)) else value
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [self.reference(*inputs)]
@@ -209,7 +211,7 @@ def coerce(operand: Any, dtype: str) -> Any:
     """A tensor or a Python number as a variable of `dtype`."""
     if type(operand) not in (int, float, bool):
         operand = as_tensor(operand)
-        return operand if operand.dtype == dtype else cast(operand, dtype)
+        return operand if operand.dtype == dtype else cast(st.integers.narrowed(operand, dtype), dtype)
     try:
         with np.errstate(over="ignore"):
             return constant(np.array(operand, dtype))

@@ -49,7 +49,7 @@ def fitting(length: Any) -> Any:
 
 
 def _too_large(x: Any) -> str:
-    return f"{describe(x)} is too large for int64: {_ADVICE}"
+    return f"{x.type.value or describe(x)} is too large for int64: {_ADVICE}"
 
 
 def _is_exact(x: Any) -> bool:

@@ -134,6 +134,10 @@ class TensorVariable(Variable):
         """Another variable with this value, which `grad` and `graph_replace` tell apart from this one."""
         return st.views.copy(self)
 
+    def __copy__(self) -> Any:
+        # A twin of a computed variable would name an owner that does not compute it.
+        return self.copy() if self.owner or isinstance(self, Constant) else self.clone()
+
     def eval(self, values: Mapping[Variable, Any] | None = None) -> Array:
         """The value of this variable, given those of its inputs."""
         from symop.compile.evaluation import evaluate

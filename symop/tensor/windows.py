@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symop.graph.errors import IndexShapeError
-from symop.graph.lengths import Length, Symbol, symbols_of, terms_of
+from symop.graph.lengths import Length, Symbol, depends_on_data, symbols_of, terms_of
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting
 from symop.graph.reliance import is_literal
@@ -90,19 +90,36 @@ class _Formulas:
 
 
 def with_whole_windows(outputs: Sequence[Variable], known: Container[Symbol]) -> list[Any]:
-    """`outputs`, where each slice that gives one a length with a symbol that is not `known` must be whole."""
+    """`outputs`, with each slice required to be whole that they could not do without.
+
+    That is one which gives them a length with a symbol that is not `known`, or one of width 1 that stretches.
+    """
     outputs = list(outputs)
-    while stray := {s for y in outputs for n in y.type.shape for s in symbols_of(n) if s not in known}:
-        wholes = {}
-        for node in toposort(outputs):
-            if isinstance(node.op, Window) and node.outputs[0].type.value in stray:
-                count, width = node.inputs
-                with inheriting(node.origin):
-                    wholes[node.outputs[0]] = Require("equal", _CUT_SHORT, IndexShapeError)(
-                        width, count, width
-                    )
-        if not wholes:
-            break
+    while (window := _needed_whole(outputs, known)) is not None:
+        count, width = window.inputs
+        with inheriting(window.origin):
+            whole = Require("equal", _CUT_SHORT, IndexShapeError)(width, count, width)
         # One at a time, since the start of one slice may be computed from another.
-        outputs = rebuild(outputs, dict([next(iter(wholes.items()))]))
+        outputs = rebuild(outputs, {window.outputs[0]: whole})
     return outputs
+
+
+def _needed_whole(outputs: Sequence[Variable], known: Container[Symbol]) -> Apply | None:
+    nodes = toposort(outputs)
+    if not (windows := [node for node in nodes if isinstance(node.op, Window)]):
+        return None
+    stray = {s for y in outputs for n in y.type.shape for s in symbols_of(n) if s not in known}
+    stretching = {
+        side
+        for node in nodes
+        for r in node.op.requirements(node)
+        for side, other in [(r.left, r.right), (r.right, r.left)][
+            : {"broadcast": 2, "stretch": 1}.get(r.kind, 0)
+        ]
+        if not depends_on_data(other)
+    }
+    for window in windows:
+        count, width = (x.type.value for x in window.inputs)
+        if count in stray or (width == 1 and count in stretching):
+            return window
+    return None

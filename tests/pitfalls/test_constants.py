@@ -87,6 +87,22 @@ def test_a_zero_constant_is_no_excuse():
     assert so.grad(so.grad(x**c, x), c).eval({x: 2}) == 0.5
 
 
+def test_zeros_for_a_cotangent_or_a_tangent_stay_in_the_graph():
+    x = st.vector("x")
+    zeros, y = st.zeros_like(x), repeated(lambda s: 2 * s, x)
+    for linear in (so.vjp(y, x, zeros), so.jvp(y, x, zeros), so.vjp(so.OpFromGraph([x], y)(x), x, zeros)):
+        assert so.grad(linear.sum() + zeros.sum(), zeros).eval({x: [1]}) == 9
+
+
+def test_a_length_is_replaced_by_any_number_that_it_could_be():
+    x, y, k = st.vector("x"), st.vector("y"), st.scalar("k", dtype="int64")
+    n = x.shape[0]
+    f = so.function([x, y, k], [x[:n], y[n:]], givens={n: k}, target="numpy")
+    assert_array_equal(f([1, 2], [3, 4], 1), [[1], [4]])
+    with pytest.raises(so.InvalidValueError, match="cannot be negative"):
+        f([1, 2], [3, 4], -1)
+
+
 def test_constants_are_folded_into_bodies_and_leave_their_gradients_stable():
     x, one, weights = st.vector("x", shape=(2,)), st.constant(1.0), st.constant([0.25, 0.75])
     y = repeated(lambda s: st.log(st.sum(weights * st.exp(s * one))) + s, x, 1).sum()

@@ -1,5 +1,6 @@
 """No public function returns a variable that exists already, however little it has to do."""
 
+import copy
 import inspect
 import pickle
 from contextlib import suppress
@@ -39,6 +40,8 @@ IDLE = {
     "einsum": lambda a: st.einsum("i->i", a),
     "meshgrid": lambda a: st.meshgrid(a)[0],
     "split": lambda a: st.split(a, [])[0],
+    "copy.copy": lambda a: copy.copy(a + 0),
+    "lazy": lambda a: so.lazy.Diag(a).diagonal(),
     "vmap": so.vmap(lambda e: e),
     "vjp": lambda a: so.vjp(a, a, a),
     "jvp": lambda a: so.jvp(a, a, a),

@@ -23,6 +23,7 @@ WINDOWS = [
     lambda x, i, k, t: x[i - 2 : i + 1],
     lambda x, i, k, t: x[2 * i : (i + 1) * 2] * x[i : 2 + i],
     lambda x, i, k, t: x[i : i + 1] * t,
+    lambda x, i, k, t: np.ones(3) * x[i : i + 1],
     lambda x, i, k, t: x[i : i + 5 : 2],
     lambda x, i, k, t: x[i + 3 : i : -1],
     lambda x, i, k, t: x[-i - 2 : -i],

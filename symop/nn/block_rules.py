@@ -86,7 +86,7 @@ def _takes_scale(outer: Apply, scaling: Apply) -> bool:
 def scale_block_outer(node: Apply) -> Replacement:
     """c * block_outer(zeros, ...) -> block_outer(zeros, ..., alpha=c), for a scalar c."""
     term = scaled_operand(node)
-    chain, start = chain_of(term, SparseBlockOuter()) if term is not None else ([], None)
+    chain, start = ([], node.inputs[0]) if term is None else chain_of(term, SparseBlockOuter())
     if not chain:
         return decline("it is not a block outer product, negated or scaled by a scalar")
     if not _is_private(chain):

@@ -97,6 +97,11 @@ def _never_repeats(chain: Sequence[Apply]) -> bool:
     )
 
 
+def _can_join(chain: Sequence[Apply], other: Sequence[Apply]) -> bool:
+    """Whether `chain` should continue `other`. Moving the longer one would make a long sum quadratic."""
+    return len(chain) <= len(other) and (len(chain) == 1 or all(map(_adds_rows, chain)))
+
+
 def _totals(chain: Sequence[Apply]) -> tuple[Any, list[Any]]:
     """The sum of what some scatters add to each place that they name, and the indices of those places."""
     x, _, *indices = chain[0].inputs
@@ -128,7 +133,7 @@ def _add_into(node: Apply, x: Any, scalings: Sequence[Apply], chain: Sequence[Ap
     if not (all(map(keeps_zeros, scalings)) or is_step(node)):
         return decline("its scale may be inf or NaN, which reaches every element")
 
-    if not added_to_zeros(x) and added_to_zeros(unscaled(x)[1]):
+    if scaled_operand(x.owner) is not None and added_to_zeros(unscaled(x)[1]):
         return decline(STAYS_SPARSE)
 
     def signed(values: Any) -> Any:
@@ -137,8 +142,7 @@ def _add_into(node: Apply, x: Any, scalings: Sequence[Apply], chain: Sequence[Ap
         return values if node.op == add else -values
 
     # Terms may join others that are being summed. Added singly to anything else, they could all be lost.
-    joins = not scalings and added_to_zeros(x) and (len(chain) == 1 or all(map(_adds_rows, chain)))
-    if joins or _never_repeats(chain):
+    if _never_repeats(chain) or (not scalings and _can_join(chain, added_to_zeros(x))):
         for link in chain:
             x = link.op(x, signed(link.inputs[1]), *link.inputs[2:])
         return [x]
@@ -160,7 +164,7 @@ def add_into_part(node: Apply) -> Replacement:
     for x, term in either_way(node.inputs)[: 2 if node.op == add else 1]:
         scalings, term = unscaled(term)
         if term.type == node.outputs[0].type and is_float(term.dtype) and (chain := added_to_zeros(term)):
-            result = _add_into(node, *like_output(node, x), scalings, chain)
+            result = _add_into(node, like_output(node, x)[0], scalings, chain)
             if isinstance(result, list):
                 break
     return result

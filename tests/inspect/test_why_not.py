@@ -122,5 +122,5 @@ def test_a_common_reason_does_not_hide_a_rare_one():
     f = so.function([i], updates=so.optim.rmsprop(h.sum(), table, 0.1), target="numpy")
     answer = f.why_not("update_touched_rows")
     assert "even when its gradient is zero" in answer
-    assert "more nodes: it is not the new value of an array" in answer
+    assert "more nodes: it is not the new value of a shared array" in answer
     assert len(answer.splitlines()) < 50

@@ -20,6 +20,7 @@ RELEASED = [line for line in (FIXTURES / "ops.txt").read_text().splitlines() if 
 NEVER_WRITTEN = {
     "Kernel",
     "Sort",
+    "SpreadRows",
     "_Sink",
     "Gemm",
     "BlockNumbers",

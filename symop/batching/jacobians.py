@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import symop.batching.regions  # noqa: F401 (it registers the ops that hold graphs)
+import symop.batching.masked
+import symop.batching.regions  # noqa: F401 (both register ways to batch)
 import symop.tensor as st
 from symop.autodiff import grad, vjp
 from symop.autodiff.forms import formed_like, listed

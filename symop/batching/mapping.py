@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import symop.batching.regions  # noqa: F401 (it registers the ops that hold graphs)
+import symop.batching.masked
+import symop.batching.regions  # noqa: F401 (both register ways to batch)
 import symop.tensor as st
 from symop.batching.axes import entry_of, repeated
 from symop.batching.graphs import batch_graph

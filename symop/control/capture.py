@@ -17,9 +17,7 @@ from symop.graph.region import RegionOp
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import inlined, remake, toposort
-from symop.rewrite.patterns import uniform_value
 from symop.rewrite.specialize import open_requirements
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Broadcasting, coerce, result_type
 from symop.tensor.inputs import as_tensor
 from symop.tensor.shapes import AsLength
@@ -191,8 +189,3 @@ class ControlOp(RegionOp):
 def plain(type: Type) -> Type:
     """The type of a value that changes from turn to turn, and so is no known length."""
     return replace(type, value=None)
-
-
-def is_zero(cotangent: Any) -> bool:
-    """Whether a cotangent is absent, or plainly zero."""
-    return cotangent is None or not is_float(cotangent.dtype) or bool(uniform_value(cotangent) == 0)

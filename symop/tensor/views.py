@@ -24,15 +24,6 @@ from symop.tensor.shapes import as_length, as_lengths, non_negative, values_of
 class Selection(Primitive):
     """An op each of whose output elements is an element of its first input."""
 
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
-        # The vjp of the mask itself counts the live outputs that each input element went to.
-        live = st.broadcast_to(mask, grad.shape).astype(grad.dtype)
-        counts = self.vjp(node, [live])
-        return [
-            (result, None if count is None else count > 0)
-            for result, count in zip(self.vjp(node, [grad]), counts, strict=True)
-        ]
-
 
 class View(Selection):
     """A selection that is index arithmetic alone. Its other inputs are lengths."""
@@ -251,9 +242,6 @@ class Unchanged(View):
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         return first_only(node, grads[0])
-
-    def masked_vjp(self, node: Apply, grad: Any, mask: Any) -> Sequence[tuple[Any, Any]]:
-        return [(result, mask) for result in self.vjp(node, [grad])]
 
     def source(self, node: Apply, point: Point) -> Point:
         return point

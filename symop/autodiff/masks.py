@@ -16,6 +16,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.interpreter import perform
+from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.op import Op
 from symop.graph.reliance import is_literal, rely_on
@@ -196,7 +197,12 @@ def any_at_all(mask: Any, ndim: int) -> Any:
 def for_operand(mask: Any, result: Any, x: Any) -> Any:
     """The mask of `x`, given that of a `result` to whose shape it was broadcast."""
     extra, shape = result.ndim - x.ndim, x.type.shape
-    mask = any_along(mask, [*range(extra), *(extra + axis for axis, n in enumerate(shape) if n == 1)])
+    stretched = [*range(extra), *(extra + axis for axis, n in enumerate(shape) if n == 1)]
+    mask = any_along(mask, stretched)
+    for axis in stretched:
+        # A selection may turn out empty, and then reads nothing that is broadcast against it.
+        if depends_on_data(result.type.shape[axis]):
+            mask = both(mask, of_rank(st.as_tensor(result.shape[axis] > 0), result.ndim))
     if mask is None:
         return None
     if any(mask.type.shape[axis] != shape[axis - extra] for axis in varying_axes(mask)):

@@ -9,9 +9,10 @@ import symop.tensor as st
 from symop.autodiff import masks
 from symop.autodiff.flows import Cotangent, Flow, Need
 from symop.autodiff.forms import formed_like, listed
+from symop.autodiff.impossible import revised_for_impossible
 from symop.autodiff.kinks import revised_kinks
 from symop.autodiff.reading import keeps_zeros, pull_back
-from symop.autodiff.shifts import harmless_maxima, revised_empty_sums
+from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Constant, Variable
@@ -21,7 +22,6 @@ from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
 from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
-from symop.rewrite.patterns import uniform_value
 from symop.rewrite.rules import BUILT_IN
 from symop.tensor.checks import CheckIndex
 from symop.tensor.dtypes import is_float
@@ -94,7 +94,7 @@ def partial_vjp(
     nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
     revised = masks.revised_supports(outputs, reached) | revised_kinks(nodes, reached, is_part)
     if stabilize:
-        revised |= revised_empty_sums(nodes)
+        revised |= revised_for_impossible(nodes, reached)
     if revised:
         roots = rebuild([*outputs, *stand_ins], {}, lambda node, new: revised.get(node, list)(new))
         outputs, stand_ins = roots[: len(outputs)], roots[len(outputs) :]
@@ -115,9 +115,6 @@ def partial_vjp(
 
 def _seed(output: Any, cotangent: Any) -> Cotangent:
     seed = coerce(cotangent, output.dtype)
-    if not is_literal(seed) and uniform_value(seed) == 0:
-        # A loop would leave out zeros that it can see, but the user may yet differentiate for these.
-        seed = Identity()(seed)
     fitted = st.specify_shape(seed, output.shape) if seed.ndim else st.broadcast_to(seed, output.shape)
     if is_literal(seed) and seed.data.all():
         return Cotangent(fitted)

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
 from symop.graph.nodes import Apply, Variable
-from symop.graph.traversal import rebuild
-from symop.rewrite.patterns import made_by, uniform_value
-from symop.tensor.elemwise import Where
-from symop.tensor.reduce import Reduce, max_or_lowest
+from symop.rewrite.patterns import uniform_value
+from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import (
     add,
-    differentiated_as,
     divide,
     exp,
     log,
@@ -28,7 +26,7 @@ from symop.tensor.scalars import (
     subtract,
 )
 from symop.tensor.shapes import ShapeAt
-from symop.tensor.views import Copy, DimShuffle, StopGradient
+from symop.tensor.views import Copy, DimShuffle
 
 _MOST_NODES = 64
 
@@ -36,11 +34,12 @@ _MOST_NODES = 64
 class _Effect(NamedTuple):
     """What adding d to the maximum does to a value: it gains `rate * d`, or is scaled by `exp(rate * d)`.
 
-    `axes` says, for each of the value's axes, along which axis of d it runs, if any.
+    `axes` says, for each of the value's axes, along which axis of d it runs, if any. The rate is exact,
+    so that a small one is not lost beside two large ones that cancel.
     """
 
     scales: bool
-    rate: float
+    rate: Fraction
     axes: tuple[int | None, ...]
 
 
@@ -57,7 +56,9 @@ def harmless_maxima(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> set[
 def _cancels(
     peak: Variable, nodes: Sequence[Apply], readers: Mapping[Variable, list[int]], outputs: set[Variable]
 ) -> bool:
-    effects = {peak: _Effect(False, 1, tuple(None if n == 1 else a for a, n in enumerate(peak.type.shape)))}
+    effects = {
+        peak: _Effect(False, Fraction(1), tuple(None if n == 1 else a for a, n in enumerate(peak.type.shape)))
+    }
     pending, seen = list(readers.get(peak, ())), set()
     while pending:
         node = nodes[heapq.heappop(pending)]
@@ -94,41 +95,12 @@ def _effect(node: Apply, effects: Sequence[_Effect | None]) -> _Effect | None:
     if op not in (add, subtract, multiply, divide) or len(kinds) > 1:
         return None
     ((_, axes),) = kinds
-    left, right = (effect.rate if effect else 0 for effect in effects)
+    left, right = (effect.rate if effect else Fraction(0) for effect in effects)
     if op in ((multiply, divide) if scales else (add, subtract)):
         return _Effect(scales, left + right if op in (add, multiply) else left - right, axes)
     if scales:
         return _Effect(True, left, axes) if left == right else None
     factor = uniform_value(node.inputs[1 if left else 0])
-    if factor is None or not factor or (op == divide and right):
+    if factor is None or not 0 < abs(factor) < math.inf or (op == divide and right):
         return None
-    return _Effect(False, rate * float(factor) if op == multiply else rate / float(factor), axes)
-
-
-def revised_empty_sums(nodes: Sequence[Apply]) -> dict[Apply, Callable[[Sequence[Any]], list[Any]]]:
-    """How to give a logsumexp that is written out the gradient of ours, 0, where all its terms are -inf."""
-    return {node: _allowing_for_empty for node in nodes if node.op == log and _guarded_sum(node.inputs[0])}
-
-
-def _behind_views(x: Any) -> Any:
-    while inputs := made_by(x, DimShuffle) or made_by(x, StopGradient) or made_by(x, Copy):
-        x = inputs[0]
-    return x
-
-
-def _guarded_sum(total: Any) -> bool:
-    """Whether `total` is sum(exp(x - shift)), with a guard that keeps the shift from being -inf."""
-    node = _behind_views(total).owner
-    if node is None or not isinstance(node.op, Reduce) or node.op.combine != add:
-        return False
-    parts = [x for exponent in made_by(node.inputs[0], exp) for x in made_by(exponent, subtract)]
-    return bool(parts) and any(made_by(_behind_views(parts[1]), op) for op in (Where, maximum))
-
-
-def _allowing_for_empty(outputs: Sequence[Any]) -> list[Any]:
-    (total,) = outputs[0].owner.inputs
-    summing = _behind_views(total).owner
-    (exponents,) = summing.inputs[0].owner.inputs
-    peak = max_or_lowest(exponents, summing.op.axes, keepdims=False)
-    (empty,) = rebuild([total], {summing.outputs[0]: peak == -math.inf})
-    return [differentiated_as(outputs[0], log(total + empty))]
+    return _Effect(False, rate * Fraction(float(factor)) ** (1 if op == multiply else -1), axes)

@@ -11,6 +11,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.autodiff.flows import Cotangent, Flow, Form, Need
+from symop.autodiff.masks import of_rank
 from symop.autodiff.reading import pull_back
 from symop.control.capture import Capture, ControlOp, parameter_like, plain
 from symop.control.carries import fitted_carries, trace_turn
@@ -157,8 +158,19 @@ def _pull_back(op: Scan, node: Apply, flows: Sequence[Flow], needs: Sequence[Nee
         length=node.inputs[0],
         reverse=not op.reverse,
     )
+    for_fixed = [
+        _unless_idle(flow, node.inputs[0], need)
+        for flow, need in zip(for_fixed, op.split(needs[1:])[2], strict=True)
+    ]
     forms, found = [*carry_forms, *sequence_forms, *fixed_forms], [*for_starts, *for_sequences, *for_fixed]
     return [None, *(form.marker or flow for form, flow in zip(forms, found, strict=True))]
+
+
+def _unless_idle(flow: Any, steps: Any, need: Need) -> Flow:
+    """A loop that takes no step reads nothing that it closes over."""
+    if flow is None or flow.mask is not None or need != Need.MASK or at_most(1, steps.type.value):
+        return flow
+    return Cotangent(flow.gradient, of_rank(steps > 0, flow.gradient.ndim))
 
 
 def _sum(total: Any, term: Any) -> Flow:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symop.tensor.elemwise import Where, where
-from symop.tensor.scalars import differentiated_as, raw_power, sqrt
+from symop.tensor.reduce import Reduce
+from symop.tensor.scalars import add, differentiated_as, divide, raw_power, sqrt
 
 
 def root(total: Any, degree: float = 2) -> Any:
@@ -16,11 +17,14 @@ def root(total: Any, degree: float = 2) -> Any:
 
 
 def radicand(x: Any) -> Any:
-    """The total, if `x` is its square `root`; else None."""
+    """The total, if `x` is the square `root` of a sum or a mean, which is smooth; else None."""
     if x.owner is None or x.owner.op != differentiated_as:
         return None
     plain, choice = (y.owner for y in x.owner.inputs)
     if plain is None or choice is None or plain.op != sqrt or not isinstance(choice.op, Where):
         return None
-    tip = choice.inputs[1].owner
-    return plain.inputs[0] if tip and tip.op == raw_power and tip.inputs[0] is plain.inputs[0] else None
+    total, tip = plain.inputs[0], choice.inputs[1].owner
+    if tip is None or tip.op != raw_power or tip.inputs[0] is not total:
+        return None
+    op = total.owner.op
+    return total if op == divide or (isinstance(op, Reduce) and op.combine == add) else None

@@ -47,7 +47,9 @@ def _power_derivative(g: Any, z: Any, x: Any, y: Any) -> tuple[Any, Any]:
     # x ** 0 is flat, also at x = 0, where x ** -1 is not finite.
     flat = y == 0
     flat = flat if is_literal(y) else flat & (x == 0)
-    return g * (y * raw_power(x, where(flat, 0, y - 1))), g * (z * log(where(x == 0, 1, x)))
+    # 0 ** y is flat for a positive y, but its slope along x is so only beyond 1.
+    base = where((x == 0) & (y > 0), 1 + where(y <= 1, _kinked_sign(x), 0), x)
+    return g * (y * raw_power(x, where(flat, 0, y - 1))), g * (z * log(base))
 
 
 def _kinked_sign(x: Any) -> Any:

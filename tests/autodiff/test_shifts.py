@@ -29,6 +29,7 @@ CASES = {
     "added back twice": (False, lambda x: 2 * (m := peak(x)) + st.log(total(st.exp(x - m)))),
     "with an epsilon": (False, lambda x: (e := st.exp(x - peak(x))) / (total(e) + 0.1)),
     "half stopped": (False, lambda x: (m := peak(x)) + st.log(total(st.exp(x - so.stop_gradient(m))))),
+    "beside two that cancel": (False, lambda x: ((m := peak(x)) * 2.0**60 + m - m * 2.0**60) * 2.0**-60),
     "itself": (False, peak),
 }
 

@@ -59,6 +59,23 @@ def test_impossible_states_are_like_very_unlikely_ones(name):
         assert_allclose(found, expected, atol=1e-14, equal_nan=False)
 
 
+def test_a_temperature_does_not_move_an_impossible_state():
+    x, heat = st.vector("x"), st.scalar("heat")
+    costs = [st.logsumexp(heat * x), st.softmax(x / heat)[-1], st.log_softmax(x / heat)[-1]]
+    slopes = [so.grad(cost, heat) for cost in costs]
+    outputs = [*slopes, *(so.grad(slope, heat) for slope in slopes), so.jvp(costs[0], heat, 1)]
+    f = so.function([x, heat], outputs, target="numpy")
+    assert_allclose(f([-inf, 0, 1], 2), f([0, 1], 2), rtol=1e-14, equal_nan=False)
+
+
+def test_a_power_of_zero():
+    x = st.vector("x")
+    f = so.function([x], [so.grad(x[0] ** x[1], x), so.hessian(x[0] ** x[1], x)], target="numpy")
+    assert [result.tolist() for result in f([0, 2])] == [[0, 0], [[2, 0], [0, 0]]]
+    assert f([0, 0])[0].tolist() == [0, -inf]
+    assert np.isfinite(f([0, 1])[1]).tolist() == [[True, False], [False, True]]
+
+
 def test_an_empty_sum_hides_no_infinite_slope():
     p = st.vector("p")
     totals = [st.logsumexp(st.log(p)), st.logsumexp(np.zeros(2), b=p)]

@@ -107,6 +107,22 @@ def test_products_with_unread_data(function):
         assert_array_equal(result, expected)
 
 
+def test_a_jacobian_keeps_the_rows_of_a_large_matrix_apart(target):
+    a, x = st.matrix("a"), st.vector("x")
+    rows = so.vmap(lambda v: so.vjp(a @ x, x, v))(st.eye(a.shape[0]))
+    columns = so.vmap(lambda v: so.jvp(x @ a.T, x, v))(st.eye(x.shape[0]))
+    f = so.function([a, x], [so.jacobian(a @ x, x), rows, columns.T], target=target)
+    for matrix in ([[1, 2], [3, 4], [5, 6]], [[inf, 2], [3, nan], [5, 6]]):
+        assert_array_equal(f(matrix, [1, 1]), [matrix] * 3)
+
+
+def test_the_rows_that_labels_pick_from():
+    x, w, labels = st.matrix("x"), st.matrix("w"), st.vector("labels", dtype="int64")
+    cost = st.log_softmax(x @ w, 1)[st.arange(labels.shape[0]), labels].sum()
+    f = so.function([x, w, labels], so.grad(cost, w), target="numpy")
+    assert f([[2], [nan]], [[0, 0]], [1]).tolist() == [[-1, 1]]
+
+
 def test_an_extreme_that_was_not_taken(function):
     x = st.vector("x")
     root = st.sqrt(x)
@@ -209,6 +225,8 @@ def test_unused_outputs_and_branches():
         so.cond(s < 0, lambda: (2 * s, root), lambda: (root, root))[0],
         so.scan(lambda c, _: ((c[0] * 2, c[1] * 2), None), (s, root), length=1)[0][0],
         pair(s, root)[0],
+        so.while_loop(lambda c: c > 0, lambda c: c * root, 2 * s, max_steps=3),
+        2 * s + (root * s[None][s[None] > 0]).sum(),
         st.where(s > 0, Double()(root[None])[0], 2 * s),
     ]
-    assert so.function([s], [so.grad(cost, s) for cost in costs], target="numpy")(-1) == [2] * 5
+    assert so.function([s], [so.grad(cost, s) for cost in costs], target="numpy")(-1) == [2] * 7

@@ -26,6 +26,8 @@ NEVER_WRITTEN = {
     "BlockNumbers",
     "LengthValue",
     "OpFromGraph",
+    "_BatchedGraph",
+    "Support",
     "Implicit",
     "Guard",
     "Window",

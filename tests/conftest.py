@@ -1,8 +1,10 @@
-"""Adds --gpu, and gives the test run a cache of its own unless SYMOP_CACHE_DIR names one."""
+"""Adds --gpu, verifies every program, and gives the test run a cache of its own unless SYMOP_CACHE_DIR names one."""
 
 import os
 import shutil
 import tempfile
+
+from symop.codegen.verify import program
 
 
 def pytest_addoption(parser):
@@ -10,6 +12,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    program.always = True
     if not os.environ.get("SYMOP_CACHE_DIR"):
         folder = os.environ["SYMOP_CACHE_DIR"] = tempfile.mkdtemp(prefix="symop-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
+from symop.codegen.verify import program
 from tests.fuzz.campaign import Failure
 
 _MOST_SECONDS = 900
@@ -15,6 +16,7 @@ _for_life = contextlib.ExitStack()
 
 def _prepare(target):
     faulthandler.enable()
+    program.always = True
     if target == "cuda":
         from tests.cuda.emulator import emulated
 

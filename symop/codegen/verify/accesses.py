@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -106,10 +106,10 @@ class Access:
     """A load, or a store that sets an element or combines a value into it.
 
     A store is "kept" if it was dropped since the memory already holds its value. A "result" is a load after
-    the kernel, of whatever element its point names.
+    the kernel, of whatever element its point names. A "peek" only steers a prefetch, so any value will do.
     """
 
-    kind: Literal["load", "set", "combine", "kept", "result"]
+    kind: Literal["load", "peek", "set", "combine", "kept", "result"]
     buffer: Buffer
     point: Point
     level: Level
@@ -243,7 +243,7 @@ class _Walker:
                     yield from self._loads(level, [found, otherwise])
                     yield self._store("combine", local, level)
                 case Prefetch(_, offset):
-                    yield from self._loads(level, [], (offset,))
+                    yield from (replace(a, kind="peek") for a in self._loads(level, [], (offset,)))
 
     def _steps(self, steps: Steps, level: Level) -> Level:
         """The loop of `steps`, as if one chunk had all the rows."""

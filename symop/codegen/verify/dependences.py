@@ -13,6 +13,7 @@ import numpy as np
 
 from symop.codegen.verify.accesses import Access, Level
 from symop.codegen.verify.trials import TRIALS, Fault
+from symop.graph.forks import cached_property
 from symop.graph.lengths import symbols_of
 from symop.graph.nodes import Array
 from symop.loops.expressions import Buffer, Indirect
@@ -52,6 +53,21 @@ class _Memory:
             level for a in accesses if a.kind == "set" and not a.indirect for level in a.level.path
         }
 
+    @cached_property
+    def _by_index(self) -> list[dict[int | None, list[Access]]]:
+        """For each dimension, the accesses at each constant index. Those at any other are under None."""
+        tables: list[dict[int | None, list[Access]]] = [{None: []} for _ in self.buffer.shape]
+        for access in self.accesses:
+            for table, index in zip(tables, access.point, strict=True):
+                table.setdefault(index if isinstance(index, int) else None, []).append(access)
+        return tables
+
+    def _near(self, store: Access) -> Sequence[Access]:
+        """The accesses that may meet a store. A stack of many parts must not compare each with all."""
+        pairs = zip(self._by_index, store.point, strict=True)
+        found = (table[index] + table[None] for table, index in pairs if isinstance(index, int))
+        return min(found, key=len, default=self.accesses)
+
     def check(self) -> None:
         read = False
         for access in self.accesses:
@@ -76,7 +92,7 @@ class _Memory:
     def _check_store(self, store: Access) -> None:
         """Compares a store with every other access. What their formulas leave open, the trials decide."""
         open_questions: dict[Access, tuple[Sequence[Level], bool]] = {}
-        for other in self.accesses:
+        for other in self._near(store):
             if other is store:
                 continue
             later, is_old = self.position[other] > self.position[store], other.buffer is not self.buffer

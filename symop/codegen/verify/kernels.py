@@ -13,7 +13,7 @@ from symop.codegen.verify.dependences import check_dependences, named
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.lengths import Shape, symbols_of
 from symop.loops.definitions import Assembled
-from symop.loops.expressions import Axis, Buffer, Within, load
+from symop.loops.expressions import Axis, Buffer, load, within
 
 # Clearing, transposing and folding make a few stores of each one that the nodes would do by themselves.
 _MOST_WORK_FACTOR, _FREE_WORK = 16, 4096
@@ -39,7 +39,8 @@ def _check(kernel: Kernel, accesses: Sequence[Access], results: Iterable[Buffer]
     for access in accesses:
         _check_bounds(access)
     ends = [whole("result", buffer, top) for buffer in results]
-    check_dependences([*accesses, *ends], set(kernel.inputs), kernel.overwritten())
+    counted = [access for access in accesses if access.kind != "peek"]
+    check_dependences([*counted, *ends], set(kernel.inputs), kernel.overwritten())
 
 
 def _kept(kernel: Kernel, running: set[Any], top: Level) -> Iterator[Access]:
@@ -56,8 +57,8 @@ def _beside_stores(accesses: Sequence[Access]) -> Iterator[Access]:
     """The element after each that a store of one part sets. A gap between long parts is found only there."""
     for store in (a for a in accesses if a.kind == "set" and not a.indirect):
         for d, (index, length) in enumerate(zip(store.point, store.buffer.shape, strict=True)):
-            if length != 1 and not (isinstance(index, Axis) and index.extent == length):
-                point = (*store.point[:d], Within(index + 1, length), *store.point[d + 1 :])
+            if index + 1 != length and not (isinstance(index, Axis) and index.extent == length):
+                point = (*store.point[:d], within(index + 1, length), *store.point[d + 1 :])
                 yield Access("result", store.buffer, point, store.level)
 
 
@@ -75,7 +76,7 @@ def _check_bounds(access: Access) -> None:
             continue
         trials = access.level.trials
         outside = access.happens & ((trials(index) < 0) | (trials(index) >= trials(length)))
-        verb = "reads" if access.kind == "load" else "writes"
+        verb = "writes" if access.kind in ("set", "combine") else "reads"
         lengths = (*buffer.shape, *(level.stop for level in path))
         if outside.any():
             trials.refuse(outside, f"it {verb} outside {named(buffer)}, at {index} on axis {d}", *lengths)

@@ -29,29 +29,30 @@ always = False
 def verify(graph: FunctionGraph, plan: MemoryPlan, steps: Sequence[ProgramStep], asked: bool) -> None:
     """If `asked` or `always`, raises CheckError unless the steps of `graph` keep to their memory."""
     if asked or always:
-        _verify_graph(graph, plan, steps, [])
+        _verify_graph(graph, plan, steps)
 
 
 def _verify_graph(
     graph: FunctionGraph,
     plan: MemoryPlan,
     steps: Sequence[ProgramStep],
-    around: Sequence[Condition],
     owner: ProgramStep | None = None,
+    around: Trials | None = None,
 ) -> list[Slot]:
     """Returns the slots that the graph writes."""
-    conditions = [*around, *map(_condition, graph.requirements), *_trusted(graph)]
-    if (trials := trials_under(conditions)) is None:
+    conditions = [*map(_condition, graph.requirements), *_trusted(graph)]
+    conditions += [Condition(0, n) for x in graph.inputs for n in x.type.shape]
+    if owner and isinstance(owner.node.op, Scan):
+        conditions.append(Condition(1, owner.node.inputs[0].type.value))
+    if (trials := trials_under(conditions, around)) is None:
         return []
     memory = Memory(graph, plan, trials)
     for step in steps:
         inner_slots: list[Slot] = []
         if isinstance(op := step.node.op, RegionOp):
-            turns = step.node.inputs[0].type.value if isinstance(op, Scan) else None
-            running = conditions if turns is None else [*conditions, Condition(1, turns)]
             for inner, inner_plan in zip(op.graphs, step.inner_plans, strict=True):
                 own = [each for each in step.inner if each.memory is inner_plan]
-                inner_slots += _verify_graph(inner, inner_plan, own, running, step)
+                inner_slots += _verify_graph(inner, inner_plan, own, step, trials)
         with _blaming(step):
             memory.run(step, inner_slots)
             if isinstance(op, Kernel):

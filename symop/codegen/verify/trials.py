@@ -18,7 +18,8 @@ TRIALS = 128
 _LENGTHS = (1, 2, 3, 0, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129, 257, 1024, 1025, 2049, 4100)
 # Each trial draws from this many of them, so that some have only short axes.
 _REACHES = (3, 4, 9, 17, len(_LENGTHS), len(_LENGTHS))
-_MOST_REPAIRS = 40
+# Trials that break a condition are changed, up to this many times, until this share of them keep all.
+_MOST_REPAIRS, _ENOUGH_VALID = 40, 0.3
 # No call gets memory for a larger array, and offsets into one could overflow here.
 _LARGEST_ARRAY = 2.0**48
 
@@ -35,6 +36,20 @@ class Condition(NamedTuple):
     equal: bool = False
     if_any: Length = 1
 
+    @property
+    def symbols(self) -> list[Symbol]:
+        """Those that it involves."""
+        return [*dict.fromkeys(s for n in (self.left, self.right, self.if_any) for s in symbols_of(n))]
+
+    def gap(self, trials: Trials) -> Any:
+        """By how much the left side exceeds the right."""
+        return trials(self.left) - trials(self.right)
+
+    def is_broken(self, trials: Trials) -> Any:
+        """The trials in which it does not hold."""
+        gap = self.gap(trials)
+        return (gap != 0 if self.equal else gap > 0) & (trials(self.if_any) > 0)
+
 
 class Trials:
     """Gives a length's value in each trial. Those made by `binding` also know the indices of some loops."""
@@ -43,6 +58,15 @@ class Trials:
         self._indices = values if base else {}
         self._values, self._base = dict(values), base
         self._chances = 0
+        #: What all of them keep.
+        self.conditions: Sequence[Condition] = ()
+
+    def only(self, valid: Array, conditions: Sequence[Condition]) -> Trials:
+        """The `valid` ones, which keep `conditions`, repeated in place of the others."""
+        kept = np.resize(np.flatnonzero(valid), TRIALS)
+        trials = Trials({n: value[kept] for n, value in self._values.items() if isinstance(n, Symbol)})
+        trials.conditions, trials._chances = conditions, self._chances
+        return trials
 
     def binding(self, indices: dict[Length, Any]) -> Trials:
         """These trials, inside one more loop."""
@@ -126,28 +150,32 @@ class Trials:
         raise Fault(f"{problem}, when {values}" if values else problem)
 
 
-def trials_under(conditions: Sequence[Condition]) -> Trials | None:
-    """Trials in all of which the conditions hold. None if no lengths are found for which they do."""
-    involved = {
-        c: [*dict.fromkeys(s for n in (c.left, c.right, c.if_any) for s in symbols_of(n))] for c in conditions
-    }
-    dice = Trials({})
-    values: dict[Length, Any] = {s: dice(s) for symbols in involved.values() for s in symbols}
+def trials_under(conditions: Sequence[Condition], around: Trials | None = None) -> Trials | None:
+    """Trials that keep `conditions`, and those of the trials `around`. None if no such lengths are found."""
+    if around is not None:
+        valid = _keeping(around, conditions)
+        if valid.mean() > _ENOUGH_VALID:
+            return around.only(valid, [*around.conditions, *conditions])
+        conditions = [*around.conditions, *conditions]
+    dice, conditions = Trials({}), list(dict.fromkeys(conditions))
+    values: dict[Length, Any] = {symbol: dice(symbol) for each in conditions for symbol in each.symbols}
     for repairs in range(_MOST_REPAIRS + 1):
-        trials, valid = Trials(values), np.ones(TRIALS, bool)
-        gaps = {c: trials(c.left) - trials(c.right) for c in involved}
-        broken = {c: (gap != 0 if c.equal else gap > 0) & (trials(c.if_any) > 0) for c, gap in gaps.items()}
-        for wrong in broken.values():
-            valid &= np.logical_not(wrong)
-        if repairs == _MOST_REPAIRS or valid.mean() > 0.9 or (repairs > 3 and valid.mean() > 0.4):
+        valid = _keeping(trials := Trials(values), conditions)
+        if valid.mean() > (_ENOUGH_VALID if repairs > 3 else 0.9):
             break
-        for condition, wrong in broken.items():
-            if np.any(wrong):
-                _repair(values, involved[condition], wrong, gaps[condition], dice)
-    if not valid.any():
-        return None
-    kept = np.resize(np.flatnonzero(valid), TRIALS)
-    return Trials({symbol: value[kept] for symbol, value in values.items()})
+        current = trials
+        for condition in conditions:
+            if np.any(wrong := condition.is_broken(current)):
+                _repair(values, condition.symbols, wrong, condition.gap(current), dice)
+                current = Trials(values)
+    return trials.only(valid, conditions) if valid.any() else None
+
+
+def _keeping(trials: Trials, conditions: Sequence[Condition]) -> Array:
+    valid = np.ones(TRIALS, bool)
+    for condition in conditions:
+        valid &= np.logical_not(condition.is_broken(trials))
+    return valid
 
 
 def _repair(values: dict[Length, Any], symbols: Sequence[Symbol], wrong: Any, gap: Any, dice: Trials) -> None:

@@ -1,5 +1,6 @@
 /* out[i] = the sum over j of a[start + i - j] * v[j], along the last axis: a window of the full convolution.
- * It is summed directly, or with PARAM_fft by overlap-save if that promises to be quicker. */
+ * It is summed directly, or with PARAM_fft by overlap-save if that promises to be quicker. The outputs that the
+ * transform's rounding would swamp are then summed directly all the same. */
 #include "batch.h"
 #define T TYPE_out
 #define RANK (NDIM_out - 1)
@@ -66,8 +67,14 @@ SO_INLINE int SO_OWN(all_nan)(const T *values, i64 count) {
     return 1;
 }
 
-/* Up to TILE outputs, which are those from `first` on of the full convolution. */
-static void SO_OWN(tile)(SO_OWN(pair) p, i64 first, i64 count, T *out) {
+SO_INLINE int SO_OWN(all_zero)(SO_OWN(signal) s, i64 begin, i64 end) {
+    while (begin < end && s.data[begin * s.stride] == 0) begin++;
+    return begin >= end;
+}
+
+/* Up to TILE outputs, which are those from `first` on of the full convolution. If all is known to be `finite`, runs of
+ * zeros are passed over. */
+static void SO_OWN(tile)(SO_OWN(pair) p, i64 first, i64 count, T *out, int finite) {
     T reversed[TAPS], padded[TILE + TAPS];
     const i64 least = so_most(first - p.x.length + 1, 0), most = so_least(first + count, p.taps.length);
     if (least >= most) __builtin_memset(out, 0, count * sizeof(T));
@@ -75,6 +82,8 @@ static void SO_OWN(tile)(SO_OWN(pair) p, i64 first, i64 count, T *out) {
         const i64 taps = so_least(most - from, TAPS), base = first - from - taps + 1, span = count + taps - 1;
         const i64 left = so_most(-base, 0), right = so_least(p.x.length - base, span);
         const int adding = from > least, inside = left == 0 && right == span;
+        if (finite && adding && (SO_OWN(all_zero)(p.x, base + left, base + right) || SO_OWN(all_zero)(p.taps, from, from + taps)))
+            continue;
         for (i64 j = 0; j < taps; j++) reversed[j] = p.taps.data[(from + taps - 1 - j) * p.taps.stride];
         const T *x = inside && p.x.stride == 1 ? p.x.data + base : padded;
         if (x == padded) {
@@ -110,7 +119,7 @@ static void SO_OWN(tiles)(const void *context, i64 begin, i64 end, int worker) {
     for (i64 item = begin; item < end; item++) {
         const i64 entry = t->entry + item / t->tiles, at = t->begin + item % t->tiles * TILE;
         SO_OWN(tile)(SO_OWN(operands)(args, entry, swapped), *args->start.data + at, so_least(t->end - at, TILE),
-                     args->out.data + entry * args->out.shape[RANK] + at);
+                     args->out.data + entry * args->out.shape[RANK] + at, 0);
     }
 }
 
@@ -149,20 +158,95 @@ static int SO_OWN(choose)(SO_OWN(job) *job, i64 entries, i64 n, i64 m, i64 count
     return job->size != 0;
 }
 
-/* The first 16 elements of `room` say which taps it has the spectrum of. That follows, and then the transform. */
+/* A block's outputs, which start at `first` of the full convolution of `p`. One is swamped if the sizes of its terms
+ * add up to less than `floor`. */
+typedef struct { SO_OWN(pair) p; i64 first, count; T *out, floor; } SO_OWN(result);
+
+/* Whether the terms of output `at` that lie near tap `centre` reach the floor. */
+SO_INLINE int SO_OWN(outweighs)(const SO_OWN(pair) *p, i64 at, i64 centre, i64 reach, T floor) {
+    const i64 least = so_most(at - p->x.length + 1, 0), most = so_least(at + 1, p->taps.length);
+    const i64 from = so_most(so_least(centre - reach, most - 2 * reach), least), to = so_least(from + 2 * reach, most);
+    T total = 0;
+    for (i64 j = from; j < to; j++) {
+        total += __builtin_fabs(p->taps.data[j * p->taps.stride] * p->x.data[(at - j) * p->x.stride]);
+        if (total >= floor) return 1;
+    }
+    return 0;
+}
+
+/* Cuts the zeros off both ends of a signal, and finds its `peak`. Returns how many went from the front. */
+static i64 SO_OWN(trim)(SO_OWN(signal) *s, i64 *peak) {
+    i64 cut = 0;
+    while (s->length > 1 && s->data[(s->length - 1) * s->stride] == 0) s->length--;
+    while (s->length > 1 && *s->data == 0) s->data += s->stride, s->length--, cut++;
+    f64 largest = -1;
+    for (i64 j = 0; j < s->length; j++)
+        if (__builtin_fabs(s->data[j * s->stride]) > largest) largest = __builtin_fabs(s->data[j * s->stride]), *peak = j;
+    return cut;
+}
+
+/* The first of the outputs from `i` to `end` that is below the floor, or `end`. */
+SO_INLINE i64 SO_OWN(next_small)(const T *out, i64 i, i64 end, T floor) {
+#define SIZES(k) SO_NAME(so_abs, V)(AT(out + i + (k) * L))
+#define LEAST SO_NAME(so_at_most, V)
+#define ALL_ABOVE(sizes) SO_NAME(so_all_less, V)(floor - (V){0}, sizes)
+    while (i + 4 * L <= end && ALL_ABOVE(LEAST(LEAST(SIZES(0), SIZES(1)), LEAST(SIZES(2), SIZES(3))))) i += 4 * L;
+    while (i + L <= end && ALL_ABOVE(SIZES(0))) i += L;
+    while (i < end && __builtin_fabs(out[i]) >= floor) i++;
+    return i;
+}
+
+/* Sums the swamped outputs of some tiles. Most small ones are not: their terms cancel, as a few of those show. */
+static void SO_OWN(mend)(const void *context, i64 begin, i64 end, int worker) {
+    const SO_OWN(result) r = *(const SO_OWN(result) *)context;
+    const i64 reach = 8 + (i64)__builtin_sqrt((f64)r.p.taps.length) / 8;
+    SO_OWN(pair) p = r.p;
+    i64 first = r.first, peak_of_x = -1, peak_of_taps = 0;
+    for (i64 tile = begin; tile < end; tile++) {
+        const i64 stop = so_least((tile + 1) * TILE, r.count);
+        i64 from = 0, to = 0;
+        for (i64 i = tile * TILE; (i = SO_OWN(next_small)(r.out, i, stop, r.floor)) < stop; i++) {
+            if (SO_OWN(outweighs)(&r.p, r.first + i, 0, reach, r.floor)) continue;
+            if (so_least(r.first + i, r.p.x.length + r.p.taps.length - r.first - i) < reach) {
+                SO_OWN(tile)(r.p, r.first + i, 1, r.out + i, 1); /* so near an end that it has only a few terms */
+                continue;
+            }
+            if (peak_of_x < 0) first -= SO_OWN(trim)(&p.x, &peak_of_x) + SO_OWN(trim)(&p.taps, &peak_of_taps);
+            if (SO_OWN(outweighs)(&p, first + i, peak_of_taps, reach, r.floor) ||
+                SO_OWN(outweighs)(&p, first + i, first + i - peak_of_x, reach, r.floor))
+                continue;
+            /* Swamped outputs come in runs, so a whole set of registers goes along with this one. */
+            if (i > to && to > from) SO_OWN(tile)(p, first + from, to - from, r.out + from, 1);
+            from = i > to || to == from ? i : from, to = so_least(i + ROWS * L, stop), i = to - 1;
+        }
+        if (to > from) SO_OWN(tile)(p, first + from, to - from, r.out + from, 1);
+    }
+}
+
+/* The first 16 elements of `room` say which taps it has the spectrum of, and how large they are. That follows, and
+ * then the transform. */
 static void SO_OWN(block)(const SO_OWN(job) *job, i64 item, T *room) {
     const so_args *args = job->args;
     const i64 entry = item / job->blocks, at = item % job->blocks * job->step, length = args->out.shape[RANK];
     const i64 count = so_least(length - at, job->step), first = *args->start.data + at;
     const SO_OWN(pair) p = SO_OWN(operands)(args, entry, job->swapped);
     FFT(pack) *filter = (FFT(pack) *)(room + 16), *z = filter + job->plan.packs;
-    if (*(const T **)room != p.taps.data) FFT(apply)(&job->plan, filter, 0, p.taps.data, p.taps.length, p.taps.stride);
+    if (*(const T **)room != p.taps.data) room[8] = FFT(apply)(&job->plan, filter, 0, p.taps.data, p.taps.length, p.taps.stride);
     *(const T **)room = p.taps.data;
     const i64 left = so_most(first - p.taps.length + 1, 0), right = so_least(first + count, p.x.length);
-    FFT(apply)(&job->plan, z, filter, p.x.data + left * p.x.stride, right - left, p.x.stride);
+    const SO_OWN(signal) x = {p.x.data + left * p.x.stride, right - left, p.x.stride};
+    T *const out = args->out.data + entry * length + at;
+    const f64 term = room[8] * FFT(apply)(&job->plan, z, filter, x.data, x.length, x.stride);
+    const f64 largest = FFT(store)(&job->plan, z, first - left, count, out);
     /* A NaN or inf among the inputs reaches the whole block, and so may an overflow. */
-    if (!FFT(store)(&job->plan, z, first - left, count, args->out.data + entry * length + at))
+    if (largest - largest != 0) {
         SO_OWN(directly)(args, entry, 1, at, at + count, job->plan.shared);
+        return;
+    }
+    /* Each output is off by a rounding of the largest, or where all cancel, of a random sum of the terms. */
+    const f64 spread = term / 4 * __builtin_sqrt((f64)x.length * p.taps.length / job->size);
+    const SO_OWN(result) result = {{x, p.taps}, first - left, count, out, (T)((largest + spread) / PARAM_most_loss)};
+    SO_PARALLEL(args, SO_OWN(mend), &result, (count + TILE - 1) / TILE, job->plan.shared ? count * 8 : 0);
 }
 
 static void SO_OWN(blocks)(const void *context, i64 begin, i64 end, int worker) {

@@ -1,5 +1,6 @@
 /* out[i] = the sum over j of a[start + i - j] * v[j] on a GPU, in one of three ways. symop/linalg/convolution_cuda.py
- * chooses. The two quick ways may spread a NaN or inf too far, so they sum again whatever comes out not finite. */
+ * chooses. The two quick ways may spread a NaN or inf too far, so they sum again whatever comes out not finite.
+ * After the FFT, so_mend_convolution does the same for what its rounding has swamped. */
 #ifndef SYMOP_CONVOLVE_CUH
 #define SYMOP_CONVOLVE_CUH
 
@@ -24,6 +25,15 @@ template <class T> struct so_signals {
             total = so_add{}(total, so_widened(run));
         }
         return (T)total;
+    }
+
+    /* Whether the sizes of the terms of element `at` that lie near tap `centre` add up to `floor`. */
+    SO_INLINE bool outweighs(i64 at, i64 centre, i64 reach, T floor) const {
+        const i64 least = so_most(at - n + 1, 0), most = so_least(at + 1, m);
+        const i64 from = so_most(so_least(centre - reach, most - 2 * reach), least), to = so_least(from + 2 * reach, most);
+        T total = 0;
+        for (i64 j = from; j < to && total < floor; j++) total += fabs(x(0, at - j) * taps(0, j));
+        return total >= floor;
     }
 
     SO_INLINE T finite_or_summed(T value, i64 at) const { return value - value == 0 ? value : sum(at); }
@@ -110,6 +120,19 @@ template <class T, int RANK> SO_INLINE void so_convolve_sliding(const so_block &
     }
 }
 
+/* The greatest size among some elements, with the position of one that has it in the low half of its bits. */
+struct so_peak {
+    i64 bits;
+
+    SO_INLINE void note(f64 value, i64 at) { bits = so_most(bits, __double_as_longlong(fabs(value)) >> 32 << 32 | (u32)at); }
+    SO_INLINE void fold() { bits = so_fold(bits, so_maximum{}, SO_THREADS); }
+    SO_INLINE f64 size() const { return __longlong_as_double(bits >> 32 << 32); }
+    SO_INLINE i64 at() const { return (u32)bits; }
+};
+
+/* Those of a tile's share of a segment: of its results, wanted or not, of its part of x, and of the taps. */
+struct so_peaks { so_peak result, x, taps; };
+
 /* Where a tile's results go: `count` of them, from `skipped` past its corner, which is the convolution's `first`. */
 template <class T> struct so_segment_end {
     so_signals<T> signals;
@@ -122,9 +145,10 @@ static_assert(sizeof(so_segment_end<f64>) == 96, "convolution_cuda.py leaves roo
  *
  * The last levels, the product and their inverses happen within a tile, with the taps' spectrum in registers. A longer
  * transform has `passes` rounds on either side for its first levels, and lives in `room`: the segments, and then the
- * `filters`, of which there is one or one for each entry. */
+ * `filters`, of which there is one or one for each entry. `peaks` has a so_peaks for each tile of each segment. */
 template <class T, int RANK>
-SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bits, i64 step, i64 passes, i64 filters, T *room) {
+SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bits, i64 step, i64 passes, i64 filters, T *room,
+                                  i64 *peaks) {
     typedef so_complex<T> Z;
     const so_convolution<T, RANK> c(shape, lengths, a, sa, v, sv, out);
     const bool forward = block.round <= passes, inverse = block.round >= passes, middle = forward && inverse;
@@ -180,17 +204,61 @@ SO_INLINE void so_convolve_by_fft(const so_block &block, SO_CONVOLUTION, i64 bit
             for (int i = SO_THREAD; i < 1 << inner; i += SO_THREADS) array[position(i)] = points[so_fft_place(i)];
         } else {
             const T scale = (T)1 / (T)half;
+            so_peak peak = {};
 #pragma unroll 1
             for (int both = SO_THREAD; both < 2 << inner; both += SO_THREADS) {
                 const int i = both & ((1 << inner) - 1), upper = both >> inner;
                 const i64 j = position(i) + upper * half - end.skipped;
                 const Z point = points[so_fft_place(i)];
-                if (so_inside(j, end.count))
-                    end.out[j] = end.signals.finite_or_summed((upper ? point.im : point.re) * scale, end.first + j);
+                const T value = (upper ? point.im : point.re) * scale;
+                peak.note(value, 0);
+                if (so_inside(j, end.count)) end.out[j] = end.signals.finite_or_summed(value, end.first + j);
             }
+            peak.fold();
+            if (SO_THREAD == 0) ((so_peaks *)peaks)[item].result = peak;
         }
         __syncthreads();
         item++;
+    }
+}
+
+/* The first round finds the peaks of the operands. The second sums each output whose terms add up, in size, to less
+ * than a `most_loss`-th of the number whose rounding the transform gives to all, as convolve.c does. */
+template <class T, int RANK>
+SO_INLINE void so_mend_convolution(const so_block &block, SO_CONVOLUTION, i64 bits, i64 step, i64 most_loss, i64 *peaks) {
+    const so_convolution<T, RANK> c(shape, lengths, a, sa, v, sv, out);
+    const i64 segments = so_pieces(c.count, step), signals = c.xs.count() * segments;
+    const i64 tiles = (i64)1 << so_most(bits - SO_FFT_TILE_BITS, 0), every = tiles * SO_THREADS;
+    SO_FOR_BLOCKS(item, signals * tiles, block) {
+        const i64 signal = item % signals, own = item / signals * SO_THREADS + SO_THREAD, entry = signal / segments;
+        const so_signals<T> s = c[entry];
+        const i64 at = signal % segments * step, count = so_least(c.count - at, step), first = c.start + at;
+        const i64 left = so_most(first - s.m + 1, 0), length = so_least(first + count, s.n) - left;
+        so_peaks found = {}, *const all = (so_peaks *)peaks;
+        if (!block.round) {
+            for (i64 j = own; j < length; j += every) found.x.note(s.x(0, left + j), j);
+            for (i64 j = own; j < s.m; j += every) found.taps.note(s.taps(0, j), j);
+            found.x.fold(), found.taps.fold();
+            if (SO_THREAD == 0) all[item].x = found.x, all[item].taps = found.taps;
+            continue;
+        }
+        for (i64 tile = SO_THREAD; tile < tiles; tile += SO_THREADS) {
+            const so_peaks some = all[tile * signals + signal];
+            found = {{so_most(found.result.bits, some.result.bits)}, {so_most(found.x.bits, some.x.bits)},
+                     {so_most(found.taps.bits, some.taps.bits)}};
+        }
+        found.result.fold(), found.x.fold(), found.taps.fold();
+        const f64 spread = found.x.size() * found.taps.size() / 4 * sqrt((f64)length * (f64)s.m / (f64)((i64)2 << bits));
+        const f64 noisy = found.result.size() + spread;
+        const T floor = (T)(noisy == noisy ? noisy / (f64)most_loss : SO_INFINITY);
+        const i64 reach = 16 + (i64)sqrt((f64)s.m) / 8;
+        for (i64 j = own; j < count; j += every) {
+            T &result = out[entry * c.count + at + j];
+            const i64 i = first + j;
+            if (fabs(result) < floor && !s.outweighs(i, found.taps.at(), reach, floor) &&
+                !s.outweighs(i, i - left - found.x.at(), reach, floor))
+                result = s.sum(i);
+        }
     }
 }
 

@@ -32,6 +32,20 @@ SO_UNUSED static void so_fill_twiddles(so_twiddle *table, i64 count, f64 angle) 
     }
 }
 
+/* Sizes are ordered as their bits are, with NaN last. The order in which threads come makes no difference. */
+SO_INLINE void so_note_size(u64 *largest, f64 size) {
+    u64 bits, seen = __atomic_load_n(largest, __ATOMIC_RELAXED);
+    size = __builtin_fabs(size);
+    __builtin_memcpy(&bits, &size, sizeof bits);
+    while (seen < bits && !__atomic_compare_exchange_n(largest, &seen, bits, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
+
+SO_INLINE f64 so_noted_size(u64 bits) {
+    f64 size;
+    __builtin_memcpy(&size, &bits, sizeof size);
+    return size;
+}
+
 #define SO_FFT_ZIP(lane, half, lanes) (lane / 2 + half * lanes / 2 + lane % 2 * lanes)
 
 #endif
@@ -46,6 +60,8 @@ SO_UNUSED static void so_fill_twiddles(so_twiddle *table, i64 count, f64 angle) 
 #define FFT(name) SO_NAME(so_fft_##name, T)
 #define Pack FFT(pack)
 #define FMA SO_NAME(so_fma, V)
+#define ABS SO_NAME(so_abs, V)
+#define AT_LEAST SO_NAME(so_at_least, V)
 #define SPLAT SO_NAME(so_splat, V)
 #define UNROLL _Pragma("GCC unroll 16")
 
@@ -185,7 +201,7 @@ typedef struct {
     int backwards;
     T *values; /* `count` of them, `stride` apart, for the coefficients from `first` on */
     i64 first, count, stride;
-    int *overflowed;
+    u64 *largest; /* the bits of the greatest size among them, as an f64 */
 } FFT(step);
 
 SO_INLINE void FFT(share)(const FFT(step) *step, so_op_body body, i64 count) {
@@ -237,43 +253,55 @@ SO_INLINE V FFT(gather)(const FFT(step) *step, i64 at) {
 static void FFT(load_part)(const void *context, i64 begin, i64 end, int worker) {
     const FFT(step) step = *(const FFT(step) *)context;
     const i64 half = step.plan->packs * L;
-    for (i64 j = begin; j < end; j++) step.z[j] = (Pack){FFT(gather)(&step, j * L), FFT(gather)(&step, half + j * L)};
+    V largest = {0};
+    for (i64 j = begin; j < end; j++) {
+        const Pack p = step.z[j] = (Pack){FFT(gather)(&step, j * L), FFT(gather)(&step, half + j * L)};
+        largest = AT_LEAST(largest, AT_LEAST(ABS(p.re), ABS(p.im)));
+    }
+    so_note_size(step.largest, SO_NAME(so_reduce_maximum, V)(largest));
 }
 
-/* Transforms `count` coefficients, followed by zeros, into z. With `filter`, z is their product with that. */
-static void FFT(apply)(const FFT(plan) *plan, Pack *z, const Pack *filter, const T *values, i64 count, i64 stride) {
-    const FFT(step) step = {.plan = plan, .z = z, .values = (T *)values, .count = count, .stride = stride};
+/* Transforms `count` coefficients, followed by zeros, into z. With `filter`, z is their product with that.
+ * Returns the greatest size among them, if none is NaN. */
+static f64 FFT(apply)(const FFT(plan) *plan, Pack *z, const Pack *filter, const T *values, i64 count, i64 stride) {
+    u64 largest = 0;
+    const FFT(step) step = {.plan = plan, .z = z, .values = (T *)values, .count = count, .stride = stride, .largest = &largest};
     FFT(share)(&step, FFT(load_part), plan->packs);
     FFT(transform)(plan, z, filter, 1);
+    return so_noted_size(largest);
+}
+
+SO_INLINE void FFT(put)(const FFT(step) *step, i64 at, V v) {
+    if (at >= 0 && at + L <= step->count) SO_NAME(so_store, V)(step->values + at, v);
+    else for (i64 lane = so_most(-at, 0); lane < so_least(step->count - at, L); lane++) step->values[at + lane] = v[lane];
 }
 
 static void FFT(store_part)(const void *context, i64 begin, i64 end, int worker) {
     const FFT(step) step = *(const FFT(step) *)context;
-    const i64 packs = step.plan->packs;
-    const T scale = (T)1 / (T)(packs * L);
-    V nans = {0};
-    for (i64 j = step.first / L + begin; j < step.first / L + end; j++) {
-        const V v = (j < packs ? step.z[j].re : step.z[j - packs].im) * scale;
-        const i64 at = j * L - step.first;
-        nans += v - v;
-        if (at >= 0 && at + L <= step.count) SO_NAME(so_store, V)(step.values + at, v);
-        else for (i64 lane = so_most(-at, 0); lane < so_least(step.count - at, L); lane++) step.values[at + lane] = v[lane];
+    const i64 half = step.plan->packs * L;
+    const T scale = (T)1 / (T)half;
+    V largest = {0};
+    for (i64 j = begin; j < end; j++) {
+        const V re = step.z[j].re * scale, im = step.z[j].im * scale;
+        largest = SO_NAME(so_maximum, V)(SO_NAME(so_maximum, V)(ABS(re), ABS(im)), largest);
+        FFT(put)(&step, j * L - step.first, re), FFT(put)(&step, half + j * L - step.first, im);
     }
-    for (int lane = 0; lane < L; lane++)
-        if (nans[lane] != 0) __atomic_store_n(step.overflowed, 1, __ATOMIC_RELAXED);
+    so_note_size(step.largest, SO_NAME(so_reduce_maximum, V)(largest));
 }
 
-/* Reads `count` coefficients of a product, from `first` on. False if they are not all finite. */
-static int FFT(store)(const FFT(plan) *plan, Pack *z, i64 first, i64 count, T *out) {
-    int overflowed = 0;
-    const FFT(step) step = {.plan = plan, .z = z, .values = out, .first = first, .count = count, .overflowed = &overflowed};
-    FFT(share)(&step, FFT(store_part), (first + count + L - 1) / L - first / L);
-    return !overflowed;
+/* Reads `count` coefficients of a product, from `first` on. Returns the greatest size of any, read or not, or NaN. */
+static f64 FFT(store)(const FFT(plan) *plan, Pack *z, i64 first, i64 count, T *out) {
+    u64 largest = 0;
+    const FFT(step) step = {.plan = plan, .z = z, .values = out, .first = first, .count = count, .largest = &largest};
+    FFT(share)(&step, FFT(store_part), plan->packs);
+    return so_noted_size(largest);
 }
 
 #undef FFT
 #undef Pack
 #undef FMA
+#undef ABS
+#undef AT_LEAST
 #undef SPLAT
 #undef UNROLL
 #endif

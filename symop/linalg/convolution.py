@@ -82,7 +82,12 @@ class Convolve(COp):
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
         single = node.outputs[0].dtype == "float32"
-        return {"fft": _may_use_fft(node), "single": single, "most_direct": _MOST_DIRECT}
+        fixed = {
+            "single": single,
+            "most_direct": _MOST_DIRECT,
+            "most_loss": _most_loss(node.outputs[0].dtype),
+        }
+        return {"fft": _may_use_fft(node), **fixed}
 
     def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
         if not _may_use_fft(node):
@@ -100,13 +105,20 @@ class Convolve(COp):
         return 16 * sum(product(x.type.shape) for x in (*node.inputs[:2], *node.outputs))
 
     def lower_cuda(self, node: Apply) -> DeviceRoutine:
-        return device_convolution(node, _MOST_DIRECT if _may_use_fft(node) else None)
+        return device_convolution(
+            node, _MOST_DIRECT if _may_use_fft(node) else None, _most_loss(node.outputs[0].dtype)
+        )
 
     def __str__(self) -> str:
         return "convolve"
 
     def format(self, *operands: str) -> str:
         return f"convolve({operands[0]}, {operands[1]})"
+
+
+def _most_loss(dtype: str) -> int:
+    """An output is summed directly if the FFT would give it this many times a direct sum's rounding."""
+    return 2**12 if dtype == "float32" else 2**14
 
 
 def _not_empty(x: Variable) -> Requirement:
@@ -128,13 +140,23 @@ def _largest_transform(node: Apply) -> Length:
 def _full_convolution(a: Array, v: Array) -> Array:
     if a.dtype.kind != "f":
         return np.convolve(a, v)
-    a, v, length = a.astype(np.float64), v.astype(np.float64), len(a) + len(v) - 1
-    if min(len(a), len(v)) > _MOST_DIRECT_IN_NUMPY:
-        size = 1 << length.bit_length()
-        result = np.fft.irfft(np.fft.rfft(a, size) * np.fft.rfft(v, size))[:length]
-        if np.isfinite(result).all():
-            return result
-    return np.convolve(a, v)
+    a, v = a.astype(np.float64), v.astype(np.float64)
+    if min(len(a), len(v)) <= _MOST_DIRECT_IN_NUMPY:
+        return np.convolve(a, v)
+    result, sizes = _by_fft(a, v), _by_fft(abs(a), abs(v))
+    if not (np.isfinite(result).all() and np.isfinite(sizes).all()):
+        return np.convolve(a, v)
+    backwards = v[::-1].copy()
+    for i in np.flatnonzero(sizes < sizes.max() / _most_loss("float64")):
+        low, high, shift = max(i - len(v) + 1, 0), min(i + 1, len(a)), len(v) - 1 - i
+        result[i] = a[low:high] @ backwards[low + shift : high + shift]
+    return result
+
+
+def _by_fft(a: Array, v: Array) -> Array:
+    length = len(a) + len(v) - 1
+    size = 1 << length.bit_length()
+    return np.fft.irfft(np.fft.rfft(a, size) * np.fft.rfft(v, size))[:length]
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:

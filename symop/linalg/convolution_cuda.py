@@ -47,6 +47,7 @@ class _Plan(NamedTuple):
     passes: int = 0
     filters: int = 1
     room: int = 0
+    tiles: int = 0
 
 
 def _plan_sums(entries: int, n: int, m: int, count: int) -> tuple[float, _Plan]:
@@ -89,7 +90,14 @@ def _plan(
             blocks, room = min(arrays << outer, 2 * ENOUGH_BLOCKS), arrays * size * (passes > 0)
             least = cost
             plan = _Plan(
-                swapped, fft_blocks=blocks, bits=bits, step=step, passes=passes, filters=filters, room=room
+                swapped,
+                fft_blocks=blocks,
+                bits=bits,
+                step=step,
+                passes=passes,
+                filters=filters,
+                room=room,
+                tiles=signals << outer,
             )
     return plan
 
@@ -98,7 +106,7 @@ def _convolution_plan(field: int, *lengths: int) -> int:
     return _plan(*lengths)[field]
 
 
-def device_convolution(node: Apply, most_direct: int | None) -> DeviceRoutine:
+def device_convolution(node: Apply, most_direct: int | None, most_loss: int) -> DeviceRoutine:
     """The launches for a node of Convolve. Above `most_direct` taps, if that is given, it may use the FFT."""
     (a, v), out = (x.type for x in node.inputs[:2]), node.outputs[0].type
     (*batch, count), (start, _) = out.shape, values_of(node.inputs[2:])
@@ -123,9 +131,19 @@ def device_convolution(node: Apply, most_direct: int | None) -> DeviceRoutine:
     if not at_most(2 * count, _SLIDING_TILE - 1):
         shared = (_SLIDING_TILE + 2 * _TAPS) * size
         launches.append(Launch(f"so_convolve_sliding{types}", operands, planned("sliding_blocks"), shared))
+    scratch = [(out.dtype, planned("partial") + planned("room"))]
     if most_direct is not None:
-        arguments = [*operands, *map(planned, ("bits", "step", "passes", "filters")), Pointer("scratch")]
+        peaks = Pointer("scratch", 1)
+        scratch.append(("int64", 3 * planned("tiles")))
+        arguments = [
+            *operands,
+            *map(planned, ("bits", "step", "passes", "filters")),
+            Pointer("scratch"),
+            peaks,
+        ]
         shared = 2 * size * _PADDED_TILE + _SEGMENT_END_BYTES
         blocks = planned("fft_blocks")
         launches.append(Launch(f"so_convolve_by_fft{types}", arguments, blocks, shared, 2 * passes + 1))
-    return DeviceRoutine("convolve.cuh", launches, [(out.dtype, planned("partial") + planned("room"))])
+        arguments = [*operands, planned("bits"), planned("step"), most_loss, peaks]
+        launches.append(Launch(f"so_mend_convolution{types}", arguments, blocks, rounds=2))
+    return DeviceRoutine("convolve.cuh", launches, scratch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -16,10 +17,15 @@ from symop.graph.origin import located
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle
 from symop.linalg.matrices_cuda import device_eigh
 from symop.loops.launches import DeviceRoutine
+from symop.tensor.scaling import largest_size
 
 # An eigenvector's sign is that which makes positive its first element of at least this share of the largest.
 # The largest itself would not do: in a vector with symmetries, rounding would choose among equals.
 _LARGE = 0.7
+# Eigenvalues this many roundings apart are taken to be equal.
+_TIED = 8
+# Rounding spoils a division by a gap below these shares of the two eigenvalues, or of the largest of all.
+_UNRESOLVED = {"float32": (2e-5, 1e-6), "float64": (1e-9, 1e-12)}
 
 
 class EighResult(NamedTuple):
@@ -62,16 +68,7 @@ class Eigh(MatrixOp):
         return [values, vectors]
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        outputs: Sequence[Any] = node.outputs
-        values, vectors = outputs
-        pulls, gaps = vectors.mT @ grads[1], values[..., None, :] - values[..., :, None]
-        diagonal = st.eye(values.shape[-1], dtype="bool")
-        # Equal eigenvalues do no harm if neither's vector is pulled towards the other's. Pulls that merely
-        # cancel give 0 / 0, whose limit cannot be known here: for a matrix's square root it is not zero.
-        harmless = diagonal | ((gaps == 0) & (pulls == 0) & (pulls.mT == 0))
-        turning = (pulls - pulls.mT) / 2 / st.where(harmless, 1, gaps)
-        inner = st.where(diagonal, grads[0][..., None, :], turning)
-        return [fold_into_triangle(vectors @ inner @ vectors.mT)]
+        return [eigh_gradient(node, *grads)]
 
     def spreads_rounding(self, node: Apply) -> bool:
         return True
@@ -90,6 +87,36 @@ class Eigh(MatrixOp):
 
     def __str__(self) -> str:
         return "eigh"
+
+
+def eigh_gradient(node: Apply, for_values: Any, for_vectors: Any, reads: Sequence[Any] = (None, None)) -> Any:
+    """The gradient for the matrix. `for_vectors` is None if the cost reads no eigenvector.
+
+    `reads` has the masks of the eigenvalues and of the columns that it reads, each along a last axis.
+    """
+    outputs: Sequence[Any] = node.outputs
+    values, vectors = outputs
+    gaps, sizes = values[..., None, :] - values[..., :, None], abs(values)
+    larger = st.maximum(sizes[..., None, :], sizes[..., :, None])
+    diagonal = st.eye(values.shape[-1], dtype="bool")
+
+    # Equal eigenvalues share their gradients, as tied maxima do, so that the choice of vectors does not show.
+    tied = diagonal | (abs(gaps) <= _TIED * float(np.finfo(values.dtype).eps) * larger)
+    shared = st.sum(st.where(tied, for_values[..., None, :], 0), -1) / st.sum(tied, -1, values.dtype)
+    if for_vectors is None:
+        if reads[0] is not None:
+            # A next derivative then knows which vectors matter.
+            vectors = st.where(st.any(tied & reads[0][..., None, :], -1)[..., None, :], vectors, 0)
+        return fold_into_triangle((vectors * shared[..., None, :]) @ vectors.mT)
+
+    # Between equal eigenvalues the turning is 0 / 0, whose limit depends on the whole cost. Pulls that happen
+    # to be zero prove nothing: they are for the logarithm of the identity, whose derivative is not zero.
+    own, overall = _UNRESOLVED[values.dtype]
+    unresolved = abs(gaps) <= st.maximum(own * larger, overall * largest_size(values, -1)[..., None])
+    idle = diagonal if reads[1] is None else diagonal | ~(reads[1][..., None, :] | reads[1][..., :, None])
+    pulls = vectors.mT @ for_vectors
+    turning = st.where(idle, 0, (pulls - pulls.mT) / 2 / st.where(unresolved, math.nan, gaps))
+    return fold_into_triangle(vectors @ st.where(diagonal, shared[..., None, :], turning) @ vectors.mT)
 
 
 def _work(node: Apply) -> Mapping[str, tuple[Any, Any]]:

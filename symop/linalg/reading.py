@@ -13,7 +13,7 @@ from symop.graph.nodes import Apply
 from symop.linalg.convolution import Convolve
 from symop.linalg.definite import Cholesky
 from symop.linalg.determinants import Slogdet
-from symop.linalg.eigen import Eigh
+from symop.linalg.eigen import Eigh, eigh_gradient
 from symop.linalg.matrices import MatrixOp
 from symop.linalg.systems import Solve, SolveTriangular, identity_like
 from symop.tensor.broadcast import sum_like
@@ -48,6 +48,17 @@ def _by_matrix(op: MatrixOp, node: Apply, flows: Sequence[Any], needs: Sequence[
         twin = with_values(node, [a, st.where(read, lu, identity_like(a)), pivots], node.outputs)
     gradient, *rest = own_vjp(twin, flows)
     return [as_flow(cleared(gradient, read), elements_read(node, read, needs)), *map(as_flow, rest)]
+
+
+@pull_back.register
+def _by_eigenvector(op: Eigh, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    values, vectors = flows
+    for_values, of_values = values or (st.zeros_like(node.outputs[0]), None)
+    for_vectors, of_vectors = vectors or (None, None)
+    columns = None if of_vectors is None else masks.any_along(of_vectors, [-2])
+    reads = of_values, None if columns is None else columns[..., 0, :]
+    gradient, read = eigh_gradient(node, for_values, for_vectors, reads), matrices_read(node, flows)
+    return [as_flow(cleared(gradient, read), elements_read(node, read, needs))]
 
 
 @pull_back.register(Solve)

@@ -167,16 +167,22 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`; with `retstep`, their spacing too."""
     working = result_type(start, stop, 1.0)
     start, stop, num = coerce(start, working), coerce(stop, working), as_length(num)
-    span, intervals = stop - start, num - 1 if endpoint else num
+    # A power of two keeps the span from overflowing, and the step from vanishing.
+    size, limits = abs(stop - start), np.finfo(working)
+    unit = where((size > 0) & (size < float(limits.tiny)), coerce(2.0**-64, working), 1)
+    unit = where(size > float(limits.max), 2, unit)
+    first, intervals = start / unit, num - 1 if endpoint else num
+    span = stop / unit - first
     divisor = cast(maximum(intervals, 1), working)
     position = dimshuffle(Iota()(num), [0, *[None] * span.ndim])
     step, count = span / divisor, cast(position, working)
     if floors := dtype is not None and is_integer(dtype_name(dtype)):
         # The last bit decides which integer comes out, so each step rounds as NumPy's does.
         by_fraction = rounded_product(count / divisor, span)
-        result = where(st.any(step == 0), by_fraction, rounded_product(count, step)) + start
+        result = where(st.any(step == 0), by_fraction, rounded_product(count, step)) + first
     else:
-        result = count * step + start
+        result = count * step + first
+    result, step = result * unit, step * unit
     if endpoint:
         result = where(position == maximum(intervals, 1), stop, result)
     if dtype is not None:

@@ -1,4 +1,4 @@
-"""Adds --gpu, verifies every program, and gives the test run a cache of its own unless SYMOP_CACHE_DIR names one."""
+"""Adds --gpu, verifies every program, and gives the run its own cache unless SYMOP_CACHE_DIR names one."""
 
 import os
 import shutil

@@ -93,7 +93,8 @@ def both(mask: Any, other: Any) -> Any:
 
 def either(masks: Sequence[Any]) -> Any:
     """The elements that are in any of the masks."""
-    rest, kept = list(masks), []
+    rest = list(masks)
+    kept: list[Any] = []
     while rest:
         mask = rest.pop()
         if mask is None:
@@ -105,10 +106,10 @@ def either(masks: Sequence[Any]) -> Any:
                 break
         else:
             kept.append(mask)
-    union = kept[0]
+    joined = kept[0]
     for mask in kept[1:]:
-        union = None if union is None else settled(union | mask)
-    return union
+        joined = None if joined is None else settled(joined | mask)
+    return joined
 
 
 def _plain_union(a: Any, b: Any) -> list[Any]:

@@ -40,8 +40,10 @@ def _masked_rows(stack: Any, transposed: bool = False) -> tuple[Any, Any] | None
         stack, transposed = inputs[0], not transposed
     if stack.ndim != 3 or math.prod(map(typical, stack.type.shape)) < _LEAST_COPIED:
         return None
-    mask, matrix, fill = made_by(stack, Where) or (None, None, None)
-    if matrix is None or matrix.type.shape != stack.type.shape[1:] or uniform_value(fill) != 0:
+    if not (inputs := made_by(stack, Where)):
+        return None
+    mask, matrix, fill = inputs
+    if matrix.type.shape != stack.type.shape[1:] or uniform_value(fill) != 0:
         return None
     if mask.ndim != 3 or fill.ndim or mask.type.shape[1 if transposed else 2] != 1:
         return None

@@ -217,7 +217,9 @@ class _BatchedGraph(OpFromGraph):
         def for_entry(entries: Sequence[Any]) -> list[Any]:
             inner = self._of_entry.make_node(*entries[:count])
             seeds = [
-                seed and Cotangent(st.specify_shape(seed.gradient, y.shape), fitted(seed.mask, y))
+                Cotangent(st.specify_shape(seed.gradient, y.shape), fitted(seed.mask, y))
+                if isinstance(seed, Cotangent)
+                else None
                 for y, seed in zip(inner.outputs, with_tensors(flows, entries[count:]), strict=True)
             ]
             found.extend(pull_back(inner.op, inner, seeds, needs))

@@ -41,7 +41,7 @@ class Scan(ControlOp):
     reverse: bool = False
     roles = ("step",)
 
-    def make_node(self, steps: Any, *inputs: Any) -> Apply:  # type: ignore[override]
+    def make_node(self, steps: Any, *inputs: Any) -> Apply:
         return super().make_node(as_length(steps), *inputs)
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
@@ -166,7 +166,7 @@ def _pull_back(op: Scan, node: Apply, flows: Sequence[Flow], needs: Sequence[Nee
     return [None, *(form.marker or flow for form, flow in zip(forms, found, strict=True))]
 
 
-def _unless_idle(flow: Any, steps: Any, need: Need) -> Flow:
+def _unless_idle(flow: Cotangent | None, steps: Any, need: Need) -> Cotangent | None:
     """A loop that takes no step reads nothing that it closes over."""
     if flow is None or flow.mask is not None or need != Need.MASK or at_most(1, steps.type.value):
         return flow

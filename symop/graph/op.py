@@ -27,7 +27,7 @@ class Op:
         super().__init_subclass__(**options)
         if cls.__eq__ in (object.__eq__, equal_ops):
             # A dataclass leaves alone the __eq__ that it finds. Its own would take 2 for 2.0.
-            cls.__eq__ = equal_ops  # type: ignore[method-assign, assignment]
+            cls.__eq__ = equal_ops  # type: ignore[method-assign]
         for name in inspect.get_annotations(cls):
             if inspect.isfunction(getattr(Op, name, None)):
                 raise OpError(located(f"{cls.__name__} cannot have a field {name}: every op has that method"))

@@ -10,7 +10,8 @@ from typing import ParamSpec, TypeVar
 
 from symop.graph.origin import current_origin, inheriting
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 # A level takes up to about ten frames, of the thousand that Python allows each thread.
 _LEVELS_ON_A_STACK = 32
 _levels: ContextVar[int] = ContextVar("levels", default=0)

@@ -147,7 +147,7 @@ def _full_convolution(a: Array, v: Array) -> Array:
     if not (np.isfinite(result).all() and np.isfinite(sizes).all()):
         return np.convolve(a, v)
     backwards = v[::-1].copy()
-    for i in np.flatnonzero(sizes < sizes.max() / _most_loss("float64")):
+    for i in np.flatnonzero(sizes < sizes.max() / _most_loss("float64")).tolist():
         low, high, shift = max(i - len(v) + 1, 0), min(i + 1, len(a)), len(v) - 1 - i
         result[i] = a[low:high] @ backwards[low + shift : high + shift]
     return result

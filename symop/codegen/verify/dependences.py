@@ -14,7 +14,7 @@ import numpy as np
 from symop.codegen.verify.accesses import Access, Level
 from symop.codegen.verify.trials import TRIALS, Fault
 from symop.graph.forks import cached_property
-from symop.graph.lengths import symbols_of
+from symop.graph.lengths import Length, symbols_of
 from symop.graph.nodes import Array
 from symop.loops.expressions import Buffer, Indirect
 
@@ -167,9 +167,9 @@ def _in_step(store: Access, other: Access, common: Sequence[Level]) -> bool:
 
 def _surely_covers(store: Access, other: Access, common: Sequence[Level]) -> bool:
     """Whether each index of the store is the other's, or has a loop of its own over the whole dimension."""
-    own = {level.index: level for level in store.level.path[len(common) :]}
+    own: dict[Length, Level] = {level.index: level for level in store.level.path[len(common) :]}
     for index, wanted, length in zip(store.point, other.point, store.buffer.shape, strict=True):
-        if (level := own.pop(index, None)) is not None:  # type: ignore[arg-type]
+        if (level := own.pop(index, None)) is not None:
             if (level.start, level.stop, level.step) != (0, length, 1) or level.ragged:
                 return False
         elif index != wanted or (other.kind == "result" and symbols_of(index)):

@@ -81,8 +81,8 @@ class Trials:
 
     def pick(self, count: Any, chance: Array) -> Array:
         """A position below `count`: mostly the first or the last, where mistakes are."""
-        position: Array = ((chance * 3 - 1) * count).astype(np.int64)
-        return np.maximum(np.minimum(position, count - 1), 0)
+        position: Array = np.maximum(np.minimum(((chance * 3 - 1) * count).astype(np.int64), count - 1), 0)
+        return position
 
     def __call__(self, length: Length) -> Any:
         if isinstance(length, int):

@@ -8,7 +8,7 @@ SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: docs demo test lint fuzz bench test-pycuda gpu
+.PHONY: docs demo test test-tables lint fuzz bench test-pycuda gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/digits.py
@@ -18,6 +18,10 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(BIN)/python -m compileall -q symop
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-tables: .venv/.installed
+	SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest -n 2 $(ARGS) tests/tensor/test_against_numpy.py \
+		tests/batching/test_primitives.py tests/rewrite/test_properties.py tests/fuzz/test_random_programs.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ SO_INLINE Vec FN(parity)(Vec index) { return (Vec)((Bits)index << (SO_BITS - 1))
 SO_INLINE Vec FN(sin)(Vec x) {
     Vec size = FN(abs)(x), index = FN(fma)(size, SPLAT(1 / SO_PI), SPLAT(SO_ROUNDER));
     Vec r = FN(minus_pi_times)(size, index - SPLAT(SO_ROUNDER));
-    Vec result = FN(flip)(ODD_SERIES(sin, r), FN(flip)(FN(parity)(index), FN(sign_bit)(x)));
+    Vec result = FN(flip)(FN(clamp)(ODD_SERIES(sin, r), -1, 1), FN(flip)(FN(parity)(index), FN(sign_bit)(x)));
     return PATCHED(sin, result, x, size, SO_TRIG_LIMIT);
 }
 

@@ -33,12 +33,17 @@ def revised_kinks(
     nodes: Sequence[Apply], moving: Container[Variable], is_part: bool
 ) -> dict[Apply, Revision]:
     """How to revise the outputs of some of `nodes`, which lead from the targets to the cost or to a part."""
-    revisions: dict[Apply, Revision] = {node: _smoothed for node in nodes if _power_of_cone(node) is not None}
+    revisions: dict[Apply, Revision] = {node: _smoothed for node in nodes if is_power_of_cone(node)}
     kinks = [node for node in nodes if node.op == scalars.abs]
     if kinks and not is_part:
         curved = _on_curved_paths(nodes, moving)
         revisions |= {node: _straightened for node in kinks if node not in curved}
     return revisions
+
+
+def is_power_of_cone(node: Apply) -> bool:
+    """Whether a node raises a cone to a power of 2 or more."""
+    return _power_of_cone(node) is not None
 
 
 def _straightened(outputs: Sequence[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from symop.autodiff import masks
 from symop.autodiff.flows import Cotangent, Flow, Need
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.impossible import revised_for_impossible
-from symop.autodiff.kinks import revised_kinks
+from symop.autodiff.kinks import is_power_of_cone, revised_kinks
 from symop.autodiff.reading import keeps_zeros, pull_back
 from symop.autodiff.shifts import harmless_maxima
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
@@ -92,6 +92,10 @@ def partial_vjp(
     seeded = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
     outputs, stand_ins = _fenced([y for y, _ in seeded], list(wanted))
     nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
+    if stabilize and any(map(is_power_of_cone, nodes)):
+        # The revision would hide it from the rules for logarithms.
+        outputs, stand_ins = _stabilized(outputs, stand_ins)
+        nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
     revised = masks.revised_supports(outputs, reached) | revised_kinks(nodes, reached, is_part)
     if stabilize:
         revised |= revised_for_impossible(nodes, reached)

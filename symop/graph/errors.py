@@ -49,7 +49,7 @@ class AxisError(ShapeError, IndexError):
     """An axis that the tensor does not have."""
 
 
-class TooLargeError(SymopError, MemoryError):
+class TooLargeError(ShapeError, MemoryError):
     """An array with more elements than any memory could hold."""
 
 

@@ -61,7 +61,7 @@ def _vector_norm(x: Any, ord: Any) -> Any:
     if abs(degree) >= 1:
         # The term that leads the sum sets the unit.
         leading = largest_size(x, -1) if degree > 0 else st.min(sizes, -1, keepdims=True, initial=math.inf)
-        unit = unit_for(leading, abs(degree))
+        unit = unit_for(leading, degree)
         return _root_of_powers(sizes / unit, degree) * unit[..., 0]
     return _root_of_powers(sizes, degree)
 

@@ -29,6 +29,7 @@ _MISHAP = re.compile(
     r"signal terminated program|unable to execute command: (Killed|Terminated)"
     r"|No space left|Disk quota exceeded|File too large"
 )
+_CRASH = re.compile(r"internal compiler error|PLEASE submit a bug report")
 # Why a file is not a program. Any other error in starting one is the system's.
 _NOT_A_PROGRAM = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 # More than a compiler writes for a small library.
@@ -100,6 +101,11 @@ class Build:
             return compiler.result()
         except CompilerStoppedError:
             return _CompilerRun(self._command, self._source).result()
+        except CompileError as error:
+            if not _CRASH.search(str(error)):
+                raise
+            # The program is valid, and the compiler's faults lie in its optimiser.
+            return _CompilerRun((*self._command, "-Og"), self._source).result()
 
     def _is_running(self) -> bool:
         # A compiler started before a fork belongs to the parent.

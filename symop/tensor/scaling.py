@@ -31,9 +31,9 @@ def unit_for(size: Any, degree: float = 2) -> Any:
     """
     size = stop_gradient(size)
     bits = np.finfo(size.dtype).maxexp
-    limit = 2.0 ** (bits / (2 * max(degree, 2)))
+    limit = 2.0 ** (bits / (2 * max(degree, -degree, 2)))
     extreme = isfinite(size) & (size > 0) & ((size > limit) | (size < 1 / limit))
-    if degree <= 2:
+    if 0 < degree <= 2:
         # There is room to stop short of the ends of the range, where a reciprocal would lose digits.
         size = clip(size, limit**-3, limit**3)
     return where(extreme, size, 1)

@@ -111,6 +111,8 @@ HUGE = """
                 print(position, size, "gave", f(size, np.empty((size, 0))).shape, flush=True)
             except MemoryError:
                 pass
+            except OverflowError:
+                assert position >= len(from_data + from_shapes) - 2  # The product itself is beyond int64.
             except Exception as error:
                 print(position, size, repr(error), flush=True)
     print(w.get_value())

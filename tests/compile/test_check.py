@@ -190,9 +190,9 @@ def test_the_first_nan_that_reaches_a_result_is_reported(target):
 @every_target
 def test_a_nan_in_a_gradient_names_the_op_that_was_differentiated(target):
     x = st.matrix("x")
-    norms = st.hypot(x[0], x[1])
-    error = failure(so.function([x], so.grad(norms.sum(), x), target=target, check=True), [[1, 0], [1, 0]])
-    assert "divide, in the gradient of hypot," in str(error) and "norms = st.hypot" in str(error)
+    angles = st.arctan2(x[0], x[1])
+    error = failure(so.function([x], so.grad(angles.sum(), x), target=target, check=True), [[1, 0], [1, 0]])
+    assert "divide, in the gradient of arctan2," in str(error) and "angles = st.arctan2" in str(error)
 
 
 def test_a_nan_made_of_infinities_is_reported_unless_they_were_arguments():

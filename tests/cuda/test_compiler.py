@@ -96,7 +96,7 @@ def test_no_compiler(monkeypatch, tmp_path):
     monkeypatch.setattr(compiler, "toolkit_folders", list)
     monkeypatch.setattr(compiler, "find_compiler", find_compiler.__wrapped__)
     assert not has_compiler()
-    with pytest.raises(so.DeviceError, match=r"no CUDA compiler.*symop\[cuda\]"):
+    with pytest.raises(so.DeviceError, match=r"no CUDA compiler.*\.\[cuda\]"):
         compile_cubin(SOURCE, 80)
 
 

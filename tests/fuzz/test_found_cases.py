@@ -47,3 +47,9 @@ def test_many_booleans_added_at_one_place():
         [[-1], [-1], [1], [-1]], np.eye(4, 100, 98, bool) & [[False], [True], [True], [True]], [0] * 100
     )
     assert (rows.ravel().tolist(), one.tolist()) == ([True, False, False, True], [True])
+
+
+def test_a_program_that_crashes_the_optimiser_of_gcc_12():
+    a, b = st.matrix("a", shape=(4, 2), dtype="uint64"), st.matrix("b", shape=(4, 1), dtype="int32")
+    f = so.function([a, b], st.prod(st.concatenate([a == b, a == b], 1), 0))
+    assert f([[1, 1], [2, 2], [3, 0], [4, 4]], [[1], [2], [3], [4]]).tolist() == [1, 0, 1, 0]

@@ -196,14 +196,14 @@ def test_names_are_text(visit, tmp_path):
 
     swap.__doc__ = MARKUP
     script = tmp_path / """<img src=x onerror="console.log('ran')">.py"""
-    script.write_text(f"import symop.tensor as st\ny = st.sin(x)  # {MARKUP}\n")
+    script.write_text(f"import symop.tensor as st\ny = st.sin(x); r'''{MARKUP}'''\n")
     x = st.vector(MARKUP, shape=("<b>n</b>",))
     y = runpy.run_path(str(script), {"x": x})["y"]
     rule = so.rewrite.rule(y.owner.op, name=MARKUP)(swap)
     page = visit(so.function([x], y, include=[rule], name=MARKUP).report(tmp_path / "report.html"), "#0")
     assert texts(page, "#name, #rule, #doc") == [MARKUP] * 3
     assert page.title().startswith(MARKUP)
-    assert page.text_content("#origin") == f"{script.name}:2y = st.sin(x)  # {MARKUP}"
+    assert page.text_content("#origin") == f"{script.name}:2y = st.sin(x); r'''{MARKUP}'''"
     page.fill("#search", "</script>")
     assert page.text_content("#selected") == f"input {MARKUP}: float64[<b>n</b>]"
     assert page.locator("img, b").count() == 0

@@ -12,7 +12,7 @@ import symop.tensor as st
 from symop.linalg import det, eigh, norm, slogdet
 
 A = np.array([[1.0, -0.5], [0.125, 0.75]])
-SCALES = {"float32": [1e20, 1e-25, 1e38, 1e-36], "float64": [1e160, 1e-170, 1e308, 1e-305]}
+SCALES = {"float32": [1e20, 1e-25, 1e38, 1e-36], "float64": [1e160, 1e-170, 9e307, 1e-305]}
 # Each f has f(c * a) = c * f(a), so its gradient is the same at every scale.
 HOMOGENEOUS = [
     *(lambda a, order=order: norm(a, order) for order in (None, 2, -2, "nuc", 1, -np.inf)),

@@ -52,6 +52,14 @@ class _Memory:
         self.renewed = {
             level for a in accesses if a.kind == "set" and not a.indirect for level in a.level.path
         }
+        #: Those of them whose turns take the same memory one after another, as scratch.
+        self.reused = {
+            level
+            for a in accesses
+            if a.kind == "set" and not a.indirect
+            for level in a.level.path
+            if a.buffer is buffer and level not in a.moves_with
+        }
 
     @cached_property
     def _by_index(self) -> list[dict[int | None, list[Access]]]:
@@ -125,7 +133,7 @@ class _Memory:
 
     def _solve(self, store: Access, others: Mapping[Access, tuple[Sequence[Level], bool]]) -> None:
         offsets = np.stack([other.offset(other.level.trials, store.indirect) for other in others])
-        solution = _turns_that_write(store, offsets)
+        solution = _turns_that_write(store, offsets, self.reused)
         for row, (other, (common, gives)) in enumerate(others.items()):
             if solution is None:
                 # Nothing can be told of such a store, and a valid program must not be refused.
@@ -177,10 +185,10 @@ def _surely_covers(store: Access, other: Access, common: Sequence[Level]) -> boo
     return not own
 
 
-def _turns_that_write(store: Access, offsets: Array) -> tuple[Array, Array] | None:
+def _turns_that_write(store: Access, offsets: Array, held: Collection[Level]) -> tuple[Array, Array] | None:
     """Whether the store ever writes each offset; and for each loop, whether in another turn than the trial's.
 
-    None if its place is not linear in the turns.
+    The `held` loops stay at the trial's turns. None if its place is not linear in the turns.
     """
     path, every = store.level.path, np.arange(TRIALS)
     own = np.array([level.turn for level in path], np.int64).reshape(len(path), TRIALS)
@@ -188,6 +196,8 @@ def _turns_that_write(store: Access, offsets: Array) -> tuple[Array, Array] | No
     probes = np.zeros((len(path), len(path) + 2, TRIALS), np.int64)
     probes[:, 1:-1] = np.eye(len(path), dtype=np.int64)[:, :, None]
     probes[:, -1] = own
+    kept = [k for k, level in enumerate(path) if level in held]
+    probes[kept] = own[kept, None]
     places, counts = _replayed(store, probes)
     strides, most = places[1:-1] - places[0], np.maximum(counts[:, 0] - 1, 0)
     if np.any(store.happens & (places[0] + (strides * own).sum(0) != places[-1])):

@@ -259,7 +259,7 @@ REFUSED = {
     "axes in a tensor": lambda g: g("dimshuffle", g.k, pattern=[None] * 65),
     "elements in a tensor": lambda g: doubling(70, lambda y: g("concatenate", y, y, axis=0), g.constant([1])),
     "terms in a product": lambda g: doubling(
-        40, lambda n: g("multiply", n, n), g("add", g.length(g.x), g.length(g.i))
+        40, lambda n: g("multiply", n, n), g("add", g("add", g.length(g.x), g.length(g.i)), g.constant(1))
     ),
     "parts in the formula": lambda g: doubling(
         60, lambda n: g("floor_divide", n, g("add", n, g.length(g.i))), g.length(g.x)

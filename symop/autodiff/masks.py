@@ -8,6 +8,7 @@ that of `sqrt(x) ** 2` for the root is zero at 0, and yet the derivative there i
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,7 @@ from symop.tensor.elemwise import Cast
 from symop.tensor.primitive import Primitive
 from symop.tensor.ranges import Iota
 from symop.tensor.reduce import Reduce
-from symop.tensor.scalars import bitwise_and, invert, maximum, raw_greater
+from symop.tensor.scalars import bitwise_and, bitwise_or, invert, maximum, raw_greater
 from symop.tensor.scatter import Scatter
 from symop.tensor.views import Copy, DimShuffle, dimshuffle
 
@@ -49,6 +50,27 @@ class Support(Copy):
 def support(seed: Any, ndim: int) -> Any:
     """The mask of rank `ndim` that leaves out the zeros of a seed."""
     return of_rank(Support()(seed != 0), ndim)
+
+
+@dataclass(frozen=True)
+class Chosen(Copy):
+    """Marks where a maximum or a minimum takes an operand. Such a mask ends where elements are mixed.
+
+    That a ReLU passes over a whole row is too rare to be worth doubling a network's graph for.
+    """
+
+
+def _without_choices(mask: Any, depth: int = _DEEPEST) -> Any:
+    """`mask`, as if every maximum and minimum read all of its operands."""
+    op = mask.owner.op if mask.owner and depth else None
+    if isinstance(op, Chosen):
+        return None
+    if op not in (bitwise_and, bitwise_or) and not isinstance(op, DimShuffle):
+        return mask
+    parts = [_without_choices(x, depth - 1) for x in mask.owner.inputs]
+    if all(map(operator.is_, parts, mask.owner.inputs)):
+        return mask
+    return both(*parts) if op == bitwise_and else None if any(x is None for x in parts) else op(*parts)
 
 
 def revised_supports(
@@ -155,6 +177,8 @@ def any_along(mask: Any, axes: Iterable[int]) -> Any:
     """The mask that has all of each line along `axes` that `mask` has part of."""
     if mask is None or not (axes := tuple(varying_axes(mask) & {axis % mask.ndim for axis in axes})):
         return mask
+    if (plain := _without_choices(mask)) is not mask:
+        return any_along(plain, axes)
     node = _scatter_behind(mask)
     if node is None or max(axes) >= len(node.inputs) - 2:
         return settled(st.any(mask, axes, keepdims=True))

@@ -143,7 +143,7 @@ def _taken(node: Apply) -> list[Any]:
         return [None, condition, ~condition]
     if node.op in _CHOOSING:
         a, b = node.inputs
-        return [(x == result) | (y != result) for x, y in ((a, b), (b, a))]
+        return [masks.Chosen()((x == result) | (y != result)) for x, y in ((a, b), (b, a))]
     return [None] * len(node.inputs)
 
 
@@ -153,7 +153,7 @@ def _reduction(op: Reduce, node: Apply, flows: Sequence[Any], needs: Sequence[Ne
     mask = None if mask is None else st.expand_dims(mask, op.axes)
     gradient = gradient if keeps_zeros(node) else zero_outside(gradient, mask)
     if op.combine in _CHOOSING and needs[0] == Need.MASK:
-        mask = masks.both(mask, ~op.beaten(node))
+        mask = masks.both(mask, masks.Chosen()(~op.beaten(node)))
     return [Cotangent(gradient, mask)]
 
 

@@ -5,10 +5,9 @@ from symop.autodiff import grad, jvp, vjp
 from symop.autodiff.op_from_graph import OpFromGraph
 from symop.batching.jacobians import hessian, jacobian
 from symop.batching.mapping import vmap
-from symop.compile.function import Function, function
-from symop.compile.saving.loading import load
-from symop.compile.saving.registry import register
 from symop.control import cond, scan, while_loop
+from symop.functions.function import Function, function
+from symop.functions.loading import load
 from symop.graph.errors import (
     ArgumentError,
     AxisError,
@@ -35,6 +34,7 @@ from symop.inspect.exports import to_dot, to_networkx
 from symop.inspect.printing import dprint
 from symop.rewrite.replace import graph_replace
 from symop.runtime.cuda.arrays import DeviceArray, to_device
+from symop.saving.registry import register
 from symop.tensor.c_op import COp
 from symop.tensor.inputs import shared
 from symop.tensor.results import publish as _publish

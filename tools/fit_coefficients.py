@@ -1,4 +1,4 @@
-"""Fit the polynomials and tables of the vector maths, and write them to c_code/vector_coefficients.h.
+"""Fit the polynomials and tables of the vector maths, and write them to c_code/maths/vector_coefficients.h.
 
 Run `python tools/fit_coefficients.py`. Each polynomial gets the fewest terms that meet its budget.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpmath import mp, mpf
 
-HEADER = Path(__file__).parent.parent / "c_code" / "vector_coefficients.h"
+HEADER = Path(__file__).parent.parent / "c_code" / "maths" / "vector_coefficients.h"
 PRECISION = {"f32": 24, "f64": 53}
 NODES = 96
 

@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from symop.codegen.c_text import identifier
-from symop.compile.recording import recording
+from symop.codegen.c.text import identifier
+from symop.functions.recording import recording
 from symop.inspect.printing import to_text
 
 

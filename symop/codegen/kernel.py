@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar
 
-from symop.codegen.stages import Nest, Stage, dimensions_at
 from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Apply
 from symop.graph.op import Op
 from symop.loops.expressions import Axis, Buffer, Expr, Indirect, load, rewrite
+from symop.loops.stages import Nest, Stage, dimensions_at
 
 _MOST_NAMES_SHOWN = 6
 

@@ -1,1 +1,1 @@
-"""From a graph to a callable function."""
+"""The passes that turn a graph into a program for one target."""

@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 import symop.tensor as st
-from symop.codegen.fusion import make_kernels
+from symop.codegen.fuse.kernels import make_kernels
 from symop.compile.native import CompiledProgram
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply

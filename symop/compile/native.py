@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symop.codegen.c_file import Callback
-from symop.codegen.c_program import print_program
+from symop.codegen.c.file import Callback
+from symop.codegen.c.program import print_program
 from symop.compile.programs import Form
 from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from symop.codegen import fusion
+from symop.codegen.fuse import kernels as fusion
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
 from symop.rewrite import inplace

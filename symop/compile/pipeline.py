@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from symop.batching import hoisting  # noqa: F401 (registers its rules)
-from symop.codegen.crowding import split_long_scatter, widen_long_scatter
-from symop.codegen.fusion import RULE as FUSE
-from symop.codegen.fusion import make_kernels
-from symop.codegen.sorting import sort_values
+from symop.codegen.fuse.crowding import split_long_scatter, widen_long_scatter
+from symop.codegen.fuse.kernels import RULE as FUSE
+from symop.codegen.fuse.kernels import make_kernels
+from symop.codegen.fuse.sorting import sort_values
 from symop.compile.folding import native_folding
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options

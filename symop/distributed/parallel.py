@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from symop.compile.function import Function
 from symop.compile.signature import Signature
 from symop.distributed.replica import Arguments, without_values
+from symop.functions.function import Function
 from symop.graph.cell import locked
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, ShapeError, SymopError
 from symop.graph.forks import Lock

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symop.compile.function import Function
+from symop.functions.function import Function
 from symop.graph.cell import Cell
 from symop.graph.nodes import Array
 from symop.graph.origin import Origin, inheriting

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 ALIGNMENT = 64
 
-# Positions in `Cell.counters`; c_code/entry.c has the same two.
+# Positions in `Cell.counters`; c_code/runtime/entry.c has the same two.
 _VERSION, _HOLDERS = 0, 1
 
 _serials = itertools.count()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from symop.codegen import fusion
+from symop.codegen.fuse import kernels as fusion
 from symop.inspect.why_not import tracked
 from symop.rewrite import engine, inplace
 from symop.rewrite.rules import STAGES, Rule

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from symop.codegen.c_file import CProgram, ProgramStep
+from symop.codegen.c.file import CProgram, ProgramStep
 from symop.codegen.cuda.steps import DeviceStep
+from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
-from symop.codegen.lowering import definition_of
-from symop.codegen.memory_plan import MemoryPlan, Slot
-from symop.codegen.schedule import Schedule
+from symop.codegen.plan.memory import MemoryPlan, Slot
+from symop.codegen.schedule.cpu.policy import Schedule
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from symop.codegen import fusion
+from symop.codegen.fuse import kernels as fusion
 from symop.codegen.kernel import Kernel
 from symop.graph.nodes import Apply
 from symop.graph.origin import Origin

@@ -1,4 +1,4 @@
-"""Chooses how a GPU convolves, from the lengths of a call: the launches of c_code/convolve.cuh."""
+"""Chooses how a GPU convolves, from the lengths of a call: the launches of c_code/routines/convolve.cuh."""
 
 from __future__ import annotations
 

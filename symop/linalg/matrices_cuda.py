@@ -1,4 +1,4 @@
-"""Plans the launches for batches of square matrices on a GPU, whose ways c_code/matrices.cuh describes."""
+"""Plans the launches for batches of square matrices on a GPU, whose ways routines/matrices.cuh describes."""
 
 from __future__ import annotations
 

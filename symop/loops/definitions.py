@@ -11,12 +11,12 @@ from symop.loops.expressions import Expr, Function, Point
 
 #: Gives an operand's element at a point.
 Reader: TypeAlias = Callable[[Point], Expr]
-#: SO_LEAST_FOR_LAPACK of c_code/lapack.h.
+#: SO_LEAST_FOR_LAPACK of c_code/runtime/lapack.h.
 LEAST_FOR_LAPACK = 32
 
 
 def c_type(dtype: str) -> str:
-    """The name that c_code/types.h gives a dtype."""
+    """The name that c_code/runtime/types.h gives a dtype."""
     return "b8" if dtype == "bool" else dtype[0] + dtype.lstrip("abcdefghijklmnopqrstuvwxyz")
 
 

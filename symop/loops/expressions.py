@@ -99,7 +99,7 @@ class Function:
 
     @property
     def is_long(self) -> bool:
-        """Whether it takes more than a few instructions, as the functions of c_code/vector_math.h do."""
+        """Whether it takes more than a few instructions, as the functions of maths/vector_math.h do."""
         return self.cost > 10
 
 
@@ -292,7 +292,7 @@ def unguarded(length: Length) -> Length:
 class Helper(Atom):
     """A length that a C function chooses at run time, such as a number of chunks.
 
-    `function` is the Python twin of the function in c_code/kernels.h that has its name.
+    `function` is the Python twin of the function in c_code/runtime/kernels.h that has its name.
     """
 
     __slots__ = ("function",)

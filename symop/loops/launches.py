@@ -9,7 +9,7 @@ from symop.graph.lengths import Length
 from symop.loops.definitions import Pointer, Stride, Template
 from symop.loops.expressions import helper
 
-#: SO_THREADS of c_code/device.cuh.
+#: SO_THREADS of c_code/runtime/device.cuh.
 BLOCK_THREADS = 256
 WARP = 32
 #: What a launch may ask for. With the 2 KB of `so_fold` it stays below the 48 KB that every GPU allows.
@@ -24,7 +24,7 @@ ENOUGH_BLOCKS = 512
 class Launch:
     """Calls the `__device__` function `function` on every thread of `blocks` blocks, if there are any.
 
-    It takes a `const so_block &` (see c_code/device.cuh) and then `arguments`, passed as a `Routine`'s are.
+    It takes a `const so_block &` (see runtime/device.cuh) and then `arguments`, passed as a `Routine`'s are.
     Blocks may run at once or one after another, so none may wait for another. It is launched `rounds` times.
     A length here may be a `helper`, which the host evaluates, so that it needs no twin in C.
     """

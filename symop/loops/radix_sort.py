@@ -1,4 +1,4 @@
-"""The launch and the scratch of c_code/radix_sort.cuh, a stable sort of (key, position) pairs on a GPU."""
+"""The launch and the scratch of routines/radix_sort.cuh, a stable sort of (key, position) pairs on a GPU."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _count_radix_rounds(count: int, bits: int, later: int) -> int:
 
 
 def shares(count: Length) -> Length:
-    """The number of blocks among which c_code/shares.cuh should cut `count` items. It is never 0."""
+    """The number of blocks among which c_code/routines/shares.cuh should cut `count` items. It is never 0."""
     return helper(_count_shares, count)
 
 

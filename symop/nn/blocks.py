@@ -44,7 +44,7 @@ _AXES = {
     "alpha": "",
 }
 _INDEX_GRADIENT = "block indices are discrete, so a gradient for them is undefined"
-# An so_keyed of c_code/blocks.h is two int64, and sorting needs room for each twice.
+# An so_keyed of c_code/routines/blocks.h is two int64, and sorting needs room for each twice.
 _SORTING_ROOM = 4
 # The most that STRIP of c_code/blockger.c can be.
 _LONGEST_STRIP = 16

@@ -1,4 +1,4 @@
-"""The scalar functions that samplers are made of. Each is the twin, step for step, of one in c_code/random.h.
+"""The scalar functions that samplers are made of. Each is the twin, step for step, of one in maths/random.h.
 
 Their results are published, so no step may change.
 """

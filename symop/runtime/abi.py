@@ -1,4 +1,4 @@
-"""The types and constants of c_code/program.h, for cffi.
+"""The types and constants of c_code/runtime/program.h, for cffi.
 
 They are made with cffi's backend and not from C declarations: importing and running its C parser would
 cost more than all the rest of a warm start.

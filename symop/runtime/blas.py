@@ -12,7 +12,7 @@ from typing import Any
 from symop.runtime.abi import BLAS, LAPACK, Library, ffi
 
 _GEMM_WITH_32_BIT_LENGTHS = b"void (char *, char *, int *, int *, int *,"
-# In the order of so_lapack_routines, in c_code/lapack.h.
+# In the order of so_lapack_routines, in c_code/runtime/lapack.h.
 _LAPACK_ROUTINES = (
     ("lapack", "potrf"),
     ("lapack", "getrf"),

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import hashlib
-import importlib.resources
 import os
 import re
 import signal
@@ -18,6 +17,7 @@ from typing import TypeVar
 
 from symop.graph.errors import CompileError
 from symop.graph.forks import Hold
+from symop.loops import c_files
 from symop.runtime import cache
 from symop.runtime.scratch import Scratch
 
@@ -41,17 +41,11 @@ class CompilerStoppedError(CompileError):
 
 
 @functools.cache
-def c_code_folder() -> Path:
-    return Path(str(importlib.resources.files("symop.c_code")))
-
-
-@functools.cache
 def _c_code_digest() -> str:
     """A hash of every file that a source may include."""
     digest = hashlib.sha256()
-    for name in sorted(os.listdir(c_code_folder())):
-        if name.endswith((".h", ".c")):
-            digest.update(name.encode() + b"\0" + (c_code_folder() / name).read_bytes())
+    for name, path in c_files.files().items():
+        digest.update(name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
 
 
@@ -134,8 +128,7 @@ class _CompilerRun:
         files = [str(self._folder / "program.c"), "-o", str(self._folder / "program.so")]
         with open(self._folder / "messages", "wb") as messages:
             return subprocess.Popen(
-                # Not -I: none of our headers may stand in for a system header of the same name.
-                [*command, "-iquote", str(c_code_folder()), *files, "-lm"],
+                [*command, *c_files.include_flags(), *files, "-lm"],
                 stdin=subprocess.DEVNULL,
                 stdout=messages,
                 stderr=messages,

@@ -1,4 +1,4 @@
-"""Lets signal handlers and forks in during a program's loops, on the general path (see c_code/watch.c)."""
+"""Lets signal handlers and forks in during a program's loops, on the general path (see runtime/watch.c)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A generated C program, built, loaded and ready to call (see c_code/program.h)."""
+"""A generated C program, built, loaded and ready to call (see c_code/runtime/program.h)."""
 
 from __future__ import annotations
 

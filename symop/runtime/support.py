@@ -125,7 +125,7 @@ def prefetch(toolchain: Toolchain, *, products: bool = False) -> None:
 
 
 def entry_module(toolchain: Toolchain) -> ModuleType | None:
-    """c_code/entry.c as a module, or None without Python's headers."""
+    """c_code/runtime/entry.c as a module, or None without Python's headers."""
     return _entry.get(toolchain) if _python_includes() else None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from symop.graph.errors import SymopError
 
-MAX_THREADS = 256  # As in c_code/pool.c.
+MAX_THREADS = 256  # As in c_code/runtime/pool.c.
 
 
 class ThreadCountError(SymopError, ValueError):

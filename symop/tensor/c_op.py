@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import ctypes
 import dataclasses
-import importlib.resources
 import os
 import re
 import sys
@@ -22,6 +21,7 @@ from symop.graph.lengths import Length, minimum, positive, product
 from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op, to_length
 from symop.graph.origin import located
+from symop.loops import c_files
 from symop.loops.definitions import Definition, Operand, Parameter, Pointer, Routine, Stride, Template
 from symop.loops.launches import MOST_BLOCKS, MOST_SHARED_BYTES, DeviceRoutine, Launch, blocks_for
 from symop.tensor.dtypes import dtype_name
@@ -88,7 +88,7 @@ class COp(Op):
 
     # The rest is for symop's own ops, and is not public. Their `cuda_launches` may also give whole Launches.
 
-    #: Gives each float operand x the macros VECTOR_x and LANES_x, and includes c_code/vector.h for them,
+    #: Gives each float operand x the macros VECTOR_x and LANES_x, and includes maths/vector.h for them,
     #: or with "maths" vector_math.h too. `SO_NAME(so_load, VECTOR_x)` is then such a vector's load.
     c_vectors: ClassVar[Literal["basic", "maths"] | None] = None
 
@@ -228,8 +228,7 @@ class COp(Op):
             )
         owner = next((cls for cls in type(self).__mro__ if attribute in vars(cls)), type(self))
         if owner.__module__.startswith("symop."):
-            resource = importlib.resources.files("symop.c_code") / os.fspath(name)
-            return resource.name, resource.read_text(encoding="utf-8")
+            return str(name), c_files.read(str(name))
         module_file = getattr(sys.modules.get(owner.__module__), "__file__", None)
         folders = [*([Path(module_file).parent] if module_file else []), Path()]
         paths = list(dict.fromkeys((folder / name).absolute() for folder in folders))
@@ -298,14 +297,14 @@ def _parameter(node: Apply, name: str, value: Any) -> Parameter:
 
 
 def _failure(node: Apply, address: int, first: int, second: int) -> Exception:
-    """The error for what c_code/op.h reported. `address` is a string in the loaded library."""
+    """The error for what c_code/runtime/op.h reported. `address` is a string in the loaded library."""
     if not address:
         return _broken(node, f"failed with status {first}")
     return _reported(node, ctypes.string_at(address).decode(errors="replace"), first, second)
 
 
 def _device_failure(node: Apply, first: int, second: int, _: int, text: str) -> Exception:
-    """The error for what c_code/op.cuh reported."""
+    """The error for what c_code/runtime/op.cuh reported."""
     return _reported(node, text, first, second)
 
 

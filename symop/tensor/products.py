@@ -36,9 +36,9 @@ from symop.tensor.views import dimshuffle, expand_dims, reshape
 # GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
 _THINNEST_FOR_GEMM = 5
 _LEAST_WORK_FOR_GEMM = 8192
-# SO_SHALLOW_PRODUCT of c_code/product.h.
+# SO_SHALLOW_PRODUCT of c_code/routines/product.h.
 _SHALLOW_PRODUCT = 256
-# SO_SIDE of c_code/product.cuh.
+# SO_SIDE of c_code/routines/product.cuh.
 _SIDE = 16
 # Limits on cutting the inner axis among a GPU's blocks.
 _SHORTEST_PART, _MOST_PARTS = 512, 128

@@ -32,7 +32,7 @@ from symop.tensor.views import specify_shape
 
 # The sort keeps each key, and moves words that hold a position between two arrays.
 _SCRATCH_PER_ELEMENT = 3
-# SO_SORT_TILE of c_code/sort.cuh.
+# SO_SORT_TILE of c_code/routines/sort.cuh.
 _SORT_TILE = 2048
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symop.compile.function import Function
+from symop.functions.function import Function
 from symop.graph.errors import ArgumentError, CheckError
 from symop.graph.nodes import Array
 from symop.graph.origin import located

@@ -10,9 +10,9 @@ import numpy as np
 
 import symop.tensor as st
 from symop.autodiff import vjp
-from symop.compile.checking.noise import is_float
-from symop.compile.checking.reference import index_text
-from symop.compile.function import function
+from symop.checking.noise import is_float
+from symop.checking.reference import index_text
+from symop.functions.function import function
 from symop.graph.errors import ArgumentError, CheckError, InvalidValueError
 from symop.graph.nodes import Array
 from symop.graph.origin import located

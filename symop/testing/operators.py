@@ -10,7 +10,7 @@ import numpy as np
 import symop.tensor as st
 from symop import lazy, random
 from symop.autodiff import vjp
-from symop.compile.function import function
+from symop.functions.function import function
 from symop.graph.errors import ArgumentError, CheckError, InvalidValueError
 from symop.graph.nodes import Array
 from symop.graph.origin import located

@@ -9,9 +9,9 @@ import numpy as np
 
 import symop.tensor as st
 from symop.autodiff import vjp
-from symop.compile.checking.evaluation import Evaluation, input_lengths
-from symop.compile.checking.reference import Reference
-from symop.compile.function import function
+from symop.checking.evaluation import Evaluation, input_lengths
+from symop.checking.reference import Reference
+from symop.functions.function import function
 from symop.graph.errors import CheckError, GradientError, OpError
 from symop.graph.interpreter import Interpreter, perform
 from symop.graph.nodes import Apply, Array

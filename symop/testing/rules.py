@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symop.compile.function import Function, function
+from symop.functions.function import Function, function
 from symop.graph.errors import ArgumentError, CheckError, RewriteError
 from symop.graph.nodes import Array
 from symop.graph.origin import located

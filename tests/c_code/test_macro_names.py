@@ -1,13 +1,14 @@
 """Any of the headers may meet in one program, so no two of them define the same macro."""
 
-import importlib.resources
 import re
 from collections import defaultdict
+
+from symop.loops import c_files
 
 
 def test_unrelated_headers_define_different_macros():
     families = defaultdict(set)
-    for file in importlib.resources.files("symop.c_code").iterdir():
+    for file in c_files.files().values():
         if file.name.endswith(".h"):
             # scalar.h and the vector headers pass parameters to their parts as macros.
             family = "maths" if file.name.startswith(("scalar", "vector")) else file.name

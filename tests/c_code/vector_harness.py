@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-HEADERS = Path(__file__).parents[2] / "c_code"
+from symop.loops import c_files
+
 SERVER = Path(__file__).with_name("vector_server.c")
 FLAGS = "-O2 -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing -Wall -Werror"
 ON_X86 = platform.machine() == "x86_64"
@@ -53,7 +54,7 @@ class Target:
             pytest.skip(f"this processor lacks {self.needs}")
 
     def compile(self, source: str, *arguments: str) -> None:
-        command = [*self.command.split(), *FLAGS.split(), f"-I{HEADERS}", "-xc", "-", *arguments]
+        command = [*self.command.split(), *FLAGS.split(), *c_files.include_flags(), "-xc", "-", *arguments]
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr[:4000]
 

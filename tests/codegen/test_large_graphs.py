@@ -11,7 +11,9 @@ import pytest
 import symop as so
 import symop.tensor as st
 from benchmarks.modes import graph_sizes
-from symop.codegen import c_parts, c_program, c_steps
+from symop.codegen.c import parts as c_parts
+from symop.codegen.c import program as c_program
+from symop.codegen.c import steps as c_steps
 from symop.runtime.toolchain import Toolchain
 
 

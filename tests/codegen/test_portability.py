@@ -1,6 +1,5 @@
 """Generated programs build cleanly, and give the same answers, with other compilers and processors."""
 
-import importlib.resources
 import platform
 import shutil
 import subprocess
@@ -10,7 +9,8 @@ import pytest
 
 import symop as so
 import symop.tensor as st
-from symop.codegen.c_program import print_program
+from symop.codegen.c.program import print_program
+from symop.loops import c_files
 
 FLAGS = "-O2 -Wall -Werror -ffp-contract=off -fno-math-errno -fwrapv -fno-strict-aliasing -static".split()  # noqa: SIM905
 X86 = platform.machine() == "x86_64"
@@ -63,10 +63,9 @@ def test_other_targets(name, function, tmp_path):
         pytest.skip(f"needs {', '.join(needed)}")
     source = tmp_path / "program.c"
     source.write_text(print_program(function.graph, "f", vector_bytes).source + CALLER)
-    headers = str(importlib.resources.files("symop.c_code"))
     sizes = [f"-DROWS={ROWS}", f"-DCOLUMNS={COLUMNS}"]
     program = tmp_path / "program"
-    command = [compiler, *FLAGS, *flags, *sizes, "-iquote", headers, source, "-o", program, "-lm"]
+    command = [compiler, *FLAGS, *flags, *sizes, *c_files.include_flags(), source, "-o", program, "-lm"]
     built = subprocess.run(command, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
 

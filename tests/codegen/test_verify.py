@@ -8,13 +8,19 @@ import pytest
 
 import symop as so
 import symop.tensor as st
-from symop.codegen import fusion, grouping, kernel, loop_tree, memory_plan, schedule, strided
-from symop.codegen.c_program import print_program
+from symop.codegen import kernel
+from symop.codegen import layouts as strided
+from symop.codegen.c.program import print_program
 from symop.codegen.cuda.source import print_device_program
-from symop.codegen.stages import axes_over
+from symop.codegen.fuse import grouping
+from symop.codegen.fuse import kernels as fusion
+from symop.codegen.plan import memory as memory_plan
+from symop.codegen.schedule.cpu import loop_tree
+from symop.codegen.schedule.cpu import policy as schedule
 from symop.codegen.verify import program
 from symop.compile.pipeline import lowered_for_c
 from symop.loops.definitions import Assembled
+from symop.loops.stages import axes_over
 from symop.rewrite import inplace
 from symop.tensor.joining import Concatenate
 from symop.tensor.views import Slice

@@ -7,7 +7,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop import linalg
-from symop.runtime.build import c_code_folder
+from symop.loops import c_files
 from symop.runtime.cuda.compiler import has_compiler, resource_usage
 from symop.tensor.cumulative import Recurrence
 from tests.tensor.harness import EXHAUSTIVE
@@ -31,5 +31,5 @@ def test_no_spills(dtype, architecture):
 
 def test_no_template_has_a_generic_lambda():
     """NVRTC up to 13.0 refuses them, and the one that the tests use does not."""
-    texts = {path.name: path.read_text() for path in c_code_folder().glob("*.cu*")}
+    texts = {name: c_files.read(name) for name in c_files.files() if ".cu" in name}
     assert texts and not [name for name, text in texts.items() if re.search(r"\]\s*\([^)]*\bauto\b", text)]

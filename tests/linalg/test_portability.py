@@ -1,6 +1,5 @@
 """The templates with no LAPACK, other vector widths and another compiler, free of warnings."""
 
-import importlib.resources
 import shutil
 import subprocess
 
@@ -10,8 +9,9 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop import linalg
-from symop.codegen.c_program import print_program
-from symop.codegen.c_text import c_type
+from symop.codegen.c.program import print_program
+from symop.codegen.c.text import c_type
+from symop.loops import c_files
 
 FLAGS = ["-O1", "-Wall", "-Werror", "-Wno-psabi", "-fwrapv", "-fno-strict-aliasing"]
 N, LENGTH = 37, 3000
@@ -51,8 +51,8 @@ def test_a_program_on_its_own(compiler, vector_bytes, function, tmp_path):
     generated = print_program(function.graph, "f", vector_bytes)
     scalars = [f"({c_type(c.dtype)}[]){{{c.data.item()}}}, " for c in generated.memory.constants]
     source.write_text(generated.source + CALLER.replace("CONSTANTS ", "".join(scalars)))
-    headers, sizes = str(importlib.resources.files("symop.c_code")), [f"-DN={N}", f"-DLENGTH={LENGTH}"]
-    command = [compiler, *FLAGS, *sizes, "-iquote", headers, source, "-o", program, "-lm"]
+    sizes = [f"-DN={N}", f"-DLENGTH={LENGTH}"]
+    command = [compiler, *FLAGS, *sizes, *c_files.include_flags(), source, "-o", program, "-lm"]
     built = subprocess.run(command, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.codegen.c_text import Names
+from symop.codegen.c.text import Names
+from symop.loops import c_files
 from tests.tensor.overwriters import DECLARATIONS, Difference, IntoSecond, SumAndDifference
 
 
@@ -111,7 +111,7 @@ def test_a_kernel_with_more_loops_than_a_type_has_bits():
 
 
 def test_no_generated_name_is_one_that_the_headers_define():
-    text = "".join(file.read_text() for file in files("symop.c_code").iterdir() if file.name.endswith("h"))
+    text = "".join(c_files.read(name) for name in c_files.files() if name.endswith("h"))
     patterns = r"#\s*define (\w+)", r"typedef [\w ]+? (\w+)(?: SO_ELEMENT)?;", r"(?m)^\S[^(=\n]* \**(\w+)\("
     defined = {name for pattern in patterns for name in re.findall(pattern, text)}
     names = Names()

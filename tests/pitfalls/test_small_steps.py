@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.codegen.crowding import SpreadRows
+from symop.codegen.fuse.crowding import SpreadRows
 from tests.tensor.harness import EXHAUSTIVE
 
 #: Less than half of the gap between 1 and the next float32, even if a GEMM sums 256 of them.

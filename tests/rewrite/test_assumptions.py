@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symop as so
-import symop.compile.function as function_module
+import symop.functions.function as function_module
 import symop.tensor as st
 from tests.helpers import TARGETS, formula
 

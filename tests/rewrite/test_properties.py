@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.codegen import fusion
+from symop.codegen.fuse import kernels as fusion
 from symop.compile import pipeline
 from symop.rewrite import inplace
 from symop.rewrite.rules import BUILT_IN, Rule

@@ -82,7 +82,7 @@ def test_a_fork_during_any_import_of_a_first_function():
     run_python(f"""{PRELUDE}
     import queue
     importing, forking, parent = queue.SimpleQueue(), threading.Semaphore(0), os.getpid()
-    CHOSEN = {{"symop.runtime.abi", "symop.runtime.program", "numpy.random", "symop.compile.saving.recipe"}}
+    CHOSEN = {{"symop.runtime.abi", "symop.runtime.program", "numpy.random", "symop.compile.recipe"}}
 
     def dawdle(event, arguments):
         file = getattr(arguments[0], "co_filename", "") if event == "exec" else ""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from symop.runtime.build import c_code_folder
+from symop.loops import c_files
 from symop.runtime.toolchain import FLAGS
 from tests.runtime.handwritten import PROGRAMS, product_arguments, product_program, run_python
 
@@ -172,7 +172,7 @@ def test_pool_and_gemm_on_other_targets(tmp_path, compiler, runner):
         "-Werror",
         "-pthread",
     ]
-    files = ["-iquote", c_code_folder(), PROGRAMS / "check_support.c", "-o", tmp_path / "check"]
+    files = [*c_files.include_flags(), PROGRAMS / "check_support.c", "-o", tmp_path / "check"]
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     subprocess.run([name, *flags, *options, *files], check=True, env=environment)
     subprocess.run([*runner.split(), tmp_path / "check"], check=True, env=environment, timeout=120)

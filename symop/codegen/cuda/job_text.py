@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from symop.codegen.c_text import Code, Names, c_length, c_literal, c_type
-from symop.codegen.c_values import Headers, Value, ValuePrinter
-from symop.codegen.cuda.jobs import BLOCK, CHUNK, Strips, Tiles
-from symop.codegen.cuda.sweeps import Member
-from symop.codegen.cuda.teams import Spread
+from symop.codegen.c.text import Code, Names, c_length, c_literal, c_type
+from symop.codegen.c.values import Headers, Value, ValuePrinter
+from symop.codegen.schedule.gpu.jobs import BLOCK, CHUNK, Strips, Tiles
+from symop.codegen.schedule.gpu.sweeps import Member
+from symop.codegen.schedule.gpu.teams import Spread
 from symop.graph.lengths import Atom, Length, Symbol, at_most, bounds
 from symop.loops.expressions import (
     ADD,

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from symop.codegen.c_text import Code, Names, c_length, c_type
+from symop.codegen.c.text import Code, Names, c_length, c_type
 from symop.codegen.cuda.job_text import parameter_name
 from symop.codegen.cuda.plan import (
     FAILURE,

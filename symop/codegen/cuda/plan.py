@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from symop.codegen.c_file import ProgramStep
+from symop.codegen.c.file import ProgramStep
 from symop.codegen.cuda.steps import DeviceStep
-from symop.codegen.memory_plan import MemoryPlan, Slot
+from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.graph.lengths import Length, Shape, Symbol
 from symop.graph.nodes import Apply
 from symop.graph.requirements import Requirement

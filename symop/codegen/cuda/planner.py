@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from symop.codegen.c_text import c_type, comment, origin_comments
+from symop.codegen.c.text import c_type, comment, origin_comments
 from symop.codegen.cuda import plan
 from symop.codegen.cuda.job_text import print_job
-from symop.codegen.cuda.jobs import Strips, Tiles
 from symop.codegen.cuda.plan import Address, Base, Call, DevicePlan, Step, Strided
 from symop.codegen.cuda.regions import plan_region
-from symop.codegen.cuda.schedule import DeviceSchedule, schedule_kernel
 from symop.codegen.cuda.steps import DeviceStep
-from symop.codegen.cuda.sweeps import Aliases
 from symop.codegen.kernel import Kernel
-from symop.codegen.memory_plan import MemoryPlan, Slot, runs_nothing
-from symop.codegen.stages import filling
+from symop.codegen.plan.memory import MemoryPlan, Slot, runs_nothing
+from symop.codegen.schedule.gpu.jobs import Strips, Tiles
+from symop.codegen.schedule.gpu.policy import DeviceSchedule, schedule_kernel
+from symop.codegen.schedule.gpu.sweeps import Aliases
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, Symbol, depends_on_data, product, symbols_of
@@ -27,6 +26,7 @@ from symop.graph.requirements import take_ready
 from symop.loops.definitions import Pointer, Stride, Template
 from symop.loops.expressions import Buffer, Expr, Helper, Point, itemsize, load
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, blocks_for
+from symop.loops.stages import filling
 from symop.tensor.products import Gemm, MatMul
 
 _COPIED_PER_BLOCK = 4 * BLOCK_THREADS

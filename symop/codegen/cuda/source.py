@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.resources
 import re
 from functools import cache
 
-from symop.codegen.c_text import comment
+from symop.codegen.c.text import comment
 from symop.codegen.cuda.kernels import Kernels
 from symop.codegen.cuda.plan import DevicePlan
 from symop.codegen.cuda.planner import make_draft
 from symop.codegen.cuda.templates import print_template
 from symop.codegen.verify.program import verify
 from symop.graph.function_graph import FunctionGraph
+from symop.loops import c_files
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([\w.]+)"')
 _HOW_TO_BUILD = (
@@ -22,8 +22,7 @@ _HOW_TO_BUILD = (
 
 @cache
 def _lines_of(file: str) -> list[str]:
-    resource = importlib.resources.files("symop.c_code") / file
-    return resource.read_text(encoding="utf-8").splitlines() if resource.is_file() else []
+    return c_files.read(file).splitlines() if file in c_files.files() else []
 
 
 def _included(line: str) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from symop.codegen.c_file import ProgramStep
+from symop.codegen.c.file import ProgramStep
 from symop.graph.nodes import Variable
 
 

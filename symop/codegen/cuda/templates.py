@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from symop.codegen.c_templates import (
+from symop.codegen.c.templates import (
     operand_member,
     operand_parameters,
     operand_values,
     print_text,
     template_macros,
 )
-from symop.codegen.c_text import Code, comment
+from symop.codegen.c.text import Code, comment
 from symop.loops.definitions import Template
 
 
 def print_template(template: Template, namespace: str, first_line: int) -> list[str]:
     """The lines that define `namespace`, and that will start at `first_line` of the program.
 
-    c_code/op.cuh and the files that the template includes must come before them.
+    c_code/runtime/op.cuh and the files that the template includes must come before them.
     """
     macros = dict(template_macros(template, "SO_NAN", "SO_INFINITY"))
     code = Code()

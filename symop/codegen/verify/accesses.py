@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from symop.codegen.stages import Nest, Stage
 from symop.codegen.verify.trials import Trials
 from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol, substitute, symbols_of
 from symop.loops.expressions import Axis, Buffer, Expr, Point, guards, indirections, walk
+from symop.loops.stages import Nest, Stage
 from symop.loops.statements import (
     Assign,
     Declare,

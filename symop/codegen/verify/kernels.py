@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
-from symop.codegen.lowering import definition_of
-from symop.codegen.schedule import Schedule
+from symop.codegen.schedule.cpu.policy import Schedule
 from symop.codegen.verify.accesses import Access, Level, of_nests, of_statements, whole
 from symop.codegen.verify.dependences import check_dependences, named
 from symop.codegen.verify.trials import Fault, Trials

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from symop.codegen.c_file import ProgramStep
+from symop.codegen.c.file import ProgramStep
+from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
-from symop.codegen.lowering import definition_of
-from symop.codegen.memory_plan import MemoryPlan, Slot
-from symop.codegen.schedule import THREADS
-from symop.codegen.strided import routine_arguments
+from symop.codegen.layouts import routine_arguments
+from symop.codegen.plan.memory import MemoryPlan, Slot
+from symop.codegen.schedule.cpu.policy import THREADS
 from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.function_graph import FunctionGraph

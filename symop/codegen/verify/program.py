@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from symop.codegen.c_file import ProgramStep
+from symop.codegen.c.file import ProgramStep
 from symop.codegen.kernel import Kernel
-from symop.codegen.memory_plan import MemoryPlan, Slot
+from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.verify.kernels import check_kernel
 from symop.codegen.verify.memory import Memory
 from symop.codegen.verify.trials import Condition, Fault, Trials, trials_under

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from symop.codegen.c_file import CProgram
+from symop.codegen.c.file import CProgram
 from symop.codegen.kernel import Kernel
 from symop.graph.errors import ArgumentError
 from symop.graph.files import replacing

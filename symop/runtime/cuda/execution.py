@@ -13,7 +13,7 @@ import numpy as np
 
 from symop.codegen.cuda import plan
 from symop.codegen.cuda.plan import FAILURE, Address, Base, DevicePlan, Step, Strided
-from symop.codegen.memory_plan import Slot
+from symop.codegen.plan.memory import Slot
 from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import Symbol
 from symop.graph.nodes import Array
@@ -25,7 +25,7 @@ from symop.runtime.cuda.driver import Device, Module
 from symop.runtime.cuda.memory import Allocation, allocate
 from symop.runtime.cuda.table import Table, Values
 
-#: The size of `so_failure` in c_code/device.cuh.
+#: The size of `so_failure` in c_code/runtime/device.cuh.
 FAILURE_BYTES = 256
 # A length that depends on data is kept small enough for sums of such lengths to fit in 64 bits.
 _HUGE = 2**56

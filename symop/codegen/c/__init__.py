@@ -1,0 +1,1 @@
+"""Prints a plan and its kernels as C."""

@@ -1,0 +1,222 @@
+"""Prints one kernel as C functions: its own, and for each parallel loop a body and a task for the pool."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from symop.codegen.c.loops import LoopPrinter
+from symop.codegen.c.text import Code, Names, c_literal, c_size, c_type, origin_comments
+from symop.codegen.c.values import Headers
+from symop.codegen.kernel import Kernel
+from symop.codegen.schedule.cpu.policy import THREADS, Schedule
+from symop.graph.lengths import Length, Symbol, product
+from symop.loops.expressions import ADD, Buffer, identity
+from symop.loops.statements import Parallel
+
+# A function's small buffers go on its stack, up to this many bytes.
+_STACK_BYTES = 32768
+
+
+@dataclass
+class PrintedKernel:
+    """C text, and what a call passes after `call`: the memory of `buffers`, then the values of `symbols`.
+
+    `workspace` has the buffers among them that the caller has to find room for, and how many copies.
+    """
+
+    name: str
+    lines: list[str] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    symbols: list[Symbol] = field(default_factory=list)
+    workspace: dict[Buffer, Length] = field(default_factory=dict)
+
+
+def print_kernel(
+    name: str, kernel: Kernel, schedule: Schedule, headers: Headers, inline: bool
+) -> PrintedKernel:
+    """The C functions of a scheduled kernel. If `inline`, its caller's small arrays can be registers."""
+    return _KernelPrinter(name, kernel, headers).print(schedule, inline)
+
+
+def _on_stack(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
+    """The buffers that fit on a stack, with their numbers of elements."""
+    chosen, room = {}, _STACK_BYTES
+    for buffer in buffers:
+        if isinstance(size := product(buffer.shape), int) and size * buffer.itemsize <= room:
+            chosen[buffer] = max(size, 1)
+            room -= size * buffer.itemsize
+    return chosen
+
+
+def _wrapped(head: str, items: Sequence[str], tail: str, width: int = 116) -> list[str]:
+    """`head`, the items with commas between, and `tail`, on as many lines as that takes."""
+    lines = [head]
+    for position, item in enumerate(items):
+        text = item + ("," if position < len(items) - 1 else "")
+        if position and len(lines[-1]) + len(text) >= width:
+            lines.append(" " * 8 + text)
+        else:
+            lines[-1] += " " * bool(position) + text
+    return [*lines[:-1], lines[-1] + tail]
+
+
+class _KernelPrinter:
+    def __init__(self, name: str, kernel: Kernel, headers: Headers) -> None:
+        self.kernel, self.headers = kernel, headers
+        self.result = PrintedKernel(name)
+        self.names = Names()
+        self._overwritten = kernel.overwritten()
+        self._loops = 0
+
+    def _printer(self) -> LoopPrinter:
+        return LoopPrinter(self.names, self.headers, lambda b: self._overwritten.get(b, b), self._parallel)
+
+    def print(self, schedule: Schedule, inline: bool) -> PrintedKernel:
+        printer, result = self._printer(), self.result
+        printer.bound[THREADS] = "call->runtime->threads"
+        printer.statements(schedule.statements)
+        stack = _on_stack(schedule.temporaries)
+        result.workspace.update((buffer, 1) for buffer in schedule.temporaries if buffer not in stack)
+        result.buffers = [buffer for buffer in printer.buffers if buffer not in stack]
+        result.symbols = list(printer.symbols)
+        self._function(
+            result.name, printer, stack, ["so_call *call"], [], "SO_INLINE" if inline else "SO_OUTLINE"
+        )
+        result.lines[:0] = origin_comments(node.origin for node in self.kernel.nodes)
+        return result
+
+    def _name(self, thing: Buffer | Symbol) -> str:
+        return self.names.of(thing, thing.name if isinstance(thing, Buffer) else thing.hint)
+
+    def _function(
+        self,
+        name: str,
+        printer: LoopPrinter,
+        stack: dict[Buffer, int],
+        before: list[str],
+        after: list[str],
+        linkage: str = "SO_OUTLINE",
+    ) -> None:
+        pointers = [
+            f"{'' if written else 'const '}{c_type(buffer.dtype)} *restrict {self._name(buffer)}"
+            for buffer, written in printer.buffers.items()
+            if buffer not in stack
+        ]
+        parameters = [*before, *pointers, *(f"i64 {self._name(s)}" for s in printer.symbols), *after]
+        arrays = [
+            f"    {c_type(buffer.dtype)} {self._name(buffer)}[{size}] __attribute__((aligned(64)));"
+            for buffer, size in stack.items()
+            if buffer in printer.buffers
+        ]
+        self.result.lines += [
+            *_wrapped(f"{linkage} void {name}(", parameters, ") {"),
+            *arrays,
+            *printer.code.lines,
+            "}",
+            "",
+        ]
+
+    def _parallel(self, outer: LoopPrinter, loop: Parallel) -> None:
+        self._loops += 1
+        name = f"{self.result.name}_rows{self._loops if self._loops > 1 else ''}"
+        body = self._printer()
+        body.bound.update({loop.first: "first", loop.last: "last"})
+        body.statements(loop.body)
+        if body.streams:
+            body.code.line(f"so_end_streams({' | '.join(body.streams)});")
+        stack = _on_stack(loop.scratch)
+        self._function(name, body, stack, [], ["i64 first", "i64 last"])
+        passed = [buffer for buffer in body.buffers if buffer not in stack]
+        scratch = [buffer for buffer in passed if buffer in loop.scratch]
+        self.result.workspace.update(dict.fromkeys(scratch, 1 if loop.chunks == 1 else THREADS))
+        if loop.chunks == 1:
+            _call_rows(outer, name, loop, [outer.pointer(b, body.buffers[b]) for b in passed], body, "0, 1")
+            return
+        pools = {b: Buffer(f"{b.name} parts", b.dtype, b.shape) for b in loop.accumulators}
+        self.result.workspace.update(dict.fromkeys(pools.values(), loop.chunks - 1))
+        shared = self._task(name, loop, body, passed, pools)
+        with outer.code.block():
+            fields = [
+                *(outer.pointer(b, written) for b, written in shared.buffers.items()),
+                *map(outer.length, shared.symbols),
+            ]
+            outer.code.line(
+                f"const i64 chunks = {outer.length(loop.chunks)};",
+                *_wrapped(f"{name}_context context = {{", ["chunks", *fields], "};"),
+                f"call->runtime->parallel({name}_task, &context, chunks);",
+            )
+            for buffer, pool in pools.items():
+                combine, kind, size = (
+                    loop.accumulators[buffer],
+                    c_type(buffer.dtype),
+                    outer.length(product(buffer.shape)),
+                )
+                with outer.code.block("for (i64 chunk = 1; chunk < chunks; chunk++)"):
+                    total = outer.pointer(buffer, True)
+                    outer.code.line(f"const {kind} *part = {_copy_of(outer, pool, 'chunk - 1')};")
+                    if combine is ADD:
+                        outer.code.line(f"SO_MERGE_SUMS({kind}, {total}, part, {size});")
+                    else:
+                        merged = combine.code.format(f"{total}[at]", "part[at]", T=kind)
+                        outer.code.line(f"for (i64 at = 0; at < {size}; at++) {total}[at] = {merged};")
+
+    def _task(
+        self,
+        name: str,
+        loop: Parallel,
+        body: LoopPrinter,
+        passed: Sequence[Buffer],
+        pools: dict[Buffer, Buffer],
+    ) -> LoopPrinter:
+        """Prints the function that the pool calls for a chunk. Returns the printer that knows its needs."""
+        task = self._printer()
+        arguments = []
+        own = {self._overwritten.get(buffer, buffer): buffer for buffer in pools}
+        for buffer in passed:
+            pointer = task.pointer(buffer, body.buffers[buffer])
+            if buffer in own:
+                kind, start = c_type(buffer.dtype), identity(loop.accumulators[own[buffer]], buffer.dtype)
+                with task.code.block("if (chunk > 0)"):
+                    task.code.line(f"{pointer} = {_copy_of(task, pools[own[buffer]], 'chunk - 1')};")
+                    count = task.length(product(buffer.shape))
+                    task.code.line(f"SO_CLEAR({kind}, {pointer}, {count}, {c_literal(start)})")
+            arguments.append(_copy_of(task, buffer, "worker") if buffer in loop.scratch else pointer)
+        _call_rows(task, name, loop, arguments, body, "chunk, context->chunks")
+        fields = {
+            self._name(b): f"{'' if w else 'const '}{c_type(b.dtype)} *" for b, w in task.buffers.items()
+        }
+        fields.update((self._name(symbol), "i64 ") for symbol in task.symbols)
+        code = Code()
+        with code.block("typedef struct", f"}} {name}_context;"):
+            code.line("i64 chunks;", *(f"{kind}{field};" for field, kind in fields.items()))
+        code.line("")
+        with code.block(f"static void {name}_task(void *shared, i64 chunk, int worker)"):
+            code.line(f"const {name}_context *context = shared;")
+            code.line(*(f"{kind}{field} = context->{field};" for field, kind in fields.items()))
+            code.lines += task.code.lines
+        self.result.lines += [*code.lines, ""]
+        return task
+
+
+def _call_rows(
+    caller: LoopPrinter, name: str, loop: Parallel, pointers: Sequence[str], body: LoopPrinter, chunk: str
+) -> None:
+    """Prints the calls of a parallel loop's body that make up one chunk."""
+    turns: Length = 1
+    for axis in reversed(loop.outer):
+        caller.bound[axis] = f"share.turn / ({caller.length(turns)}) % ({caller.length(axis.extent)})"
+        turns = turns * axis.extent
+    arguments = [*pointers, *map(caller.length, body.symbols)]
+    if loop.chunks == 1 and not loop.outer:
+        caller.code.line(*_wrapped(f"{name}(", [*arguments, "0", caller.length(loop.rows)], ");"))
+        return
+    share = f"so_share_of({chunk}, {', '.join(map(caller.length, (turns, loop.rows, loop.granule)))})"
+    with caller.code.block(f"for (so_share share = {share}; so_next_turn(&share);)"):
+        caller.code.line(*_wrapped(f"{name}(", [*arguments, "share.first", "share.last"], ");"))
+
+
+def _copy_of(printer: LoopPrinter, pool: Buffer, number: str) -> str:
+    """The address of one of the copies of a buffer, which lie end to end, each padded to cache lines."""
+    step = f"so_padded({c_size((*pool.shape, pool.itemsize), printer.length)}) / {pool.itemsize}"
+    return f"{printer.pointer(pool, True)} + ({number}) * ({step})"

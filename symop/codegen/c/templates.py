@@ -1,0 +1,141 @@
+"""Prints one instantiation of a COp's template: its macros, its text, and the function that calls it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from symop.codegen.c.text import Code, c_type, comment
+from symop.codegen.c.values import Headers
+from symop.graph.lengths import Length, at_most, depends_on_data
+from symop.loops.definitions import LEAST_FOR_LAPACK, Operand, Parameter, Template
+from symop.loops.expressions import itemsize
+
+_MOST_LANES = 16
+_DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
+
+
+def print_template(template: Template, name: str, first_line: int, vector_bytes: int) -> list[str]:
+    """The lines that define the routine `name`, and that will start at `first_line` of the program."""
+    macros = {"SO_OWN(name)": f"{name}_##name", "so_args": f"{name}_so_args"}
+    macros.update(template_macros(template, '__builtin_nan("")', "__builtin_inf()"))
+    for x in _vectorised(template):
+        macros[f"LANES_{x.name}"] = str(_lanes(x, vector_bytes))
+        macros[f"VECTOR_{x.name}"] = f"{c_type(x.dtype)}x{_lanes(x, vector_bytes)}"
+    code = Code()
+    code.line(comment(f"{name}: {template.title}"))
+    with code.block("typedef struct", f"}} {name}_so_args;"):
+        code.line("so_call *call;", "int threads;", *map(operand_member, template.operands))
+    print_text(code, template, macros, first_line, "program.c")
+    _print_caller(code, template, name)
+    return [*code.lines, ""]
+
+
+def operand_member(x: Operand) -> str:
+    """The declaration of an operand in `so_args`."""
+    fields = "i64 size;" if x.is_scratch else "const i64 *shape, *strides;"
+    return f"struct {{ {_pointer_type(x)}data; {fields} }} {x.name};"
+
+
+def operand_parameters(template: Template) -> Iterator[str]:
+    """The parameters that take the arguments of a COp's routine."""
+    for i, x in enumerate(template.operands):
+        rest = f"i64 size{i}" if x.is_scratch else f"const i64 *shape{i}, const i64 *strides{i}"
+        yield f"{_pointer_type(x)}data{i}, {rest}"
+
+
+def operand_values(template: Template) -> Iterator[str]:
+    """The initialisers of the operands in `so_args`, from those parameters."""
+    for i, x in enumerate(template.operands):
+        if x.role == "worker scratch":
+            yield f"{{data{i}, so_padded(size{i} * {itemsize(x.dtype)}) / {itemsize(x.dtype)}}}"
+        else:
+            yield f"{{data{i}, size{i}}}" if x.is_scratch else f"{{data{i}, shape{i}, strides{i}}}"
+
+
+def print_text(
+    code: Code, template: Template, macros: Mapping[str, str], first_line: int, program: str
+) -> None:
+    """Adds the text, under its macros, to code that starts at `first_line` of the file `program`."""
+    code.line(*(f"#define {macro} {value}" for macro, value in macros.items()))
+    code.line(f"#line 1 {c_string(template.file)}", *template.text.rstrip().split("\n"), "")
+    code.line(f"#line {first_line + len(code.lines) + 1} {c_string(program)}")
+    defined = [macro.partition("(")[0] for macro in macros] + _DEFINED_MACRO.findall(template.text)
+    code.line(*(f"#undef {macro}" for macro in dict.fromkeys(defined)))
+
+
+def note_vectors(template: Template, headers: Headers, vector_bytes: int) -> None:
+    """Asks for the vector headers that a template uses."""
+    lanes = {_lanes(x, vector_bytes) for x in _vectorised(template)}
+    headers.vectors.update(lanes)
+    headers.maths.update(lanes if template.vectors == "maths" else ())
+
+
+def ask_for_lapack(sizes: Sequence[Length], c_length: Callable[[Length], str]) -> list[str]:
+    """The line of a plan that gets the call a LAPACK if one of its matrices, of these sizes, may be large."""
+    tests = [
+        "1" if depends_on_data(n) else f"{c_length(n)} >= {LEAST_FOR_LAPACK}"
+        for n in dict.fromkeys(sizes)
+        if not at_most(n, LEAST_FOR_LAPACK - 1)
+    ]
+    return [f"if ({' || '.join(tests)}) call->work = SO_HUGE;"] if tests else []
+
+
+def _print_caller(code: Code, template: Template, name: str) -> None:
+    parameters = ["so_call *call", *operand_parameters(template)]
+    members = ["call", "call->runtime->threads", *operand_values(template)]
+    with code.block(f"SO_INLINE int {name}({', '.join(parameters)})"):
+        code.line(f"const {name}_so_args args = {{{', '.join(members)}}};", "call->failure[1] = 0;")
+        code.line(f"return so_op_status(call, {name}_run(&args));")
+
+
+def _pointer_type(x: Operand) -> str:
+    return f"{'const ' * (x.role == 'input')}{c_type(x.dtype)} *"
+
+
+def _vectorised(template: Template) -> list[Operand]:
+    return [x for x in template.operands if template.vectors and x.dtype[0] == "f"]
+
+
+def _lanes(x: Operand, vector_bytes: int) -> int:
+    return min(vector_bytes // itemsize(x.dtype), _MOST_LANES)
+
+
+def template_macros(template: Template, nan: str, infinity: str) -> Iterator[tuple[str, str]]:
+    """The names and values of the macros for operands and parameters, given the spelling of two floats."""
+    for x in template.operands:
+        yield f"TYPE_{x.name}", c_type(x.dtype)
+        if not x.is_scratch:
+            yield f"NDIM_{x.name}", str(x.ndim)
+        if x.role == "output":
+            yield f"INPLACE_{x.name}", str(int(x.inplace))
+    for name, value in template.parameters:
+        yield f"PARAM_{name}", _literal(value, nan, infinity)
+        if isinstance(value, tuple):
+            yield f"PARAM_{name}_count", str(len(value))
+        elif isinstance(value, str) and re.fullmatch(r"\w+", value, re.A):
+            yield f"PARAM_{name}_is_{value}", "1"
+
+
+def _literal(value: Parameter, nan: str, infinity: str) -> str:
+    if isinstance(value, tuple):
+        return "{" + (", ".join(_literal(item, nan, infinity) for item in value) or "0") + "}"
+    if isinstance(value, str):
+        return c_string(value)
+    if isinstance(value, float):
+        special = nan if math.isnan(value) else "-" * (value < 0) + infinity
+        return f"({repr(value) if math.isfinite(value) else special})"
+    if value < 0:
+        return f"({value})" if value > -(2**63) else f"({value + 1} - 1)"
+    return f"{int(value)}{'U' * (value >= 2**63)}"
+
+
+def c_string(text: str) -> str:
+    """A string literal of any text."""
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in _encoded(text))
+    return f'"{"".join(plain)}"'
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,150 @@
+"""The small pieces of C: names, comments, types, literals and lengths. Users' text passes only here."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Sum, Symbol, bounds, render
+from symop.graph.origin import Origin
+from symop.loops.definitions import c_type as c_type
+from symop.loops.expressions import Expr, Helper, Indirect
+
+_LONGEST_NAME, _LONGEST_COMMENT = 24, 100
+# What a letter and a number may spell: a type of runtime/types.h, or a macro of compilers for 32-bit x86.
+_RESERVED = re.compile(r"[biuf](8|16|32|64)|i[3-6]86")
+
+
+def c_literal(expr: Expr) -> str:
+    """A literal, with exactly its value and type."""
+    value = expr.number
+    if expr.dtype[0] == "f":
+        suffix = "f" if expr.dtype == "float32" else ""
+        if math.isfinite(value):
+            text = repr(float(str(value))) + suffix
+        else:
+            text = "-" * bool(value < 0) + (
+                f'__builtin_nan{suffix}("")' if value != value else f"__builtin_inf{suffix}()"
+            )
+        return f"({text})" if text[0] == "-" else text
+    number = int(value)
+    return f"({c_type(expr.dtype)}){number if abs(number) < 2**31 else f'{number % 2**64}ULL'}"
+
+
+def comment(text: str) -> str:
+    """A one-line comment. Nothing in `text` can end it, continue it or change what follows."""
+    safe = re.sub(r"[^ -~]|\\", " ", text[:_LONGEST_COMMENT])
+    return "/* " + re.sub(r"(?<=[*/?])(?=[*/?])(?<!\*(?=\*))", " ", safe) + " */"
+
+
+def origin_comments(origins: Iterable[Origin], most: int = 12) -> list[str]:
+    """A comment for each of the user's lines."""
+    distinct = sorted(set(origins))
+    more = [comment(f"and {len(distinct) - most} more lines")] if len(distinct) > most else []
+    return [comment(f"{origin}  {origin.text}".rstrip()) for origin in distinct[:most]] + more
+
+
+def identifier(text: str) -> str:
+    """What is left of `text` as the start of a C name, which may be nothing."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).lstrip("_0123456789")[:_LONGEST_NAME].rstrip("_")
+
+
+class Names:
+    """Distinct C identifiers. Those made from a user's text end in an underscore, as no other name does."""
+
+    def __init__(self) -> None:
+        self._of: dict[Any, str] = {}
+        self._counts: dict[str, int] = {}
+        self._taken: set[str] = set()
+
+    def fresh(self, stem: str, suffix: str = "") -> str:
+        """A new name that starts with `stem`."""
+        while True:
+            count = self._counts[stem + suffix] = self._counts.get(stem + suffix, 0) + 1
+            name = f"{stem}{count if count > 1 or stem + suffix in ('t', 'v') else ''}{suffix}"
+            if name not in self._taken and not _RESERVED.fullmatch(name):
+                self._taken.add(name)
+                return name
+
+    def of(self, thing: Any, text: str) -> str:
+        """The name of `thing`, made from the user's `text` when first asked for."""
+        if thing not in self._of:
+            self._of[thing] = self.fresh(stem, "_") if (stem := identifier(text)) else self.fresh("v")
+        return self._of[thing]
+
+
+def c_length(
+    length: Length,
+    symbol: Callable[[Symbol], str],
+    element: Callable[[Expr], str] | None = None,
+    chosen: Callable[[Helper], str] | None = None,
+) -> str:
+    """A length as a C expression, given the text of symbols and of indices that are read from memory.
+
+    `chosen` names the value of a helper, where that is not to be called.
+    """
+
+    def text(part: Length) -> str:
+        return render(part, atom_text)
+
+    def atom_text(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return symbol(atom)
+        if isinstance(atom, Indirect) and element:
+            return element(atom.expr)
+        if isinstance(atom, Helper) and chosen:
+            return chosen(atom)
+        arguments = [text(argument) for argument in atom.arguments]
+        if isinstance(atom, Quotient):
+            dividend, divisor = atom.arguments
+            if bounds(dividend)[0] >= 0 and isinstance(divisor, int) and divisor > 0:
+                return (
+                    f"(({arguments[0]}) / {divisor})"
+                    if isinstance(dividend, Sum)
+                    else f"({arguments[0]} / {divisor})"
+                )
+            return f"so_floor_divide_i64({', '.join(arguments)})"
+        if isinstance(atom, Meet):
+            return (
+                "".join(f"so_meet({a}, " for a in arguments[:-1]) + arguments[-1] + ")" * (len(arguments) - 1)
+            )
+        if isinstance(atom, Positive):
+            return f"so_most({arguments[0]}, 0)"
+        assert isinstance(atom, Helper)
+        return f"{atom.function.__name__}({', '.join(arguments)})"
+
+    return text(length)
+
+
+def c_size(factors: Shape, length: Callable[[Length], str]) -> str:
+    """The product of some lengths, as C that cannot overflow."""
+    static = math.prod(n for n in factors if isinstance(n, int))
+    text = str(static) if static < 2**56 else "SO_HUGE"
+    for factor in factors:
+        if not isinstance(factor, int):
+            text = length(factor) if text == "1" else f"so_times({text}, {length(factor)})"
+    return text
+
+
+class Code:
+    """Indented lines."""
+
+    def __init__(self, depth: int = 0) -> None:
+        self.lines: list[str] = []
+        self._depth = depth
+
+    def line(self, *texts: str) -> None:
+        """Adds lines."""
+        self.lines += ["    " * self._depth + text if text else "" for text in texts]
+
+    @contextmanager
+    def block(self, head: str = "", tail: str = "}") -> Iterator[None]:
+        """The lines added inside go in braces after `head`."""
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line(tail)

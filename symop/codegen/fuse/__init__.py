@@ -1,0 +1,1 @@
+"""Which values get memory, and which share a kernel."""

@@ -1,0 +1,142 @@
+"""The axes along which a task could run as rows, and what each choice costs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from symop.graph.lengths import Length, symbols_of, typical
+from symop.loops.expressions import ADD, MAXIMUM, MINIMUM, MULTIPLY, Axis, Buffer
+from symop.loops.stages import Nest, Stage, dimensions_at, typical_size
+
+# Arrays with fewer elements than this stay in the nearest caches, whatever the order of access.
+_CACHED = 8192
+# An axis this short is unrolled, so the next one out counts as the innermost.
+SHORT = 4
+TINY = 1024
+_LONGEST_ROW = 2048
+_MANY_TIMES = 64
+# The penalty, for each element, of going down an array in wide strips of columns.
+_COLUMNS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class RowChoice:
+    """One way to run a task's stages in a loop over `extent` rows.
+
+    Stages that are not in `axes` run before the loop. A row of the result is finished in its own turn, at
+    `dimension`; that is None if the result is only ready after the loop. `aligned` gives, for each buffer
+    read, the dimensions at which only the current row is. `cost` is a penalty, in elements moved.
+    """
+
+    extent: Length
+    axes: Mapping[Stage, Axis]
+    dimension: int | None
+    aligned: Mapping[Buffer, frozenset[int]]
+    cost: float
+
+
+def row_choices(stages: Sequence[Stage]) -> list[RowChoice]:
+    """The choices for the stages that write one buffer, cheapest first."""
+    last, choices = stages[-1], []
+    for dimension, extent in enumerate(last.buffer.shape):
+        axes = {s: a for s in stages if isinstance(a := s.point[dimension], Axis) and a.extent == extent}
+        if len(axes) == len(stages):
+            choices.append(_choice(stages, axes, dimension))
+    if len(stages) == 1 or (
+        len(stages) == 2 and stages[0].axes and typical_size(last.buffer.shape) == stages[0].size
+    ):
+        taken = {*(choice.axes[last] for choice in choices), *(last.ragged or ())[:1]}
+        for axis in last.axes:
+            if axis not in taken and (
+                last.separates(axis) or last.combine in (ADD, MULTIPLY, MAXIMUM, MINIMUM)
+            ):
+                choices.append(_choice(stages, {last: axis}, None))
+    if last.ragged and isinstance(segment := last.point[0], Axis):
+        # Strips of columns would each go over all the indices again, for a part of every row.
+        choices = [choice for choice in choices if choice.axes[last] is segment] or choices
+    return sorted(choices, key=lambda choice: choice.cost)
+
+
+def _choice(stages: Sequence[Stage], axes: Mapping[Stage, Axis], dimension: int | None) -> RowChoice:
+    aligned: dict[Buffer, frozenset[int]] = {}
+    for stage in stages:
+        for load in stage.loads:
+            here = dimensions_at([load.point], axes[stage]) if stage in axes else frozenset()
+            aligned[load.subject] = aligned.get(load.subject, here) & here
+    cost = sum(stage.size * _penalty(stage, axis) for stage, axis in axes.items())
+    return RowChoice(axes[stages[-1]].extent, axes, dimension, aligned, cost)
+
+
+def _penalty(stage: Stage, axis: Axis) -> float:
+    rows = typical(axis.extent)
+    penalty = 0.01 * stage.axes.index(axis)
+    if not stage.separates(axis):
+        # Each chunk of rows clears and merges an accumulator of its own.
+        # Rows of unknown number are taken to be many: if they are few, the call makes only one chunk.
+        size = stage.size * (1 if isinstance(axis.extent, int) else _MANY_TIMES)
+        penalty += min(8 * typical_size(stage.buffer.shape) / max(size, 1), 4)
+    if stage.size > _CACHED:
+        penalty += 2 if rows <= SHORT else 0.2 if rows < 16 else 0
+        for buffer, points in stage.accesses.items():
+            long = [d for d, n in enumerate(buffer.shape) if typical(n) > SHORT]
+            large = typical_size(buffer.shape) > max(_CACHED, stage.size / 8)
+            if large and len(long) > 1 and any(axis in symbols_of(point[long[-1]]) for point in points):
+                # Strips along the innermost axis are columns: they waste cache lines and prefetches.
+                penalty += _COLUMNS if rows >= 128 else 1
+    return penalty
+
+
+def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[Stage, Axis], ...]:
+    """Of the loops that some stages could share, best first, those that they do, from the outermost in.
+
+    Next to the best one, more are taken while a row would not fit in the cache otherwise.
+    """
+    best = candidates[0]
+    heaviest = max(best, key=lambda stage: stage.size)
+    usable = {
+        heaviest.axes.index(axes[heaviest]): axes
+        for axes in reversed(candidates)
+        if axes.keys() == best.keys()
+        and all(
+            stage.separates(axes[stage]) or 16 * typical_size(stage.buffer.shape) <= heaviest.size
+            for stage in axes
+        )
+    }
+    first = last = heaviest.axes.index(best[heaviest])
+    loops = [best]
+
+    def is_new(position: int) -> bool:
+        return position in usable and all(usable[position][s] is not loop[s] for loop in loops for s in best)
+
+    while is_new(last + 1) and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > _LONGEST_ROW:
+        if any(
+            stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best
+        ):
+            break
+        last += 1
+        loops.append(usable[last])
+    while is_new(first - 1):
+        first -= 1
+        loops.insert(0, usable[first])
+    return tuple(loops)
+
+
+def alone(stage: Stage) -> Nest:
+    """The nest in which a stage runs by itself."""
+    choices = [] if is_tiny([stage]) else row_choices([stage])
+    return Nest((stage,), shared_loops([choice.axes for choice in choices]) if choices else ())
+
+
+def better_apart(stages: Sequence[Stage], cost: float) -> bool:
+    """Whether the parts of one array should each have a loop, as one at `cost` would go down its columns."""
+    if len(stages) < 2 or any(stage.combine or stage.ordered for stage in stages):
+        return False
+    apart = sum(min((choice.cost for choice in row_choices([stage])), default=0) for stage in stages)
+    return cost - apart > _COLUMNS / 2 * sum(stage.size for stage in stages)
+
+
+def is_tiny(stages: Sequence[Stage]) -> bool:
+    """Whether some stages are too little work for a loop of rows, or for a kernel of their own."""
+    static = all(isinstance(axis.extent, int) for stage in stages for axis in stage.axes)
+    return static and sum(stage.size for stage in stages) <= TINY

@@ -1,0 +1,1 @@
+"""The steps, regions, checks and memory of a call, for every target."""

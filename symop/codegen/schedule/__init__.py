@@ -1,0 +1,1 @@
+"""How a kernel runs: as data, with a policy for each kind of machine that chooses it."""

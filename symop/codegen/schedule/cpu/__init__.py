@@ -1,0 +1,1 @@
+"""Strips of rows, vectors and threads."""

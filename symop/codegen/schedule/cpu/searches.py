@@ -1,0 +1,26 @@
+"""Recognises the least position at which a condition holds, for which a loop can stop at the first."""
+
+from __future__ import annotations
+
+from symop.graph.lengths import at_most
+from symop.loops.expressions import MINIMUM, WHERE, Axis, length_value
+from symop.loops.stages import Stage
+
+# Along a shorter axis, the branch that ends a search costs more than it saves.
+_LEAST_EXTENT = 64
+
+
+def is_search(stage: Stage, run: tuple[Axis, ...]) -> bool:
+    """Whether a stage is the minimum along `run` of `where(condition, position, no less than the last)`."""
+    if stage.combine is not MINIMUM or stage.value.subject is not WHERE or stage.guards or len(run) != 1:
+        return False
+    (axis,), (_, position, otherwise) = run, stage.value.operands
+    if position is not length_value(axis) or otherwise.kind not in ("length", "literal"):
+        return False
+    fallback = otherwise.subject if otherwise.kind == "length" else int(otherwise.number)
+    return (
+        tuple(a for a in stage.axes if not stage.moves_with(a)) == run
+        and axis not in otherwise.symbols
+        and at_most(axis.extent - 1, fallback)
+        and not at_most(axis.extent, _LEAST_EXTENT - 1)
+    )

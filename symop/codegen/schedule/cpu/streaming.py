@@ -1,0 +1,50 @@
+"""Chooses the arrays to write past the caches, which saves reading each line only to overwrite it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from symop.codegen.schedule.cpu.loop_tree import Plan
+from symop.codegen.schedule.cpu.sizes import so_streams
+from symop.graph.lengths import Length, product
+from symop.loops.expressions import Axis, Buffer, helper
+from symop.loops.stages import Stage
+
+# A smaller array may still be in the last-level cache when it is next read.
+_LEAST_BYTES = 2**25
+# The processor gathers each stream's lines in one of a few buffers.
+_MOST_STREAMS = 4
+
+
+def streamed(
+    plans: Sequence[Plan], rows: Mapping[Stage, Axis], in_use: Collection[Buffer], vector_bytes: int
+) -> dict[Plan, Length]:
+    """The plans of a nest that may stream, each with whether it does. Buffers `in_use` never do."""
+    uses = Counter(b for plan in plans for b in (plan.stage.buffer, *(x.subject for x in plan.stage.loads)))
+    found: dict[Plan, Length] = {}
+    for plan in plans:
+        buffer, row = plan.stage.buffer, rows[plan.stage]
+        if uses[buffer] > 1 or buffer in in_use or buffer.dtype == "bool" or not _fills_in_order(plan, row):
+            continue
+        # A line that is written both ways is very slow, so rows that end in a part of a vector rule it out.
+        width = 0 if row in plan.vector else product(axis.extent for axis in plan.vector) * buffer.itemsize
+        size = product(buffer.shape) * buffer.itemsize
+        spare = width % vector_bytes
+        streams = helper(so_streams, size, _LEAST_BYTES, spare)
+        if streams != 0 and (spare == 0 or not isinstance(spare, int)):
+            found[plan] = streams
+    return found if len(found) <= _MOST_STREAMS else {}
+
+
+def _fills_in_order(plan: Plan, row: Axis) -> bool:
+    """Whether a plan's vectors set each element of a strip once, from the first to the last."""
+    stage = plan.stage
+    places = [index for index, n in zip(stage.point, stage.buffer.shape, strict=True) if n != 1]
+    return (
+        not (stage.combine or stage.guards or stage.buffer.layout or plan.unrolled)
+        and plan.loops[-1:] == [plan.vector]
+        and stage.axes[0] is row
+        and places[-len(stage.axes) :] == list(stage.axes)
+        and stage.axes[-len(plan.vector) :] == plan.vector
+    )

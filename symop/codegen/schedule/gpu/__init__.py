@@ -1,0 +1,1 @@
+"""Tiles and strips, for blocks of threads."""

@@ -1,0 +1,57 @@
+"""The two kinds of launch that a kernel is scheduled as."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from symop.codegen.schedule.gpu.sweeps import (
+    Member,
+)
+from symop.codegen.schedule.gpu.teams import Spread
+from symop.graph.lengths import Length, Symbol
+from symop.loops.expressions import (
+    Buffer,
+    Expr,
+)
+
+#: Which block of its launch a block is, and which chunk of the terms it takes.
+BLOCK, CHUNK = Symbol(hint="block"), Symbol(hint="chunk")
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Each block takes `tile` points of a sweep, and one of `chunks` shares of their terms.
+
+    If there are several chunks, each folded member writes to its place in `partials` and not to its own.
+    """
+
+    sweep: Spread
+    tile: Length
+    chunks: Length
+    blocks: Length
+    partials: Mapping[Member, Expr]
+    #: The job is launched, and given memory, only if this is 1.
+    when: Length = 1
+
+
+@dataclass(frozen=True)
+class Strips:
+    """Each block runs `before`, then `body` on its share of the strips of `rows`, then `after`.
+
+    A strip has `count` rows from `first` on. A block's `scratch` buffers lie at these offsets: in its
+    `shared_bytes` of shared memory if they fit, or else in its row of `spill`.
+    """
+
+    rows: Length
+    length: Length
+    first: Symbol
+    count: Length
+    before: Sequence[Spread]
+    body: Sequence[Spread]
+    after: Sequence[Spread]
+    blocks: Length
+    scratch: Mapping[Buffer, Length]
+    shared_bytes: int
+    spill: Buffer
+    when: Length = 1

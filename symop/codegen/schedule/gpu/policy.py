@@ -1,0 +1,149 @@
+"""Schedules a kernel for a GPU, as jobs that are one launch each.
+
+Stages that make one sweep are tiled over the grid. Any other nest goes by strips of rows, unless they are
+so few and so long that its sweeps are better tiled one by one. If the lengths decide, both are compiled.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from symop.codegen.kernel import Kernel
+from symop.codegen.schedule.gpu import sizes
+from symop.codegen.schedule.gpu.jobs import CHUNK, Strips, Tiles
+from symop.codegen.schedule.gpu.long_segments import cut_long_segments
+from symop.codegen.schedule.gpu.strips import StripNest, in_one_block, is_small, row_loops
+from symop.codegen.schedule.gpu.sweeps import (
+    Aliases,
+    Member,
+    Sweep,
+    drop_needless_stores,
+    make_sweeps,
+    split_start,
+    sweep_of,
+)
+from symop.codegen.schedule.gpu.teams import spread
+from symop.graph.lengths import Length, at_most, product, symbols_of
+from symop.loops.expressions import (
+    EQUAL,
+    MAXIMUM,
+    Axis,
+    Buffer,
+    call,
+    helper,
+    length_value,
+    literal,
+    load,
+)
+from symop.loops.launches import BLOCK_THREADS, pieces
+from symop.loops.stages import Nest, Stage
+
+_GRID_THREADS = sizes.RESIDENT_BLOCKS * BLOCK_THREADS
+# Up to this many points, one block is quicker than a second launch.
+_ONE_BLOCK = 4096
+_MOST_SERIAL_WRITES = 64
+
+
+@dataclass
+class DeviceSchedule:
+    """A kernel's jobs, in order, and the `temporaries` that pass between its nests."""
+
+    aliases: Aliases
+    jobs: list[Tiles | Strips] = field(default_factory=list)
+    temporaries: list[Buffer] = field(default_factory=list)
+
+    def add_nest(self, nest: Nest, private: Collection[Buffer]) -> None:
+        """Appends the jobs of a nest, whose `private` buffers nothing else uses."""
+        presums, nest = cut_long_segments(nest)
+        for sweep in presums:
+            self.add_sweep(sweep)
+        sweeps = make_sweeps((part for stage in nest.stages for part in split_start(stage)), self.aliases)
+        drop_needless_stores(sweeps, private)
+        scatters = any(m.atomic and is_small(m.stage.buffer) for sweep in sweeps for m in sweep.members)
+        if len(sweeps) > 1 and all(at_most(stage.domain, _ONE_BLOCK) for stage in nest.stages):
+            self.jobs.append(in_one_block(sweeps, self.aliases, private))
+            return
+        apart: Length = 1
+        if (len(sweeps) > 1 or scatters) and (loops := row_loops(nest)):
+            strips = StripNest(self.aliases, nest.stages, loops, private)
+            apart = strips.starves
+            with self._only(1 - apart):
+                for stage in strips.before:
+                    self.add_stage(stage)
+                self.jobs.append(strips.job)
+                for sweep in make_sweeps(strips.after, self.aliases):
+                    self.add_sweep(sweep, second_pass=1)
+        with self._only(apart):
+            for sweep in sweeps if apart != 0 else ():
+                self.add_sweep(sweep)
+
+    @contextmanager
+    def _only(self, when: Length) -> Iterator[None]:
+        """The jobs that are added inside run only for the lengths at which `when` is 1."""
+        start = len(self.jobs)
+        yield
+        self.jobs[start:] = [replace(job, when=when) for job in self.jobs[start:] if when != 0]
+
+    def add_stage(self, stage: Stage) -> None:
+        """Appends the jobs of one stage."""
+        for part in split_start(stage):
+            self.add_sweep(sweep_of(part))
+
+    def add_sweep(self, sweep: Sweep, second_pass: Length | None = None) -> None:
+        """Tiles a sweep over the grid.
+
+        A `second_pass` combines what blocks have left, in one go, and is launched only if that is not 0.
+        """
+        if sweep.in_order and not at_most(product(a.extent for a in sweep.terms), _MOST_SERIAL_WRITES):
+            self._add_last_wins(sweep.stages[0])
+            return
+        laid = spread(sweep, _GRID_THREADS)
+        points, terms = laid.point.extent, laid.term.extent if laid.term else 1
+        tile = helper(sizes.tile_size, points, terms, laid.team)
+        tiles = pieces(points, tile)
+        chunks: Length = 1
+        if laid.term and not (laid.count or sweep.in_order) and second_pass is None:
+            chunks = helper(sizes.chunk_count, tiles, terms, laid.team)
+        folded = [m for m in laid.members if m.folded and not m.atomic and chunks != 1]
+        several = helper(sizes.several, chunks)
+        shape = (several * chunks, points)
+        partials = {m: load(replace(m.stage.buffer, shape=shape), (CHUNK, laid.point)) for m in folded}
+        self.jobs.append(
+            Tiles(laid, tile, chunks, tiles * chunks * (1 if second_pass is None else second_pass), partials)
+        )
+        if folded:
+            chunk = Axis(chunks)
+            axes = (chunk, laid.point)
+            stages = [
+                replace(m.stage, axes=axes, value=load(place.subject, axes)) for m, place in partials.items()
+            ]
+            self.add_sweep(Sweep(axes, (chunk,), [Member(stage, folded=True) for stage in stages]), several)
+
+    def _add_last_wins(self, stage: Stage) -> None:
+        """A scatter that replaces. Each place first finds the last point that writes it."""
+        uses = Counter(symbol for index in stage.point for symbol in symbols_of(index))
+        trailing = {index for index in stage.point if isinstance(index, Axis) and uses[index] == 1}
+        axes = tuple(axis for axis in stage.axes if axis not in trailing)
+        kept = [d for d, index in enumerate(stage.point) if index not in trailing]
+        last = Buffer("last", "int64", tuple(stage.buffer.shape[d] for d in kept))
+        place = tuple(stage.point[d] for d in kept)
+        turn = length_value(Buffer("", "int64", tuple(axis.extent for axis in axes)).offset(axes))
+        self.add_stage(Stage(axes, last, place, literal(0, "int64")))
+        self.add_stage(Stage(axes, last, place, turn, MAXIMUM))
+        wins = call(EQUAL, load(last, place), turn, dtype="bool")
+        self.add_sweep(Sweep(stage.axes, (), [Member(replace(stage, ordered=False), when=wins)]))
+
+
+def schedule_kernel(kernel: Kernel) -> DeviceSchedule:
+    """The jobs of `kernel`."""
+    nests = kernel.ordered_nests()
+    users = Counter(b for nest in nests for b in {b for stage in nest.stages for b in stage.accesses})
+    schedule = DeviceSchedule(Aliases(kernel.overwritten()))
+    for nest in nests:
+        written = dict.fromkeys(stage.buffer for stage in nest.stages if stage.buffer not in kernel.outputs)
+        schedule.temporaries += [buffer for buffer in written if users[buffer] > 1]
+        schedule.add_nest(nest, [buffer for buffer in written if users[buffer] == 1])
+    return schedule

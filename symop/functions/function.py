@@ -1,0 +1,268 @@
+"""`function`, and the callable that it returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from symop.checking.program import CheckedProgram
+from symop.compile.native import CompiledProgram
+from symop.compile.options import Options, checked_options
+from symop.compile.pipeline import Variant, build_variant, lowered_for_c
+from symop.compile.programs import Form, NumpyProgram, never
+from symop.compile.signature import Converter, Signature
+from symop.functions import profiling, questions
+from symop.functions.recording import record
+from symop.graph.cell import locked
+from symop.graph.conversion import convert_argument
+from symop.graph.display import Displayed, printable
+from symop.graph.errors import CompileError, InvalidValueError, ShapeError
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.nodes import Array
+from symop.graph.origin import located
+from symop.inspect.profile import Profile
+from symop.inspect.report.document import write_report
+from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
+from symop.rewrite.rules import Rule
+from symop.rewrite.trace import Trace
+
+if TYPE_CHECKING:
+    from symop.compile.recipe import Recipe
+    from symop.export.cfunc import CFunc
+
+_MOST_SHAPES_REMEMBERED = 256
+
+
+class Function(Displayed):
+    """A compiled graph. Call it with a value for each input, by position or by name."""
+
+    def __init__(
+        self, signature: Signature, options: Options, form: Form, keys: Sequence[Any] | None
+    ) -> None:
+        self.name = options.name
+        self._signature, self._options, self._form, self._keys = signature, options, form, keys
+        self._cells = [x.cell for x in signature.shared]
+        self._convert: Converter = convert_argument
+        if options.cuda:
+            from symop.compile.on_device import convert_for_device
+
+            self._convert = partial(convert_for_device, lend=not options.check)
+        assumptions = likeliest(signature.requirements)
+        try:
+            self._main = self._latest = self._build(assumptions)
+        except ShapeError:
+            # The guesses about which lengths are equal may be to blame, and not the graph.
+            assumptions = without_guesses(signature.requirements)
+            self._main = self._latest = self._build(assumptions)
+        self._assumptions = assumptions
+        self._cfuncs: list[CFunc] = []  # If two threads make one at once, both return the first.
+        self._variants: dict[Any, Variant] = {assumptions.ones: self._main}
+        self._by_shapes: dict[Any, Variant] = {}
+        self._fast: Callable[..., Any] = never
+        self._prefer(self._main)
+
+    @property
+    def target(self) -> str:
+        """Where the function runs."""
+        return self._options.target
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The variables that the arguments are values of."""
+        return list(self._signature.inputs)
+
+    @property
+    def shared(self) -> list[Any]:
+        """The shared variables that the function reads or updates."""
+        return list(self._signature.shared)
+
+    @property
+    def graph(self) -> FunctionGraph:
+        """The graph after every rewrite."""
+        return self._main.trace.graph
+
+    @property
+    def trace(self) -> Trace:
+        """The rewrites that made `graph`."""
+        return self._main.trace
+
+    @property
+    def source(self) -> str:
+        """The generated C or CUDA, or for the "numpy" target the listing that is interpreted."""
+        return self._main.program.source
+
+    @property
+    def cfunc(self) -> CFunc:
+        """A C function that calls this one, with its `address`, its `signature` and a `ctypes` wrapper."""
+        if not self._cfuncs:
+            from symop.export.cfunc import make_cfunc
+
+            program = self._main.checked or self._main.program
+            self._cfuncs.append(make_cfunc(self._run, self._signature, self._keys, program))
+        return self._cfuncs[0]
+
+    def why_not(self, name: str | Rule) -> str:
+        """Where a rule, or each rule of a stage, was tried, and why it declined.
+
+        For "fusion", what forced each value into memory; for "inplace", who still needs each buffer.
+        """
+        return questions.why_not(self.trace, self._options, name)
+
+    def explain(self) -> str:
+        """The kernels, what each fused and from which lines, their loops, and the memory that they use."""
+        return questions.explain(self.name, self._main)
+
+    def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
+        """Times each kernel and routine over several runs on these arguments. No update is applied."""
+        arrays = self._signature.bind(arguments, keywords, self._convert)
+        with locked(self._cells):
+            shared = [cell.get() for cell in self._cells]
+        shapes = tuple(array.shape for array in (*arrays, *shared))
+        for variant in self._candidates(shapes):
+            if result := profiling.profile(variant.program, self._options, arrays, shared):
+                return result
+        raise CompileError(f"no program could be built for the shapes {shapes}")
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one HTML file with the graph, each rewrite and the generated code. Returns its path."""
+        program = self._main.program
+        code = program.source if isinstance(program, NumpyProgram) else program.generated
+        return write_report(path, self.name, self.trace, code)
+
+    def export(self, folder: str | os.PathLike[str], name: str | None = None, *, blas: bool = False) -> Path:
+        """Writes C sources that need no Python, with the shared variables' values. Returns the header's path.
+
+        Every file and public name starts with `name`, by default the function's. With `blas`, large matrix
+        products call a BLAS that you link to.
+        """
+        from symop.export.names import checked_prefix
+        from symop.export.sources import export
+
+        prefix, program = checked_prefix(name, self.name), self._main.program
+        if isinstance(program, CompiledProgram):
+            graph = program.graph
+        else:
+            graph = lowered_for_c(self._signature, self._assumptions, self._options)
+        return export(folder, prefix, bool(blas), self._signature, self._keys, graph)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph and the shared variables' values as one file, which `load` compiles again."""
+        from symop.saving.guards import Guard
+        from symop.saving.writing import save
+
+        save(self._recipe(skipped=Guard), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_recipe, (self._recipe(),)
+
+    def _recipe(self, skipped: Any = ()) -> Recipe:
+        from symop.compile.recipe import recipe_of
+
+        options = {**self._options.asked, "check": self._options.check, "name": self.name}
+        options |= {"device_results": True} if self._options.device_results else {}
+        return recipe_of(self._signature, self._form, self._keys, options, skipped)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not keywords:
+            results = self._fast(*arguments)
+            if results is not NotImplemented:
+                return results
+        results = self._run(self._signature.bind(arguments, keywords, self._convert))
+        return results if self._keys is None else dict(zip(self._keys, results, strict=True))
+
+    def _build(self, assumptions: Assumptions) -> Variant:
+        variant = build_variant(self._signature, assumptions, self._options, self._form)
+        if not self._options.check:
+            return variant
+        checked = CheckedProgram(variant.program, variant.trace, self._options)
+        return replace(variant, checked=checked)
+
+    def _prefer(self, variant: Variant) -> None:
+        """Makes `variant` the first to be tried, since the next call is likely to be like the last."""
+        self._latest, fast, keys = variant, (variant.checked or variant.program).fast, self._keys
+
+        def as_dict(*arguments: Any) -> Any:
+            results = fast(*arguments)
+            return results if results is NotImplemented else dict(zip(keys or (), results, strict=True))
+
+        self._fast = fast if keys is None else as_dict
+
+    def _run(self, arrays: Sequence[Array]) -> Any:
+        latest = self._latest
+        if (results := (latest.checked or latest.program).run(arrays)) is not NotImplemented:
+            return results
+        with locked(self._cells):
+            shapes = tuple(each.shape for each in (*arrays, *self._cells))
+            if (variant := self._by_shapes.get(shapes)) is not None:
+                self._prefer(variant)
+                return (variant.checked or variant.program).run(arrays)
+            for variant in self._candidates(shapes):
+                if (results := (variant.checked or variant.program).run(arrays)) is not NotImplemented:
+                    if len(self._by_shapes) >= _MOST_SHAPES_REMEMBERED:
+                        self._by_shapes.clear()
+                    self._by_shapes[shapes] = variant
+                    self._prefer(variant)
+                    return results
+        raise CompileError(f"no program could be built for the shapes {shapes}")
+
+    def _candidates(self, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Variant]:
+        """The variants that may serve these shapes of the arguments and shared variables, built at need."""
+        every, lengths = self._signature.requirements, self._signature.lengths(shapes)
+        broken = tuple(i for i, r in enumerate(every) if r.optional and not r.late and not r.holds(lengths))
+        requirements = [r for i, r in enumerate(every) if i not in broken]
+        ones = stretched_lengths(requirements, lengths)
+        # A program for these very shapes is the last resort, where the lengths defeat the algebra.
+        for key, pinned in (((ones, broken) if broken else ones, None), (shapes, lengths)):
+            if key not in self._variants:
+                assumptions = Assumptions(requirements, ones, pinned)
+                self._variants[key] = self._build(assumptions)
+            yield self._variants[key]
+
+    def __repr__(self) -> str:
+        labels = map(self._signature.label, range(len(self._signature.inputs)))
+        return f"<symop {printable(self.name)}({', '.join(map(printable, labels))}) on {self.target}>"
+
+
+def _from_recipe(recipe: Recipe) -> Function:
+    from symop.saving.assembly import Assembler
+
+    return function(**Assembler(recipe).arguments())
+
+
+def function(
+    inputs: Sequence[Any],
+    outputs: Any = None,
+    *,
+    updates: Any = None,
+    givens: Any = None,
+    target: str = "c",
+    optimize: bool = True,
+    include: Any = (),
+    exclude: Any = (),
+    check: bool = False,
+    name: str | None = None,
+    device_results: bool = False,
+) -> Function:
+    """Compiles the graph from `inputs` to `outputs`: a variable, or a list, tuple or dict of them.
+
+    `updates` gives shared variables new values at each call; all of them read the old values, and a call
+    applies all or none. `givens` replaces variables before compiling. `include` adds rules, `exclude` names
+    rules or stages to leave out, and `optimize=False` leaves out all the built-in ones. `check=True` compares
+    each call with the unrewritten graph in NumPy, and raises CheckError for a wrong answer or a new NaN.
+    With the target "cuda", `device_results=True` leaves the results on the GPU, as `DeviceArray`s.
+    """
+    options = checked_options(target, optimize, include, exclude, name)
+    if device_results and not options.cuda:
+        raise InvalidValueError(located(f'device_results needs target="cuda", not {target!r}'))
+    options = replace(options, check=bool(check), device_results=bool(device_results))
+    keys = list(outputs) if isinstance(outputs, Mapping) else None
+    listed = list(outputs.values()) if isinstance(outputs, Mapping) else [] if outputs is None else outputs
+    form: Form = "tuple" if isinstance(listed, tuple) else "list" if isinstance(listed, list) else "single"
+    signature = Signature(inputs, [listed] if form == "single" else listed, updates, givens)
+    compiled = Function(signature, options, form, keys)
+    record(compiled)
+    return compiled

@@ -1,0 +1,55 @@
+"""What `why_not` and `explain` say of a function, given its options."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symop.codegen.fuse import kernels as fusion
+from symop.compile.options import Options, unknown_name
+from symop.compile.pipeline import Variant
+from symop.compile.programs import NumpyProgram
+from symop.graph.display import printable
+from symop.inspect import why_not as answers
+from symop.inspect.explain import explain_native, explain_numpy
+from symop.rewrite import inplace
+from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.rewrite.trace import Trace
+
+_PASSES = {
+    "merge": ("merge", answers.about_merge),
+    "fusion": (fusion.RULE, answers.about_fusion),
+    "inplace": (inplace.RULE, answers.about_inplace),
+}
+_LEFT_OUT = "was not tried: exclude or optimize=False left it out"
+
+
+def why_not(trace: Trace, options: Options, name: Any) -> str:
+    """The answer for a rule, or for a stage with all of its rules."""
+    rules = list(dict.fromkeys([*options.rules, *BUILT_IN.values()]))
+    if isinstance(name, Rule):
+        return _about_rule(trace, options, name)
+    known = [*STAGES, fusion.RULE, inplace.RULE, *(rule.name for rule in rules)]
+    if not isinstance(name, str) or name not in known:
+        raise unknown_name(name, known)
+    for stage, (rule_name, answer) in _PASSES.items():
+        if name in (stage, rule_name):
+            if stage != "merge" and options.target == "numpy":
+                return f'{stage} was not tried: the "numpy" target runs each node by itself'
+            return answer(trace) if options.runs(stage, rule_name) else f"{stage} {_LEFT_OUT}"
+    found = [_about_rule(trace, options, rule) for rule in rules if name in (rule.name, rule.stage)]
+    return "\n\n".join(found) or f"the stage {name} has no rules: they come from include"
+
+
+def _about_rule(trace: Trace, options: Options, rule: Rule) -> str:
+    if rule not in options.rules and rule not in BUILT_IN.values():
+        return f"{rule.name} ({rule.stage}) was not tried: it is not in include"
+    if rule not in options.rules_of(rule.stage):
+        return f"{rule.name} ({rule.stage}) {_LEFT_OUT}"
+    return answers.about_rule(trace, rule)
+
+
+def explain(name: str, variant: Variant) -> str:
+    """The steps of a variant's program, and its memory."""
+    if not isinstance(variant.program, NumpyProgram):
+        return explain_native(printable(name), variant.program.generated, variant.trace.labels)
+    return explain_numpy(printable(name), variant.trace.graph, variant.trace.labels)

@@ -1,0 +1,191 @@
+"""Plain values to and from JSON. Reading is strict: what is not exactly as expected is refused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from symop.graph.errors import FormatError
+from symop.graph.nodes import Array
+from symop.saving import limits
+from symop.tensor.dtypes import DTYPES
+from symop.tensor.inputs import LARGEST_SIZE
+
+T = TypeVar("T")
+_MOST_BYTES_INLINE = 256
+_DEEPEST_VALUE = 16
+
+
+def unexpected(value: Any, wanted: str) -> FormatError:
+    """The error for a JSON value that is not what its place needs."""
+    found = f"a {type(value).__name__}" if isinstance(value, list | dict) else f"{value!r:.60}"
+    return FormatError(f"it has {found} where {wanted} is needed")
+
+
+def members(value: Any, *names: str, optional: tuple[str, ...] = ()) -> list[Any]:
+    """The members of an object that has just these, with None for an optional one that it lacks."""
+    if type(value) is not dict:
+        raise unexpected(value, f"an object with {', '.join(names) or 'no members'}")
+    for name in names:
+        if name not in value:
+            raise FormatError(f"an object lacks its member {name!r}")
+    for name in value:
+        if name not in names and name not in optional:
+            raise FormatError(f"an object has the unknown member {name!r:.60}")
+    return [value.get(name) for name in (*names, *optional)]
+
+
+def listed(value: Any, read: Callable[[Any], T]) -> tuple[T, ...]:
+    """The items of a list, each through `read`."""
+    if type(value) is not list:
+        raise unexpected(value, "a list")
+    return tuple(map(read, value))
+
+
+def integer(value: Any, low: int = 0, high: int = LARGEST_SIZE) -> int:
+    """An int from `low` to `high`."""
+    if type(value) is not int or not low <= value <= high:
+        raise unexpected(value, f"an integer from {low} to {high}")
+    return value
+
+
+def flag(value: Any) -> bool:
+    """True or False."""
+    if type(value) is not bool:
+        raise unexpected(value, "true or false")
+    return value
+
+
+def text(value: Any) -> str:
+    """A string."""
+    if type(value) is not str:
+        raise unexpected(value, "a string")
+    return value
+
+
+def optional_text(value: Any) -> str | None:
+    """A string or None."""
+    return None if value is None else text(value)
+
+
+def chosen(value: Any, choices: Mapping[str, T]) -> T:
+    """What a string stands for among `choices`."""
+    if type(value) is not str or value not in choices:
+        raise unexpected(value, f"one of {', '.join(choices)}")
+    return choices[value]
+
+
+def dtype(value: Any) -> str:
+    """The name of a dtype."""
+    return chosen(value, {name: name for name in DTYPES})
+
+
+class Kind(NamedTuple):
+    """How one sort of parameter is written and read. `name` says which JSON it takes."""
+
+    name: str
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+def one_of(*names: str, **meanings: Any) -> Kind:
+    """The kind whose values are these strings, and these things written by name."""
+    choices = {**{name: name for name in names}, **meanings}
+    spellings = {meaning: name for name, meaning in choices.items()}
+    return Kind("|".join(choices), spellings.get, lambda value: chosen(value, choices))
+
+
+def list_of(kind: Kind) -> Kind:
+    """The kind whose values are tuples of another's."""
+    return Kind(f"[{kind.name}]", lambda items: list(map(kind.write, items)), lambda v: listed(v, kind.read))
+
+
+class Store(Protocol):
+    """Where the arrays that are too large for JSON come from."""
+
+    def take(self, number: int) -> Array:
+        """An array, which can be taken only once."""
+
+
+def array_from_bytes(data: bytearray, name: str, shape: tuple[int, ...]) -> Array:
+    """The array whose little-endian elements, in C order, are `data`."""
+    limits.at_most(len(shape), limits.MOST_AXES, "axes in an array")
+    kind = np.dtype(name)
+    if math.prod(shape) * kind.itemsize != len(data) or math.prod(filter(None, shape)) >= LARGEST_SIZE:
+        raise FormatError(f"{len(data)} bytes are not an array of {name} with the shape {shape}")
+    if name == "bool" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
+        raise FormatError("an array of bools holds a byte that is neither 0 nor 1")
+    return np.frombuffer(data, kind.newbyteorder("<")).astype(kind, copy=False).reshape(shape)
+
+
+def little_endian(array: Array) -> Array:
+    """`array`, as a file holds it."""
+    if array.dtype == bool:
+        array = array.view(np.uint8) != 0
+    return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+
+
+def write_array(array: Array, store: list[Array]) -> Any:
+    """An array itself if it is small, and else its number in `store`."""
+    if array.nbytes <= _MOST_BYTES_INLINE:
+        data = little_endian(array).tobytes().hex()
+        return {"dtype": array.dtype.name, "shape": list(array.shape), "hex": data}
+    store.append(array)
+    return len(store) - 1
+
+
+def read_array(value: Any, store: Store) -> Array:
+    """The reverse of `write_array`."""
+    if type(value) is int:
+        return store.take(value)
+    name, shape, data = members(value, "dtype", "shape", "hex")
+    return array_from_bytes(bytearray.fromhex(text(data)), dtype(name), listed(shape, integer))
+
+
+def write_value(value: Any, store: list[Array], depth: int = 0) -> Any:
+    """A field of a user's op, or a key of the outputs. It comes back with the same type and value."""
+    limits.at_most(depth, _DEEPEST_VALUE, "levels of containers in a value")
+
+    def items(values: Any) -> list[Any]:
+        return [write_value(item, store, depth + 1) for item in values]
+
+    kind = type(value)
+    if value is None or kind in (bool, int, str):
+        return value
+    if kind is float:
+        return {"float": "-nan" if value != value and math.copysign(1, value) < 0 else repr(value)}
+    if kind in (list, tuple):
+        return {kind.__name__: items(value)}
+    if kind is dict:
+        return {"dict": [items(pair) for pair in value.items()]}
+    if isinstance(value, np.dtype) and value.name in DTYPES:
+        return {"dtype": value.name}
+    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in DTYPES:
+        return {"array" if kind is np.ndarray else "scalar": write_array(np.asarray(value), store)}
+    raise FormatError(f"a file cannot hold a {kind.__name__}, such as {value!r:.60}")
+
+
+def read_value(value: Any, store: Store) -> Any:
+    """The reverse of `write_value`."""
+
+    def items(values: Any) -> tuple[Any, ...]:
+        return listed(values, lambda item: read_value(item, store))
+
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is not dict or len(value) != 1:
+        raise unexpected(value, "a value")
+    ((kind, content),) = value.items()
+    readers: dict[str, Callable[[Any], Any]] = {
+        "float": lambda content: float(text(content)),
+        "list": lambda content: list(items(content)),
+        "tuple": items,
+        "dict": lambda content: dict(listed(content, items)),
+        "dtype": lambda content: np.dtype(dtype(content)),
+        "array": lambda content: read_array(content, store),
+        "scalar": lambda content: read_array(content, store).reshape(())[()],
+    }
+    return chosen(kind, readers)(content)

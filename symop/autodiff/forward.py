@@ -9,10 +9,10 @@ import symop.tensor as st
 from symop.autodiff.flows import Cotangent
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.reverse import checked_vjp, vjp
+from symop.graph.dtypes import is_float
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.views import Identity
 

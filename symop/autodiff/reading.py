@@ -18,6 +18,7 @@ import symop.tensor as st
 from symop.autodiff import masks
 from symop.autodiff.flows import Cotangent, Flow, Need, as_flow
 from symop.autodiff.masks import any_along, any_at_all, for_operand, varying_axes, zero_outside
+from symop.graph.dtypes import is_float
 from symop.graph.errors import OpError
 from symop.graph.lengths import typical
 from symop.graph.nodes import Apply, Variable
@@ -27,7 +28,6 @@ from symop.rewrite.patterns import uniform_value
 from symop.tensor import scalars
 from symop.tensor.broadcast import BroadcastTo, SumTo, sum_like
 from symop.tensor.cumulative import CumProd, CumSum, Recurrence
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Broadcasting, Cast, Where
 from symop.tensor.joining import Concatenate
 from symop.tensor.primitive import at_axis

@@ -13,6 +13,7 @@ from symop.autodiff.impossible import revised_for_impossible
 from symop.autodiff.kinks import is_power_of_cone, revised_kinks
 from symop.autodiff.reading import keeps_zeros, pull_back
 from symop.autodiff.shifts import harmless_maxima
+from symop.graph.dtypes import is_float
 from symop.graph.errors import ArgumentError, DisconnectedError, GradientError, OpError, RankError
 from symop.graph.markers import UndefinedGradient
 from symop.graph.nodes import Apply, Constant, Variable
@@ -24,7 +25,6 @@ from symop.graph.traversal import rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
 from symop.rewrite.rules import BUILT_IN
 from symop.tensor.checks import CheckIndex
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.scalars import differentiated_as
 from symop.tensor.views import Identity, StopGradient

@@ -12,6 +12,7 @@ from symop.control.pieces import part_of
 from symop.control.pruning import scan_of, scan_parts, scan_results
 from symop.control.repeat import While
 from symop.control.sequence import Scan
+from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import product, symbols_of, typical
 from symop.graph.nodes import Apply, Constant, Variable
@@ -21,7 +22,6 @@ from symop.graph.traversal import toposort
 from symop.rewrite.patterns import either_way, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.checks import CheckIndex
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.ranges import Iota
 from symop.tensor.reduce import Reduce

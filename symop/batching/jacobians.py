@@ -13,12 +13,12 @@ from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.forward import linearized
 from symop.batching.axes import entry_of
 from symop.batching.graphs import batch_graph
+from symop.graph.dtypes import is_float
 from symop.graph.errors import GradientError
 from symop.graph.lengths import at_most, product, typical
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.tensor.dtypes import is_float
 
 
 def jacobian(output: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:

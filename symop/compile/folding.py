@@ -13,6 +13,7 @@ import numpy as np
 import symop.tensor as st
 from symop.codegen.fuse.kernels import make_kernels
 from symop.compile.native import CompiledProgram
+from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.origin import Origin, inheriting
@@ -20,7 +21,6 @@ from symop.rewrite.constants import fold_constants
 from symop.rewrite.rules import Replacement, Rule, decline
 from symop.rewrite.trace import Trace
 from symop.runtime.toolchain import Toolchain
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Elemwise
 
 

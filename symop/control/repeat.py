@@ -15,12 +15,12 @@ from symop.control.capture import Capture, ControlOp, plain
 from symop.control.carries import fitted_carries, trace_turn
 from symop.control.sequence import scan
 from symop.control.transposing import Transpose
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import check
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor
 from symop.tensor.shapes import as_length

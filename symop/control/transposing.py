@@ -8,8 +8,8 @@ from typing import Any
 from symop.autodiff.flows import Flow, Form, Need, tensors_of, with_tensors
 from symop.autodiff.reverse import partial_vjp
 from symop.control.capture import copied, parameter_like
+from symop.graph.dtypes import is_float
 from symop.graph.nodes import Constant, Variable
-from symop.tensor.dtypes import is_float
 
 
 class Transpose:

@@ -6,13 +6,14 @@ import math
 
 from symop.codegen.c.text import Code
 from symop.export.interface import CArray, Interface, listed
+from symop.graph.dtypes import is_float
 from symop.graph.lengths import Symbol
 
 
 def returned(f: Interface) -> CArray | None:
     """The output that is the C function's value: a float scalar with no other beside it."""
     match f.outputs:
-        case [y] if not y.shape and y.dtype[0] == "f":
+        case [y] if not y.shape and is_float(y.dtype):
             return y
     return None
 

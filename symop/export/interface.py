@@ -12,6 +12,7 @@ import numpy as np
 from symop.codegen.c.templates import c_string
 from symop.compile.signature import Signature
 from symop.export.names import Identifiers
+from symop.graph.dtypes import DTYPES
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Atom, Length, Shape, Symbol, depends_on_data, substitute
 from symop.graph.nodes import Variable
@@ -42,7 +43,7 @@ class CArray:
     @property
     def element(self) -> str:
         """The C type of an element."""
-        return {"bool": "uint8_t", "float32": "float", "float64": "double"}.get(self.dtype, f"{self.dtype}_t")
+        return DTYPES[self.dtype].standard_type
 
     @property
     def by_value(self) -> bool:

@@ -13,6 +13,7 @@ from symop.codegen.c.file import CProgram
 from symop.codegen.plan.memory import Slot
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.control.repeat import While
+from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol
 from symop.graph.lengths import (
@@ -119,7 +120,7 @@ class _Limits:
         """The limits of the elements of an array of integers."""
         x = variable.unfused
         if x not in self._values:
-            self._values[x] = self._computed(x, depth) if depth and x.dtype[0] != "f" else _Range()
+            self._values[x] = self._computed(x, depth) if depth and not is_float(x.dtype) else _Range()
         return self._values[x]
 
     def _computed(self, x: Variable, depth: int) -> _Range:

@@ -13,6 +13,7 @@ from symop.codegen.kernel import Kernel
 from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.schedule.cpu.policy import Schedule
 from symop.graph.cell import ALIGNMENT
+from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
 from symop.graph.listing import Labels
@@ -21,7 +22,7 @@ from symop.graph.origin import Origin
 from symop.graph.region import RegionOp
 from symop.inspect.why_not import counted
 from symop.loops.definitions import Routine
-from symop.loops.expressions import Helper, itemsize
+from symop.loops.expressions import Helper
 from symop.loops.statements import Loop, Parallel, Statement, Steps
 from symop.rewrite.inplace import memory_owners
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError
 from symop.graph.origin import located
 from symop.lazy.elementary import Dense, Diag, Toeplitz
@@ -12,7 +13,7 @@ from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
 from symop.lazy.shapes import entries_of, grid
-from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.dtypes import dtype_name
 
 
 def to_dense(a: Operator) -> Any:

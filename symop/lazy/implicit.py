@@ -10,9 +10,9 @@ import symop.tensor as st
 from symop.autodiff.flows import Cotangent, gradient_of
 from symop.autodiff.reverse import partial_vjp
 from symop.batching.mapping import vmap
+from symop.graph.dtypes import is_float
 from symop.graph.nodes import Apply, Constant
 from symop.graph.traversal import remake, toposort
-from symop.tensor.dtypes import is_float
 from symop.tensor.views import Identity, StopGradient, Unchanged
 
 Product = Callable[[Any], Any]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -25,7 +26,6 @@ from symop.lazy.shapes import (
 )
 from symop.rewrite.patterns import equivalent
 from symop.tensor.checks import checked_index, require_same_length
-from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather, Scatter
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.errors import RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -16,7 +17,6 @@ from symop.lazy.nesting import any_depth
 from symop.lazy.protocol import Operator
 from symop.tensor.broadcast import BroadcastTo, CommonLength
 from symop.tensor.checks import require
-from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.shapes import as_length
 

@@ -10,6 +10,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.batching.axes import aligned
+from symop.graph.dtypes import is_float
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, at_most, minimum, product
 from symop.graph.nodes import Apply, Array, Variable
@@ -19,7 +20,6 @@ from symop.linalg.convolution_cuda import device_convolution
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 from symop.tensor.c_op import COp
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import result_type
 from symop.tensor.shapes import as_lengths, greater_length, lesser_length, values_of
 from symop.tensor.variable import TensorType

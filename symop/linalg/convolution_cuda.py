@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.lengths import Length, at_most, minimum, product
 from symop.graph.nodes import Apply
-from symop.loops.definitions import Pointer, Stride, c_type
-from symop.loops.expressions import helper, itemsize
+from symop.loops.definitions import Pointer, Stride
+from symop.loops.expressions import helper
 from symop.loops.launches import (
     BLOCK_THREADS,
     ENOUGH_BLOCKS,

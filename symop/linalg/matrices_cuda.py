@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.lengths import Length, maximum, minimum, product
 from symop.graph.nodes import Apply
-from symop.loops.definitions import Pointer, Stride, c_type
-from symop.loops.expressions import helper, itemsize
+from symop.loops.definitions import Pointer, Stride
+from symop.loops.expressions import helper
 from symop.loops.launches import (
     BLOCK_THREADS,
     ENOUGH_BLOCKS,

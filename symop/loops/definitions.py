@@ -15,11 +15,6 @@ Reader: TypeAlias = Callable[[Point], Expr]
 LEAST_FOR_LAPACK = 32
 
 
-def c_type(dtype: str) -> str:
-    """The name that c_code/runtime/types.h gives a dtype."""
-    return "b8" if dtype == "bool" else dtype[0] + dtype.lstrip("abcdefghijklmnopqrstuvwxyz")
-
-
 @dataclass(frozen=True)
 class Pointwise:
     """Each element of the result is a formula of its position, so it can be computed wherever it is read.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from symop.graph.dtypes import DTYPES, is_float, itemsize
 from symop.graph.lengths import (
     Atom,
     Length,
@@ -27,12 +27,6 @@ from symop.graph.lengths import (
 
 #: One length per axis: where an element is.
 Point: TypeAlias = tuple[Length, ...]
-
-
-@cache
-def itemsize(dtype: str) -> int:
-    """The bytes in one element of `dtype`."""
-    return np.dtype(dtype).itemsize
 
 
 class Axis(Symbol):
@@ -160,8 +154,13 @@ def identity(combine: Function, dtype: str) -> Expr:
     """The value that combining with changes nothing."""
     if combine not in (MAXIMUM, MINIMUM):
         return literal(combine is MULTIPLY, dtype)
-    least, greatest = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, greatest = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return literal(least if combine is MAXIMUM else greatest, dtype)
+
+
+def total_dtype(combine: Function | None, dtype: str) -> str:
+    """What to keep the total in, when very many values of `dtype` are combined."""
+    return DTYPES[dtype].sums_in if combine is ADD else dtype
 
 
 def length_value(length: Length) -> Expr:

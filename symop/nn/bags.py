@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.errors import DTypeError, InvalidValueError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import checked_index
-from symop.tensor.dtypes import is_float, is_integer
 from symop.tensor.elemwise import coerce
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather

@@ -13,6 +13,7 @@ import symop.tensor as st
 from symop.autodiff import masks
 from symop.autodiff.flows import Flow, Need, as_flow
 from symop.autodiff.reading import own_vjp, pull_back, through_product
+from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError, RankError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.markers import grad_undefined
@@ -25,7 +26,6 @@ from symop.loops.radix_sort import key_bits, sort_launch, sort_scratch
 from symop.rewrite.patterns import made_by
 from symop.tensor.c_op import COp
 from symop.tensor.checks import CheckIndex, checked_index, require_same_length
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce
 from symop.tensor.scatter import Gather
 from symop.tensor.variable import TensorType

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import DTypeError
 from symop.graph.origin import located
 from symop.random.keys import as_key, bits, blocks, fraction
 from symop.random.parameters import as_floats, provided, shaped
 from symop.random.scalars import high_product
-from symop.tensor.dtypes import dtype_name, is_integer, require_integers
+from symop.tensor.dtypes import dtype_name, require_integers
 from symop.tensor.primitive import normalize_axis
 from symop.tensor.shapes import as_length
 

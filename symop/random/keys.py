@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import DTYPES
 from symop.graph.errors import DTypeError, IntegerOverflowError, RankError
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal
@@ -86,7 +87,7 @@ def fold_in(key: Any, data: Any) -> Any:
 def bits(key: Any, shape: Any = (), dtype: Any = "uint64") -> Any:
     """Unsigned integers, all of whose bits are random."""
     dtype = dtype_name(dtype)
-    if dtype[0] != "u":
+    if DTYPES[dtype].kind != "unsigned":
         raise DTypeError(located(f"bits gives unsigned integers, not {dtype}"))
     words, _ = blocks(key, shape)
     return words if dtype == "uint64" else cast(words >> (64 - np.iinfo(dtype).bits), dtype)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal
 from symop.random.keys import as_key
 from symop.tensor import broadcast_arrays, broadcast_to, check
-from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor, constant
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.graph.nodes import Apply
 from symop.rewrite.patterns import either_way, like_output, made_by, uniform_value, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Cast, Where, coerce, where
 from symop.tensor.inputs import constant
 from symop.tensor.reduce import Reduce

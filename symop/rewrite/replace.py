@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, RankError
 from symop.graph.lengths import Length, Symbol, Symbolic, at_most
 from symop.graph.nodes import Variable
@@ -13,7 +14,6 @@ from symop.graph.reliance import resizing
 from symop.graph.requirements import describe
 from symop.graph.traversal import leaves, rebuild
 from symop.tensor.checks import check
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor
 from symop.tensor.scalars import maximum

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.function_graph import updated_by
 from symop.graph.lengths import at_most, product
 from symop.graph.nodes import Apply, Constant
@@ -15,7 +16,6 @@ from symop.graph.region import RegionOp
 from symop.rewrite.patterns import either_way, like_output, uniform_value, used_once
 from symop.rewrite.repeats import most_repeats
 from symop.rewrite.rules import Replacement, built_in, decline
-from symop.tensor.dtypes import is_float
 from symop.tensor.ranges import Iota
 from symop.tensor.scalars import add, divide, multiply, negative, subtract
 from symop.tensor.scatter import Scatter, UpdateSlice, added_to_zeros

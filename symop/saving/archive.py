@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
 from symop.graph.nodes import Array
 from symop.saving import limits, values
-from symop.tensor.dtypes import DTYPES
 
 FORMAT, VERSION = "symop function", 1
 _MANIFEST, _GRAPH = "manifest.json", "graph.json"

@@ -12,6 +12,7 @@ from symop.control.branch import Cond
 from symop.control.capture import ControlOp
 from symop.control.repeat import While
 from symop.control.sequence import Scan
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.op import Op
 from symop.lazy.stored import Stored
 from symop.linalg.convolution import Convolve
@@ -25,7 +26,6 @@ from symop.nn.blocks import SparseBlockGemv, SparseBlockOuter
 from symop.tensor.broadcast import BroadcastTo, CommonLength, SumTo
 from symop.tensor.checks import Assert, Checked, CheckIndex, Require
 from symop.tensor.cumulative import CumProd, CumSum, Recurrence
-from symop.tensor.dtypes import is_float, is_integer
 from symop.tensor.elemwise import Cast, Elemwise, Where
 from symop.tensor.joining import Concatenate
 from symop.tensor.products import MatMul

@@ -15,6 +15,7 @@ from typing import Any
 from symop.batching.ragged import _OverAllEntries
 from symop.control import branch, capture, repeat, sequence
 from symop.graph import errors
+from symop.graph.dtypes import DTYPES
 from symop.graph.op import Op
 from symop.lazy.conjugate_gradients import AssertSolvable
 from symop.lazy.stored import Stored
@@ -39,7 +40,6 @@ from symop.tensor import (
     shapes,
     views,
 )
-from symop.tensor.dtypes import DTYPES
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
 from symop.graph.nodes import Array
 from symop.saving import limits
-from symop.tensor.dtypes import DTYPES
 from symop.tensor.inputs import LARGEST_SIZE
 
 T = TypeVar("T")

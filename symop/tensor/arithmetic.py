@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.lengths import Symbolic, at_most
 from symop.graph.nodes import Constant, Variable
@@ -16,7 +17,7 @@ from symop.graph.reliance import is_literal
 from symop.tensor import scalars
 from symop.tensor.checks import check
 from symop.tensor.comparisons import isnan, isneginf, isposinf
-from symop.tensor.dtypes import is_float, is_integer, widened
+from symop.tensor.dtypes import widened
 from symop.tensor.elemwise import Elemwise, cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.variable import is_weak

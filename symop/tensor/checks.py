@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from symop.graph.dtypes import c_type, is_integer
 from symop.graph.equality import label
 from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, ShapeError, SymopError
 from symop.graph.lengths import Shape, maximum, product
@@ -15,9 +16,8 @@ from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
-from symop.loops.definitions import Definition, Pointer, Routine, c_type
+from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, Launch, blocks_for
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.primitive import Primitive, first_only

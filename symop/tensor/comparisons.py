@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.tensor import scalars
 from symop.tensor.creation import full_like
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Elemwise, cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.variable import is_weak

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.errors import DTypeError, InvalidValueError, RankError, TooLargeError
 from symop.graph.lengths import depends_on_data, terms_of
 from symop.graph.nodes import Constant, Variable
@@ -16,7 +17,7 @@ from symop.graph.reliance import is_literal, rely_on, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check, require
-from symop.tensor.dtypes import dtype_name, is_float, is_integer
+from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.ranges import Iota

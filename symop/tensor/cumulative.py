@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, positive, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, matching
-from symop.loops.definitions import Definition, Pointer, Routine, c_type
-from symop.loops.expressions import itemsize
+from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.creation import ones_like

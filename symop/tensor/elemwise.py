@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError, InvalidValueError
 from symop.graph.lengths import DEEPEST, Length, Shape, depth_of, terms_of
 from symop.graph.nodes import Apply, Array, Constant
@@ -24,7 +25,7 @@ from symop.tensor.broadcast import (
     stretched,
     sum_like,
 )
-from symop.tensor.dtypes import dtype_name, is_float, is_integer, widened
+from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.primitive import Primitive
 from symop.tensor.variable import is_weak

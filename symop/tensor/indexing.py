@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError, IndexingError, IndexShapeError, SymopError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
@@ -16,7 +17,6 @@ from symop.graph.reliance import is_literal, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import checked_index, require
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import coerce, result_type, where
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.ranges import Iota

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import IntegerOverflowError, InvalidValueError
 from symop.graph.lengths import may_overflow
 from symop.graph.requirements import describe
 from symop.tensor.checks import check, require
-from symop.tensor.dtypes import is_integer
 from symop.tensor.variable import is_weak
 
 # Half the range of int64, so that a test in floating point cannot round its way past the whole.

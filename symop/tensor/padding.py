@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import symop.tensor as st
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import InvalidValueError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -12,7 +13,6 @@ from symop.tensor.arithmetic import clip
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import require
 from symop.tensor.creation import full, linspace
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import cast, coerce, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.joining import concatenate

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import c_type, is_float, itemsize
 from symop.graph.errors import RankError
 from symop.graph.lengths import Shape, maximum, minimum, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
-from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine, c_type
-from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, itemsize, literal
+from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
+from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, literal
 from symop.loops.launches import (
     ENOUGH_BLOCKS,
     DeviceRoutine,
@@ -27,7 +28,6 @@ from symop.loops.launches import (
     strides_within,
 )
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import cast, coerce, result_type
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import Primitive

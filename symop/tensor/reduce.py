@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float, itemsize
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
-from symop.loops.expressions import Expr, Point, identity, itemsize
+from symop.loops.expressions import Expr, Point, identity
 from symop.tensor.broadcast import broadcast_to
-from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import Broadcasting, Elemwise, cast, coerce
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import Primitive, normalize_axes

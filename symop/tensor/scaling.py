@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.tensor.arithmetic import clip
 from symop.tensor.comparisons import isfinite
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import where
 from symop.tensor.reduce import max_or_lowest
 from symop.tensor.scalars import abs, differentiated_as

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import stalls
 from symop.graph.errors import IndexShapeError
 from symop.graph.lengths import Shape, Symbol, typical
 from symop.graph.nodes import Apply, Array, Constant, Variable
@@ -113,7 +114,7 @@ class Scatter(Primitive):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         result, values, *indices = inputs
         result = result.copy()
-        if values.dtype == "float32" and added_to_zeros(node.outputs[0]):
+        if stalls(values.dtype.name) and added_to_zeros(node.outputs[0]):
             # It stands for a sum, and a long one would stall in float32.
             wide = result.astype(np.float64)
             np.add.at(wide, tuple(indices), values.astype(np.float64))

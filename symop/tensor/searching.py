@@ -8,14 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.errors import InvalidValueError, RankError
 from symop.graph.lengths import Shape, minimum, product
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.reliance import value_of
 from symop.graph.requirements import describe
-from symop.loops.definitions import Definition, Pointer, Routine, c_type
-from symop.loops.expressions import helper, itemsize
+from symop.loops.definitions import Definition, Pointer, Routine
+from symop.loops.expressions import helper
 from symop.loops.launches import BLOCK_THREADS, ENOUGH_BLOCKS, DeviceRoutine, Launch, blocks_for, pieces
 from symop.tensor.checks import checked_index
 from symop.tensor.elemwise import cast, result_type

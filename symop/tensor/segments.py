@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.graph.equality import label
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, Symbol, depends_on_data
@@ -22,7 +23,6 @@ from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader
 from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
 from symop.loops.launches import DeviceRoutine, Launch, blocks_for
 from symop.loops.radix_sort import key_bits, share_rounds, shares, sort_launch, sort_scratch
-from symop.tensor.dtypes import is_float
 from symop.tensor.joining import Concatenate
 from symop.tensor.primitive import Primitive
 from symop.tensor.scatter import Gather, Scatter

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import DTypeError, IndexingError, TooLargeError
 from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
@@ -18,7 +19,6 @@ from symop.graph.reliance import rely_on, value_of
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
-from symop.tensor.dtypes import is_integer
 from symop.tensor.inputs import LARGEST_SIZE, as_tensor, constant
 from symop.tensor.primitive import Primitive, is_sequence
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symop.graph.conversion import as_array
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.lengths import DEEPEST, Symbolic, at_most, depth_of, spelled_size
 from symop.graph.nodes import Variable
@@ -15,7 +16,6 @@ from symop.graph.origin import located
 from symop.graph.reliance import is_literal, rely_on
 from symop.graph.requirements import describe
 from symop.tensor.checks import check
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import cast, where
 from symop.tensor.scalars import maximum, minimum, sign
 from symop.tensor.shapes import as_length, greater_length, lesser_length

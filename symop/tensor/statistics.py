@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symop.graph.dtypes import is_float
 from symop.graph.errors import ArgumentError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
@@ -14,7 +15,7 @@ from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
 from symop.tensor.comparisons import isclose, isfinite
 from symop.tensor.cones import root
-from symop.tensor.dtypes import dtype_name, is_float
+from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.primitive import normalize_axes, normalize_axis

@@ -1,4 +1,4 @@
-"""Plans how a GPU runs along the middle axis of (outer, n, inner): the launches of routines/cumulative.cuh."""
+"""Plans how a GPU runs along the middle axis of (outer, n, inner): the launches of cumulative.cuh."""
 
 from __future__ import annotations
 

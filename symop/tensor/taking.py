@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import IndexShapeError, InvalidValueError, RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.arithmetic import clip
 from symop.tensor.checks import checked_index
 from symop.tensor.creation import eye, tri
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import cast, coerce, where
 from symop.tensor.inputs import as_tensor
 from symop.tensor.padding import pad

@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from symop.graph.dtypes import is_integer
 from symop.graph.errors import IndexShapeError
 from symop.graph.lengths import Length, Symbol, depends_on_data, symbols_of, terms_of
 from symop.graph.nodes import Apply, Variable
@@ -14,7 +15,6 @@ from symop.graph.origin import inheriting
 from symop.graph.reliance import is_literal
 from symop.graph.traversal import rebuild, toposort
 from symop.tensor.checks import Require
-from symop.tensor.dtypes import is_integer
 from symop.tensor.elemwise import Cast, cast
 from symop.tensor.primitive import Primitive
 from symop.tensor.scalars import add, multiply, negative, subtract

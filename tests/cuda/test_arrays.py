@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import symop as so
+from symop.graph.dtypes import DTYPES
 from symop.runtime.cuda.arrays import borrow
 from symop.runtime.cuda.driver import LEGACY_STREAM
 from symop.runtime.cuda.memory import allocate
-from symop.tensor.dtypes import DTYPES
 from tests.cuda import foreign
 from tests.cuda.foreign import Lent
 

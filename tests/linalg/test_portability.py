@@ -10,7 +10,7 @@ import symop as so
 import symop.tensor as st
 from symop import linalg
 from symop.codegen.c.program import print_program
-from symop.codegen.c.text import c_type
+from symop.graph.dtypes import c_type
 from symop.loops import c_files
 
 FLAGS = ["-O1", "-Wall", "-Werror", "-Wno-psabi", "-fwrapv", "-fno-strict-aliasing"]

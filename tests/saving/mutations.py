@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from symop.graph.dtypes import DTYPES
 from symop.saving.values import write_array
-from symop.tensor.dtypes import DTYPES
 from tests.saving.crafting import graphs_in
 
 # Nothing between small and impossible, which would really fill memory.

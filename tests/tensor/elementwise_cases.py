@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symop.tensor.dtypes import DTYPES
+from symop.graph.dtypes import DTYPES
 from tests.tensor.harness import Input, Table, cycling, integers, uniform
 
 EXACT = """

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from symop.codegen.c.templates import note_vectors
-from symop.codegen.c.text import Code, Names, c_length, c_size, c_type
+from symop.codegen.c.text import Code, Names, c_length, c_size
 from symop.codegen.c.values import Headers
 from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.schedule.cpu.policy import THREADS, Schedule
+from symop.graph.dtypes import c_type
 from symop.graph.lengths import Length, Symbol, symbols_of, terms_of
 from symop.graph.nodes import Apply, Constant
 from symop.graph.requirements import Requirement

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from symop.codegen.c.loops import LoopPrinter
-from symop.codegen.c.text import Code, Names, c_literal, c_size, c_type, origin_comments
+from symop.codegen.c.text import Code, Names, c_literal, c_size, origin_comments
 from symop.codegen.c.values import Headers
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.policy import THREADS, Schedule
+from symop.graph.dtypes import c_type
 from symop.graph.lengths import Length, Symbol, product
 from symop.loops.expressions import ADD, Buffer, identity
 from symop.loops.statements import Parallel

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
-from symop.codegen.c.text import Names, c_literal, c_type, identifier
+from symop.codegen.c.text import Names, c_literal, identifier
 from symop.codegen.c.values import Copy, Headers, ValuePrinter, shuffled
+from symop.graph.dtypes import c_type
 from symop.graph.lengths import bounds
 from symop.loops.expressions import (
     Buffer,

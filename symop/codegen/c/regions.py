@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from symop.codegen.c.file import CFile
-from symop.codegen.c.text import Code, Names, c_size, c_type
+from symop.codegen.c.text import Code, Names, c_size
 from symop.codegen.plan.memory import in_registers
 from symop.control.branch import Cond
 from symop.control.repeat import While
 from symop.control.sequence import Scan
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, product, sum_of, terms_of
 from symop.graph.nodes import Apply, Variable
-from symop.loops.expressions import itemsize
 
 #: What a step whose length depends on data is taken to cost, in operations.
 UNKNOWN_WORK = 2**20

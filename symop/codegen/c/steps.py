@@ -10,12 +10,13 @@ from symop.codegen.c.file import Callback, CFile, ProgramStep
 from symop.codegen.c.kernel import print_kernel
 from symop.codegen.c.parts import MOST_UNSPLIT, PART_WEIGHT, move_to_part, weight
 from symop.codegen.c.regions import UNKNOWN_WORK, Work, print_region, total_work
-from symop.codegen.c.text import c_size, c_type, comment, origin_comments
+from symop.codegen.c.text import c_size, comment, origin_comments
 from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.memory import MemoryPlan, Slot, runs_nothing
 from symop.codegen.schedule.cpu.policy import THREADS, TICKS, schedule_kernel
 from symop.control.branch import Cond
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, Symbol, depends_on_data, product
@@ -23,7 +24,7 @@ from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp, nested_nodes
 from symop.graph.requirements import Requirement, take_ready
 from symop.loops.definitions import Pointer, Routine, Stride, Template
-from symop.loops.expressions import Buffer, itemsize
+from symop.loops.expressions import Buffer
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from symop.codegen.c.text import Code, c_type, comment
+from symop.codegen.c.text import Code, comment
 from symop.codegen.c.values import Headers
+from symop.graph.dtypes import c_type, is_float, itemsize
 from symop.graph.lengths import Length, at_most, depends_on_data
 from symop.loops.definitions import LEAST_FOR_LAPACK, Operand, Parameter, Template
-from symop.loops.expressions import itemsize
 
 _MOST_LANES = 16
 _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
@@ -95,7 +95,7 @@ def _pointer_type(x: Operand) -> str:
 
 
 def _vectorised(template: Template) -> list[Operand]:
-    return [x for x in template.operands if template.vectors and x.dtype[0] == "f"]
+    return [x for x in template.operands if template.vectors and is_float(x.dtype)]
 
 
 def _lanes(x: Operand, vector_bytes: int) -> int:

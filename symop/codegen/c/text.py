@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from symop.graph.dtypes import c_type, is_float
 from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Sum, Symbol, bounds, render
 from symop.graph.origin import Origin
-from symop.loops.definitions import c_type as c_type
 from symop.loops.expressions import Expr, Helper, Indirect
 
 _LONGEST_NAME, _LONGEST_COMMENT = 24, 100
@@ -21,7 +21,7 @@ _RESERVED = re.compile(r"[biuf](8|16|32|64)|i[3-6]86")
 def c_literal(expr: Expr) -> str:
     """A literal, with exactly its value and type."""
     value = expr.number
-    if expr.dtype[0] == "f":
+    if is_float(expr.dtype):
         suffix = "f" if expr.dtype == "float32" else ""
         if math.isfinite(value):
             text = repr(float(str(value))) + suffix

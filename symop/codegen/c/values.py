@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from symop.codegen.c.text import Code, Names, c_length, c_literal, c_type
+from symop.codegen.c.text import Code, Names, c_length, c_literal
+from symop.graph.dtypes import DTYPES, c_type, is_float, is_integer, itemsize
 from symop.graph.lengths import Length, Symbol
 from symop.loops.expressions import (
     ADD,
@@ -24,7 +25,6 @@ from symop.loops.expressions import (
     Within,
     coefficient,
     guards,
-    itemsize,
     unguarded,
 )
 from symop.loops.statements import (
@@ -194,8 +194,8 @@ class ValuePrinter:
                 return Value(
                     f"{texts[0]} != 0" if expr.dtype == "bool" else f"({c_type(expr.dtype)}){texts[0]}"
                 )
-            if function.name in _WRAPPING and dtype[0] in "iu":
-                unsigned = "u64" if itemsize(dtype) == 8 else "u32"
+            if function.name in _WRAPPING and is_integer(dtype):
+                unsigned = c_type(DTYPES[dtype].computes_in)
                 text = function.code.format(*(f"({unsigned}){text}" for text in texts))
                 return Value(f"({c_type(expr.dtype)})({text})")
             return Value(self._scalar_call(function, dtype, texts))
@@ -224,7 +224,7 @@ class ValuePrinter:
 
     def _scalar_call(self, function: Function, dtype: str, texts: Sequence[str]) -> str:
         """A long function of floats is one lane of a short vector, and so has the same bits as in a loop."""
-        if not function.is_long or dtype[0] != "f":
+        if not function.is_long or not is_float(dtype):
             return function.code.format(*texts, T=c_type(dtype))
         lanes = _LEAST_VECTOR_BYTES // itemsize(dtype)
         kind = f"{c_type(dtype)}x{lanes}"

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from symop.codegen.c.text import Code, Names, c_length, c_literal, c_type
+from symop.codegen.c.text import Code, Names, c_length, c_literal
 from symop.codegen.c.values import Headers, Value, ValuePrinter
 from symop.codegen.schedule.gpu.jobs import BLOCK, CHUNK, Strips, Tiles
 from symop.codegen.schedule.gpu.sweeps import Member
 from symop.codegen.schedule.gpu.teams import Spread
+from symop.graph.dtypes import c_type, is_float, is_integer
 from symop.graph.lengths import Atom, Length, Symbol, at_most, bounds
 from symop.loops.expressions import (
     ADD,
@@ -22,6 +23,7 @@ from symop.loops.expressions import (
     cast,
     identity,
     load,
+    total_dtype,
     unguarded,
 )
 from symop.loops.launches import BLOCK_THREADS
@@ -85,7 +87,7 @@ class _JobPrinter(ValuePrinter):
 
     def _call(self, expr: Expr, values: Sequence[Value]) -> Value:
         source = expr.operands[-1].dtype
-        if expr.subject is CAST and source[0] == "f" and expr.dtype[0] in "iu" and expr.dtype != "int64":
+        if expr.subject is CAST and is_float(source) and is_integer(expr.dtype) and expr.dtype != "int64":
             # A GPU saturates where a processor drops the high bits, which shows for -1.0 as unsigned.
             (x,) = (value.text for value in values)
             return Value(f"({c_type(expr.dtype)})({x} < 0 ? (u64)(i64){x} : (u64){x})")
@@ -144,7 +146,7 @@ class _JobPrinter(ValuePrinter):
             if member.folded:
                 assert stage.combine is not None
                 name, dtype = sums[member]
-                if stage.combine is ADD and stage.value.dtype == dtype and dtype[0] == "f":
+                if stage.combine is ADD and stage.value.dtype == dtype and is_float(dtype):
                     self.code.line(f"{name} = {self._combination(ADD, name, stage.value, None)};")
                 else:
                     value = f"({c_type(dtype)}){self._text(stage.value)}"
@@ -205,8 +207,8 @@ class _JobPrinter(ValuePrinter):
         start = identity(combine, dtype)
         sharers = bounds(sweep.team * (job.chunks if job else 1))[0]
         short = not sweep.count and at_most(sweep.term.extent, int(_LONGEST_NARROW_SUM * max(sharers, 1)))
-        if (combine, dtype) == (ADD, "float32") and not short:
-            start = cast(start, "float64")
+        if not short:
+            start = cast(start, total_dtype(combine, dtype))
         name = self.names.fresh("sum")
         self.code.line(f"{c_type(start.dtype)} {name} = {c_literal(start)};")
         return name, start.dtype

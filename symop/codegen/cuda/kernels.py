@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from symop.codegen.c.text import Code, Names, c_length, c_type
+from symop.codegen.c.text import Code, Names, c_length
 from symop.codegen.cuda.job_text import parameter_name
 from symop.codegen.cuda.plan import (
     FAILURE,
@@ -30,6 +30,7 @@ from symop.codegen.cuda.plan import (
     parts_of,
 )
 from symop.codegen.cuda.steps import DeviceStep
+from symop.graph.dtypes import c_type
 from symop.graph.lengths import Atom, Length, at_most, product
 from symop.graph.requirements import Requirement
 from symop.loops.expressions import helper

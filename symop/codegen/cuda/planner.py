@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from symop.codegen.c.text import c_type, comment, origin_comments
+from symop.codegen.c.text import comment, origin_comments
 from symop.codegen.cuda import plan
 from symop.codegen.cuda.job_text import print_job
 from symop.codegen.cuda.plan import Address, Base, Call, DevicePlan, Step, Strided
@@ -17,6 +17,7 @@ from symop.codegen.plan.memory import MemoryPlan, Slot, runs_nothing
 from symop.codegen.schedule.gpu.jobs import Strips, Tiles
 from symop.codegen.schedule.gpu.policy import DeviceSchedule, schedule_kernel
 from symop.codegen.schedule.gpu.sweeps import Aliases
+from symop.graph.dtypes import c_type, itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Length, Symbol, depends_on_data, product, symbols_of
@@ -24,7 +25,7 @@ from symop.graph.nodes import Apply, Constant, Shared, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import take_ready
 from symop.loops.definitions import Pointer, Stride, Template
-from symop.loops.expressions import Buffer, Expr, Helper, Point, itemsize, load
+from symop.loops.expressions import Buffer, Expr, Helper, Point, load
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, blocks_for
 from symop.loops.stages import filling
 from symop.tensor.products import Gemm, MatMul

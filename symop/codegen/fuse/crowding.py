@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import DTYPES, stalls
 from symop.graph.lengths import Length, Shape, at_most, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
@@ -83,7 +84,7 @@ class SpreadRows(Op):
 
 def _long_sum(node: Apply) -> list[Apply]:
     """The additions to zeros that end in `node`, if they are float32 and may give one place many terms."""
-    chain = added_to_zeros(node.outputs[0]) if node.outputs[0].dtype == "float32" else []
+    chain = added_to_zeros(node.outputs[0]) if stalls(node.outputs[0].dtype) else []
     terms = sum(most_repeats(link.inputs[2:]) for link in chain if isinstance(link.op, Scatter))
     return [] if at_most(terms, _MOST_TERMS) else chain
 
@@ -100,11 +101,12 @@ def _rows(x: Any, first: Length, count: Length) -> Any:
     return Slice((0,), (1,))(x, length_variable(first), length_variable(count))
 
 
-def _in_float64(chain: Sequence[Apply]) -> Any:
-    total = _zeros(chain[0].outputs[0].type.shape, "float64")
+def _widened(chain: Sequence[Apply]) -> Any:
+    own = chain[0].outputs[0].type
+    total = _zeros(own.shape, DTYPES[own.dtype].sums_in)
     for link in chain:
-        total = link.op(total, st.cast(link.inputs[1], "float64"), *link.inputs[2:])
-    return st.cast(total, "float32")
+        total = link.op(total, st.cast(link.inputs[1], total.dtype), *link.inputs[2:])
+    return st.cast(total, own.dtype)
 
 
 def _with_spare_rows(chain: Sequence[Apply]) -> Any:
@@ -113,7 +115,7 @@ def _with_spare_rows(chain: Sequence[Apply]) -> Any:
     joined = Concatenate(0)(*indices) if len(chain) > 1 else indices[0]
     slots, crowded, starts = SpreadRows()(joined, length_variable(size))
     spare = crowded.type.shape[0]
-    total, first = _zeros((size + spare, *row), "float32"), 0
+    total, first = _zeros((size + spare, *row), chain[0].outputs[0].dtype), 0
     for link, flat in zip(chain, indices, strict=True):
         own = _reshaped(_rows(slots, first, flat.type.shape[0]), link.inputs[2].type.shape)
         total, first = _ADD(total, link.inputs[1], own), first + flat.type.shape[0]
@@ -124,7 +126,7 @@ def _with_spare_rows(chain: Sequence[Apply]) -> Any:
 def widen_long_scatter(node: Apply) -> Replacement:
     """A float32 zeros.at[i].add(v) is summed in float64, if i may name a place very often."""
     chain = _long_sum(node)
-    return [_in_float64(chain)] if chain else None
+    return [_widened(chain)] if chain else None
 
 
 @rule(Scatter, stage="loops")
@@ -135,4 +137,4 @@ def split_long_scatter(node: Apply) -> Replacement:
     size, *row = node.outputs[0].type.shape
     by_rows = all(link.op == _ADD and len(link.inputs) == 3 for link in chain)
     large = typical(product(row)) > _NARROW_ROW and not at_most(size * product(row), _SMALL_TABLE)
-    return [_with_spare_rows(chain) if by_rows and large else _in_float64(chain)]
+    return [_with_spare_rows(chain) if by_rows and large else _widened(chain)]

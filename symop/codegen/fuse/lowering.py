@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, cast
 
 from symop.codegen.layouts import Layouts
+from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.lengths import Symbol, depends_on_data
@@ -28,7 +29,6 @@ from symop.loops.expressions import (
     load,
 )
 from symop.loops.stages import Stage, axes_over, filling, typical_size
-from symop.tensor.dtypes import is_float
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.scatter import Gather, UpdateSlice
 from symop.tensor.segments import SegmentIds

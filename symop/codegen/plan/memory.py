@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from symop.codegen.layouts import Layout, dense_strides, view_layout
+from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product
 from symop.graph.nodes import Apply, Constant, Variable
-from symop.loops.expressions import itemsize
 from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
 

@@ -13,13 +13,14 @@ from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.schedule.cpu.policy import THREADS
 from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
+from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Shape, depends_on_data, sum_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
 from symop.loops.definitions import Pointer, Routine, Stride
-from symop.loops.expressions import Buffer, itemsize
+from symop.loops.expressions import Buffer
 from symop.loops.statements import Parallel
 from symop.rewrite.inplace import can_stop_call
 from symop.tensor.views import View

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from symop.codegen.cuda.plan import Address, Turn
+from symop.graph.dtypes import itemsize
 from symop.graph.lengths import Length, Symbol, depends_on_data, evaluate, split_off, symbols_of
-from symop.loops.expressions import itemsize
 
 Values = list[int]
 

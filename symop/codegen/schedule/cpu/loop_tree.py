@@ -14,7 +14,6 @@ from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import MOST_LANES, Run, moved_last, widest_element
 from symop.graph.lengths import Length, Symbol, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
-    ADD,
     Axis,
     Buffer,
     Expr,
@@ -28,6 +27,7 @@ from symop.loops.expressions import (
     literal,
     load,
     local_value,
+    total_dtype,
     unguarded,
     walk,
 )
@@ -436,7 +436,7 @@ class LoopTree:
             addends = math.prod(-(-min(bounds(x.axis.extent)[1], 1e9) // (x.lanes * x.copies)) for x in loops)
             # The extent of a ragged loop is only an average.
             long = addends > 2 * _CARRY_PERIOD or plan.stage.ragged is not None
-            carried = combine is ADD and buffer.dtype == "float32" and long
+            carried = long and total_dtype(combine, buffer.dtype) != buffer.dtype
             if carried and plan.path[-1] not in carries:
                 carry = carries[plan.path[-1]] = Carry(_CARRY_PERIOD, [])
                 self._carries.setdefault(plan.path[-1], []).append(carry)

@@ -26,6 +26,7 @@ from symop.loops.expressions import (
     helper,
     literal,
     load,
+    total_dtype,
 )
 from symop.loops.stages import Nest, Stage, filling
 from symop.loops.statements import Parallel, Statement, Steps
@@ -203,16 +204,17 @@ class _RowNest:
         target = total = stage.buffer
         innermost = choice.innermost.get(target)
         long = not at_most(product([self.extent, *(a.extent for a in self.outer)]), 4 * _ROWS_PER_BLOCK)
-        blocked = stage.start is not None and stage.combine is ADD and target.dtype == "float32" and long
+        dtype = total_dtype(stage.combine, target.dtype) if long and stage.start is not None else target.dtype
+        blocked = dtype != target.dtype
         if blocked or innermost is not None:
-            total = self._temporary(target, "float64" if blocked else target.dtype, innermost)
+            total = self._temporary(target, dtype, innermost)
             self.after.append(filling(target, lambda point: cast(load(total, point), target.dtype)))
         if stage.start is not None:
             self.before.append(filling(total, cast(stage.start, total.dtype)))
         self.accumulators[total] = stage.combine
         if not blocked:
             return replace(stage, buffer=total, start=None)
-        partial_sum = replace(total, dtype="float32")
+        partial_sum = replace(total, dtype=target.dtype)
         self.partials[partial_sum] = total
         return replace(stage, buffer=partial_sum, start=None)
 
@@ -282,9 +284,9 @@ class _RowNest:
             clear, flush = [], []
             for stage in (stage for stage in self.rows if stage.buffer in self.partials):
                 axes, point = self._in_block(stage, block, size)
-                clear.append(Stage(axes, stage.buffer, point, literal(0, "float32")))
+                clear.append(Stage(axes, stage.buffer, point, literal(0, stage.buffer.dtype)))
                 axes, point = self._in_block(stage, block, size)
-                widened = cast(load(stage.buffer, point), "float64")
+                widened = cast(load(stage.buffer, point), self.partials[stage.buffer].dtype)
                 flush.append(Stage(axes, self.partials[stage.buffer], point, widened, ADD))
             strips = Steps(start, count, block, block + size, length, tree.statements)
             step = helper(so_most, length, _ROWS_PER_BLOCK)

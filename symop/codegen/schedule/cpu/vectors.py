@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from symop.codegen.fuse.rows import SHORT
 from symop.codegen.schedule.cpu.searches import is_search
+from symop.graph.dtypes import itemsize
 from symop.graph.lengths import Length, symbols_of, typical
-from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, itemsize, walk
+from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, walk
 from symop.loops.stages import Stage, typical_size
 
 #: Axes, from the outermost in, that run as one loop because they are contiguous in every array.

@@ -20,7 +20,6 @@ from symop.codegen.schedule.gpu.sweeps import (
 from symop.codegen.schedule.gpu.teams import Rows, Spread, spread, unravelled
 from symop.graph.lengths import Length, Symbol, at_most, product, typical
 from symop.loops.expressions import (
-    ADD,
     Axis,
     Buffer,
     Expr,
@@ -29,6 +28,7 @@ from symop.loops.expressions import (
     helper,
     identity,
     load,
+    total_dtype,
 )
 from symop.loops.launches import BLOCK_THREADS, MOST_SHARED_BYTES, WARP, pieces
 from symop.loops.stages import Nest, Stage, dimensions_at, filling, typical_size
@@ -139,11 +139,7 @@ class StripNest:
         elif collides(stage) and not is_small(stage.buffer):
             *fill, rest = split_start(stage)
         else:
-            # A float32 total of many strips would drift.
-            dtype = (
-                "float64" if (stage.combine, stage.buffer.dtype) == (ADD, "float32") else stage.buffer.dtype
-            )
-            total = replace(stage.buffer, dtype=dtype)
+            total = replace(stage.buffer, dtype=total_dtype(stage.combine, stage.buffer.dtype))
             self.totals[total] = stage
             return [replace(stage, buffer=total, start=None)]
         self.before += fill

@@ -34,7 +34,7 @@ docs: .venv/.installed
 
 fuzz: .venv/.installed
 	$(SANITIZE) $(BIN)/python -m tests.fuzz $(ARGS)
-	$(if $(ARGS),,$(SANITIZE) FUZZ_FILES=0:200 SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest --capture=sys tests/saving/test_fuzz.py tests/saving/test_table.py)
+	$(if $(ARGS),,$(SANITIZE) FUZZ_FILES=0:200 SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest --capture=sys tests/saving/test_fuzz.py tests/saving/test_registry.py)
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

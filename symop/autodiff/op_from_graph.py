@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import symop.tensor as st
 from symop.autodiff.flows import Cotangent, Flow, Form, Need, as_flow, gradient_of, tensors_of, with_tensors
@@ -77,6 +77,8 @@ class OpFromGraph(Op):
         pairs = dict(zip(self._inputs, inputs, strict=True))
         with resizing(any(isinstance(x.type.value, int) for x in self._inputs)):
             return rebuild(roots, pairs)
+
+    has_inner_graph: ClassVar[bool] = True
 
     def inner_graph(self, node: Apply) -> list[Any]:
         """The graph on the node's inputs. Each output holds on to all of it, for the sake of its checks."""

@@ -67,7 +67,7 @@ def batch_call(function: Function, inputs: Sequence[Any], mapped: Sequence[bool]
 @singledispatch
 def batch_op(op: Op, node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> Batch:
     """The node's outputs for a batch. The ops that hold graphs register their own ways, in `regions`."""
-    if callable(getattr(op, "batch", None)) or rule_of(op) is not None:
+    if op.batching or rule_of(op) is not None:
         return apply_rule(node, inputs, mapped)
     return looped_node(node, inputs, mapped)
 

@@ -28,7 +28,7 @@ def mapped_lengths(node: Apply, mapped: Sequence[bool]) -> list[int]:
 
 def has_rule(node: Apply, mapped: Sequence[bool]) -> bool:
     """Whether `batch_node` can apply the node, with no loop. It cannot make a batch of lengths."""
-    known = callable(getattr(node.op, "batch", None)) or rule_of(node.op) is not None
+    known = node.op.batching is not None or rule_of(node.op) is not None
     return known and not isinstance(node.op, LengthOp) and not mapped_lengths(node, mapped)
 
 
@@ -40,7 +40,7 @@ def batch_node(node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> li
 
 def apply_rule(node: Apply, inputs: Sequence[Any], mapped: Sequence[bool]) -> tuple[list[Any], list[bool]]:
     """The node's outputs on a batch, and which are mapped. The others are the same for every entry."""
-    if callable(hook := getattr(node.op, "batch", None)):
+    if hook := node.op.batching:
         results = _conformed(node, hook(node, list(inputs), list(mapped)), batch_length(inputs, mapped))
         return results, [True] * len(results)
     rule = rule_of(node.op)

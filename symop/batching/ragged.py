@@ -13,8 +13,11 @@ from symop.graph.errors import ShapeError
 from symop.graph.lengths import Length
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import AXES, one_of
+from symop.graph.registry import stable
 from symop.graph.requirements import describe
 from symop.rewrite.patterns import made_by
+from symop.tensor import scalars
 from symop.tensor.checks import require
 from symop.tensor.reduce import ReduceFromIdentity
 from symop.tensor.shapes import as_length
@@ -55,6 +58,7 @@ class Widths:
         return inputs, mapped
 
 
+@stable("reduce_over_batches", combine=one_of(max=scalars.maximum, min=scalars.minimum), axes=AXES)
 @dataclass(frozen=True)
 class _OverAllEntries(ReduceFromIdentity):
     """A reduction to a scalar that takes in the entries of every batch around it too."""

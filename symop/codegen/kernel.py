@@ -52,10 +52,15 @@ class Kernel(Op):
                 seen.update(inner.outputs if inner.op.view_map else ())
         return readers[-1] if readers else node
 
-    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
-        return replace(self, inplace=dict(pairs))
+    @property
+    def runs_in_python(self) -> bool:
+        return False
 
-    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+    def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
+        reasons = (self._obstacle(*pair) for pair in pairs.items() - self.inplace.items())
+        return next(filter(None, reasons), None) or replace(self, inplace=dict(pairs))
+
+    def _obstacle(self, output: int, input: int) -> str | None:
         source, target = self.inputs[input], self.outputs[output]
         if source is None:
             return "the input is only a length"

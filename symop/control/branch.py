@@ -17,13 +17,16 @@ from symop.graph.errors import ArgumentError, DTypeError, RankError
 from symop.graph.forks import cached_property
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.graph.trees import flatten
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import is_of
 from symop.tensor.variable import is_weak
 
 
+@stable("cond")
 @dataclass(frozen=True, eq=False, repr=False)
 class Cond(ControlOp):
     """The inputs are a bool and what is closed over. The first graph runs if it is true, else the second.
@@ -63,6 +66,13 @@ class Cond(ControlOp):
 
     def __str__(self) -> str:
         return "cond"
+
+    def accepts_graphs(self, outputs: Sequence[Sequence[Any]]) -> bool:
+        kinds = [[(y.dtype, y.ndim) for y in each] for each in outputs]
+        return len(kinds) == 2 and kinds[0] == kinds[1] != []
+
+    def accepts(self, predicate: Any, *others: Any) -> bool:
+        return is_of(predicate, "bool", 0)
 
 
 @pull_back.register

@@ -13,7 +13,9 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Shape, depends_on_data, symbols_of
 from symop.graph.nodes import Apply, Type, Variable, next_serial
 from symop.graph.origin import current_origin, inheriting, located
+from symop.graph.parameters import TEXT
 from symop.graph.region import RegionOp
+from symop.graph.registry import stable
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import inlined, remake, toposort
@@ -83,6 +85,7 @@ def copied(old: Sequence[Variable], outputs: Sequence[Variable], new: Sequence[V
     return [copies.get(x, x) for x in outputs]
 
 
+@stable("same_shape", role=TEXT)
 @dataclass(frozen=True)
 class SameShape(SpecifyShape):
     """SpecifyShape, for a value that has to fit another that plays the same `role`."""
@@ -171,6 +174,10 @@ class ControlOp(RegionOp):
         ):
             op = self.around(inputs, [g.inputs for g in self.graphs], [g.outputs for g in self.graphs])
         return Apply(op, inputs, [type.variable() for type in op.result_types(inputs)])
+
+    def accepts_graphs(self, outputs: Sequence[Sequence[Any]]) -> bool:
+        """Whether a file may give its graphs these outputs. The op checks the new carries itself."""
+        return False
 
     def output_types(self, node: Apply) -> list[Type]:
         return [output.type for output in node.outputs]

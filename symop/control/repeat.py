@@ -19,15 +19,19 @@ from symop.graph.dtypes import is_integer
 from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import COUNT, FLAG
+from symop.graph.registry import stable
 from symop.graph.requirements import describe
 from symop.tensor.checks import check
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import is_of
 from symop.tensor.shapes import as_length
 
 _NO_LIMIT = 2**63 - 1
 
 
+@stable("while_loop", carries=COUNT, bounded=FLAG)
 @dataclass(frozen=True, eq=False, repr=False)
 class While(ControlOp):
     """The inputs are the most steps to take, the carries' initial values and what is closed over.
@@ -64,6 +68,12 @@ class While(ControlOp):
 
     def __str__(self) -> str:
         return "while_loop"
+
+    def accepts_graphs(self, outputs: Sequence[Sequence[Any]]) -> bool:
+        return list(map(len, outputs)) == [1, self.carries] and is_of(outputs[0][0], "bool", 0)
+
+    def accepts(self, most: Any, *others: Any) -> bool:
+        return is_of(most, "int64", 0) and self.carries <= len(others)
 
 
 @pull_back.register

@@ -23,11 +23,15 @@ from symop.graph.interpreter import current_lengths
 from symop.graph.lengths import at_most, evaluate
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import COUNT, FLAG
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.graph.trees import flatten
+from symop.tensor.operands import are_lengths
 from symop.tensor.shapes import as_length
 
 
+@stable("scan", carries=COUNT, sequences=COUNT, reverse=FLAG)
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(ControlOp):
     """The inputs are the number of steps, the carries' initial values, the sequences and what is closed over.
@@ -43,6 +47,13 @@ class Scan(ControlOp):
 
     def make_node(self, steps: Any, *inputs: Any) -> Apply:
         return super().make_node(as_length(steps), *inputs)
+
+    def accepts(self, steps: Any, *others: Any) -> bool:
+        enough = self.carries + self.sequences <= len(others)
+        return are_lengths(steps) and enough and all(x.ndim for x in self.split(others)[1])
+
+    def accepts_graphs(self, outputs: Sequence[Sequence[Any]]) -> bool:
+        return len(outputs) == 1 and len(outputs[0]) >= max(self.carries, 1)
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """One item for each parameter, as those of the carries, of the sequences and of the rest."""

@@ -20,6 +20,8 @@ Shape: TypeAlias = "tuple[Length, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
+#: No array has more elements.
+LARGEST_SIZE = 2**60
 _serials = itertools.count()
 _MOST_CASE_SPLITS = 3
 _TYPICAL_LENGTH = 1024

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from symop.graph.equality import equal_ops
 from symop.graph.errors import OpError
@@ -15,6 +15,20 @@ from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array, Type, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
+
+if TYPE_CHECKING:
+    from symop.loops.definitions import Definition
+    from symop.loops.launches import DeviceRoutine
+    from symop.rewrite.guards import Guards
+
+
+class Facts(NamedTuple):
+    """What is known of the elements of an int64 tensor."""
+
+    #: That they lie from 0 to below this.
+    limit: Length | None = None
+    #: That they are the `starts` of segments with this many elements in all.
+    total: Length | None = None
 
 
 class Op:
@@ -99,10 +113,31 @@ class Op:
     #: Whether its inputs are only there to make it wait for the lengths that they define.
     only_waits: ClassVar[bool] = False
 
+    #: Whether it stands for the graph that `inner_graph` gives, which takes its place when it is compiled.
+    has_inner_graph: ClassVar[bool] = False
+
+    def inner_graph(self, node: Apply) -> list[Any]:
+        """The outputs, made of other ops."""
+        raise NotImplementedError
+
+    def lowering(self, node: Apply) -> Definition | None:
+        """How the op runs natively. With None, it is called back in Python."""
+        return None
+
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine | None:
+        """How an op that is a routine runs on a GPU. With None, it runs on the host."""
+        return None
+
     @property
     def runs_in_python(self) -> bool:
-        """Whether `perform` is the only way to run the op: it neither lowers nor is a kernel."""
-        return not (callable(getattr(self, "lower", None)) or hasattr(self, "nests"))
+        """Whether `perform` is the only way to run the op."""
+        return type(self).lowering is Op.lowering
+
+    @property
+    def batching(self) -> Callable[..., Any] | None:
+        """The op's `batch` method, if it has one. That is not declared, so that a field may have its name."""
+        hook = getattr(self, "batch", None)
+        return hook if callable(hook) else None
 
     def format(self, *operands: str) -> str:
         """How an application reads in a message."""
@@ -139,25 +174,36 @@ class Op:
                 ),
             )
 
-    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
-        """For each input that it uses as indices without a check: the input and the axis that they index."""
+    # The functions that apply a built-in op see to it that it stays within its memory. A file and a user's
+    # rule go around those, so they ask the next four.
+
+    def accepts(self, *inputs: Any, **_: Any) -> bool:
+        """Whether the inputs' dtypes and ranks suit, as far as `make_node` does not check."""
+        return False
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        """What it takes on trust about lengths."""
+        return iter(())
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        """`make_node`, with a check of any elements that it takes on trust and `guards` cannot vouch for."""
+        return self.make_node(*inputs)
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        """What is certain of the elements of some outputs, by position."""
         return {}
 
     def spreads_rounding(self, node: Apply) -> bool:
         """Whether a result's errors follow the largest element along its last axis, as an FFT's do."""
         return False
 
-    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
-        """Why that output cannot overwrite that input, which has its type; None if it can."""
-        return "the op has no inplace variant"
-
     def reader_of(self, node: Apply, position: int) -> Apply:
         """The node that a message should name as reading that input: for a kernel, one inside it."""
         return node
 
-    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
-        """The variant whose outputs overwrite the inputs that `pairs` gives them."""
-        return self
+    def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
+        """The variant whose `destroy_map` gives each output in `pairs` that input, or why there is none."""
+        return "the op has no inplace variant" if pairs else self
 
 
 def _found_in(output: Variable) -> Symbol:

@@ -26,7 +26,7 @@ class RegionOp(Op):
     The first `carries` parameters are updated by each run. Their last values are the node's first outputs.
     """
 
-    graphs: tuple[FunctionGraph, ...]
+    graphs: tuple[FunctionGraph, ...] = ()
     carries: int = 0
     lifted: tuple[Requirement, ...] = field(default=(), kw_only=True)
     #: Once `graphs` are made of kernels, the graphs that `perform` runs in their place.
@@ -60,11 +60,11 @@ class RegionOp(Op):
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
         return {k: [1 + k] for k in self.inplace}
 
-    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
-        fits = output < self.carries and input == 1 + output and node.inputs[input].type.value is None
-        return None if fits else "only a carry can take over the memory of its initial value"
-
-    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
+    def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
+        if not all(
+            k < self.carries and i == 1 + k and node.inputs[i].type.value is None for k, i in pairs.items()
+        ):
+            return "only a carry can take over the memory of its initial value"
         return self if tuple(pairs) == self.inplace else replace(self, inplace=tuple(pairs))
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:

@@ -75,14 +75,14 @@ def rebuild(
 
 def inlined(outputs: Sequence[Variable], stop: Container[Variable] = ()) -> list[Any]:
     """`outputs`, back to `stop`, with each node whose op has an `inner_graph` replaced by what that gives."""
-    if not any(hasattr(node.op, "inner_graph") for node in toposort(outputs, stop)):
+    if not any(node.op.has_inner_graph for node in toposort(outputs, stop)):
         return list(outputs)
 
     def revise(node: Apply, current: Sequence[Variable]) -> Sequence[Variable]:
-        if (inner_graph := getattr(node.op, "inner_graph", None)) is None:
+        if not node.op.has_inner_graph:
             return current
         with inheriting(node.origin):
-            results: Sequence[Variable] = inner_graph(current[0].owner)
+            results = node.op.inner_graph(current[0].owner or node)
         for old, new in zip(current, results, strict=True):
             new.name = old.name
         return results

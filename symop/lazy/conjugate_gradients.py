@@ -10,11 +10,14 @@ from symop.control.repeat import while_loop
 from symop.graph.errors import LinAlgError
 from symop.graph.nodes import Apply
 from symop.graph.origin import located
+from symop.graph.parameters import TEXT
+from symop.graph.registry import stable
 from symop.lazy.implicit import Product, frozen
 from symop.lazy.quadrature import Quadrature
 from symop.tensor.checks import Assert, Checked
 
 
+@stable("assert_solvable", message=TEXT)
 @dataclass(frozen=True)
 class AssertSolvable(Assert):
     """An Assert that raises LinAlgError."""

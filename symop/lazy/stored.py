@@ -8,17 +8,22 @@ from typing import Any
 
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
+from symop.graph.registry import stable
 from symop.loops.definitions import Assembled, Definition, Pass
 from symop.loops.expressions import literal
 from symop.tensor.primitive import Primitive
 
 
+@stable("stored")
 @dataclass(frozen=True)
 class Stored(Primitive):
     """Its input, in an array of its own. Rows that are gathered from a transposed view cannot be vectors."""
 
     def make_node(self, x: Any) -> Apply:
         return self.node([x], x.dtype)
+
+    def accepts(self, x: Any) -> bool:
+        return True
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0]]
@@ -33,7 +38,7 @@ class Stored(Primitive):
         """The op on a batch, which is one more leading axis."""
         return [self(inputs[0])]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         (x,) = node.inputs
         copy = Pass(x.type.shape, lambda operands, point: (point, operands[0](point)), None)
         return Assembled(literal(0, x.dtype), [copy])

@@ -15,12 +15,14 @@ from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, at_most, minimum, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.linalg.convolution_cuda import device_convolution
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 from symop.tensor.c_op import COp
 from symop.tensor.elemwise import result_type
+from symop.tensor.operands import are_lengths, are_numbers, ascending
 from symop.tensor.shapes import as_lengths, greater_length, lesser_length, values_of
 from symop.tensor.variable import TensorType
 
@@ -31,6 +33,7 @@ _MOST_DIRECT_IN_NUMPY = 512
 _LARGEST_OWN_TRANSFORM = 2**18
 
 
+@stable("convolve")
 @dataclass(frozen=True)
 class Convolve(COp):
     """A window of the full convolution, on the inputs (a, v, start, length). Its gradients are such too.
@@ -47,6 +50,13 @@ class Convolve(COp):
     def make_node(self, a: Any, v: Any, start: Any, length: Any) -> Apply:
         out = TensorType(a.dtype, (1,) * max(a.ndim, v.ndim)).variable()
         return Apply(self, [a, v, *as_lengths([start, length])], [out])
+
+    def accepts(self, a: Any, v: Any, start: Any, length: Any) -> bool:
+        return are_numbers(a, v) and min(a.ndim, v.ndim) >= 1 and are_lengths(start, length)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        (a, v), (start, count) = inputs[:2], values_of(inputs[2:])
+        return ascending(a, 0, start, start + count, a.type.shape[-1] + v.type.shape[-1] - 1)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         a, v, *_ = input_shapes
@@ -104,7 +114,7 @@ class Convolve(COp):
     def c_work(self, node: Apply) -> Length:
         return 16 * sum(product(x.type.shape) for x in (*node.inputs[:2], *node.outputs))
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         return device_convolution(
             node, _MOST_DIRECT if _may_use_fft(node) else None, _most_loss(node.outputs[0].dtype)
         )

@@ -11,6 +11,7 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
+from symop.graph.registry import stable
 from symop.linalg.matrices import (
     MatrixOp,
     as_floats,
@@ -22,8 +23,10 @@ from symop.linalg.matrices import (
 from symop.linalg.matrices_cuda import device_factors
 from symop.linalg.systems import SolveTriangular, solve_for_columns, triangle_named
 from symop.loops.launches import DeviceRoutine
+from symop.tensor.operands import are_matrices
 
 
+@stable("cholesky")
 @dataclass(frozen=True)
 class Cholesky(MatrixOp):
     """The lower factor, from the lower triangle."""
@@ -35,6 +38,9 @@ class Cholesky(MatrixOp):
 
     def make_node(self, a: Any) -> Apply:
         return self.node([a], (a.dtype, a.ndim))
+
+    def accepts(self, a: Any) -> bool:
+        return are_matrices(a)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0]]

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 import symop.tensor as st
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
-from symop.linalg.lu import factored
+from symop.graph.registry import stable
+from symop.graph.requirements import Requirement
+from symop.linalg.lu import factored, with_own_factors
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries
 from symop.linalg.matrices_cuda import device_determinant, device_solve
 from symop.linalg.systems import Solve, System, identity_like
 from symop.loops.launches import DeviceRoutine
 from symop.rewrite.logarithms import LongProduct, SignedLog
+from symop.tensor.operands import are_matrices, ascending
 from symop.tensor.scalars import differentiated_as
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 
 class SlogdetResult(NamedTuple):
@@ -39,6 +45,12 @@ class _FromPivots(MatrixOp):
 
     def make_node(self, a: Any, lu: Any, pivots: Any) -> Apply:
         return self.node([a, lu, pivots], *[(a.dtype, a.ndim - 2)] * len(self.c_outputs))
+
+    def accepts(self, a: Any, lu: Any, pivots: Any) -> bool:
+        return are_matrices(a)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(*with_own_factors(*inputs))
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0][:-2]] * len(self.c_outputs)
@@ -62,6 +74,7 @@ def _signed_pivots(lu: Array, pivots: Array) -> Array:
     return np.where(pivots == np.arange(pivots.shape[-1]), diagonal, -diagonal)
 
 
+@stable("det")
 @dataclass(frozen=True)
 class Det(_FromPivots, LongProduct):
     """The determinant."""
@@ -90,6 +103,7 @@ class Det(_FromPivots, LongProduct):
         return "det"
 
 
+@stable("slogdet")
 @dataclass(frozen=True)
 class Slogdet(_FromPivots):
     """The determinant's sign, and the logarithm of its size."""
@@ -110,6 +124,7 @@ class Slogdet(_FromPivots):
         return "slogdet"
 
 
+@stable("adjugate")
 @dataclass(frozen=True)
 class Adjugate(System):
     """det(a) times the inverse of `a`, or its limit, on the inputs (a, its factors, its pivots, identity)."""
@@ -145,6 +160,16 @@ class Adjugate(System):
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]})"
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        n = inputs[0].type.shape[-1]
+        return ascending(inputs[0], n, inputs[-1].type.shape[-1], n)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(*with_own_factors(*inputs))
+
+    def accepts(self, a: Any, lu: Any, pivots: Any, identity: Any) -> bool:
+        return are_matrices(a, identity) and identity.ndim <= a.ndim
 
 
 def _adjugate(a: Array) -> Any:

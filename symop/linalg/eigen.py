@@ -14,9 +14,11 @@ from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.registry import stable
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle
 from symop.linalg.matrices_cuda import device_eigh
 from symop.loops.launches import DeviceRoutine
+from symop.tensor.operands import are_matrices
 from symop.tensor.scaling import largest_size
 
 # An eigenvector's sign is that which makes positive its first element of at least this share of the largest.
@@ -35,6 +37,7 @@ class EighResult(NamedTuple):
     eigenvectors: Any
 
 
+@stable("eigh")
 @dataclass(frozen=True)
 class Eigh(MatrixOp):
     """The eigenvalues and the eigenvectors, from the lower triangle."""
@@ -46,6 +49,9 @@ class Eigh(MatrixOp):
 
     def make_node(self, a: Any) -> Apply:
         return self.node([a], (a.dtype, a.ndim - 1), (a.dtype, a.ndim))
+
+    def accepts(self, a: Any) -> bool:
+        return are_matrices(a)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0][:-1], input_shapes[0]]

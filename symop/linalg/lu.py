@@ -14,11 +14,15 @@ import numpy as np
 
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
+from symop.graph.registry import stable
 from symop.linalg.matrices import MatrixOp, entries, scipy_routine
 from symop.linalg.matrices_cuda import device_factors
 from symop.loops.launches import DeviceRoutine
+from symop.tensor.operands import are_matrices
+from symop.tensor.views import bare
 
 
+@stable("lu")
 @dataclass(frozen=True)
 class LU(MatrixOp):
     """The two factors in one matrix, transposed, and for each step the row that it swapped in."""
@@ -31,6 +35,9 @@ class LU(MatrixOp):
 
     def make_node(self, a: Any) -> Apply:
         return self.node([a], (a.dtype, a.ndim), ("int32", a.ndim - 1))
+
+    def accepts(self, a: Any) -> bool:
+        return are_matrices(a)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0], input_shapes[0][:-1]]
@@ -55,3 +62,10 @@ class LU(MatrixOp):
 def factored(a: Any) -> list[Any]:
     """The matrix, its factors and its pivots: the first three inputs of an op that uses them."""
     return [a, *LU()(a)]
+
+
+def with_own_factors(a: Any, lu: Any, pivots: Any, *others: Any) -> list[Any]:
+    """The inputs of an op that follows pivots, once those are sure to be the pivots of `a`."""
+    node = bare(lu).owner
+    own = node and isinstance(node.op, LU) and node.inputs[0] is a and bare(pivots) is node.outputs[1]
+    return [a, *((lu, pivots) if own and bare(lu).index == 0 else LU()(a)), *others]

@@ -107,8 +107,8 @@ class MatrixOp(COp):
         alone = unrolled and isinstance(work, int) and work <= _MOST_WORK_ALONE
         return {**super().c_parameters(node), "n": n, "unrolled": unrolled, "alone": alone}
 
-    def lower(self, node: Apply) -> Definition:
-        routine = super().lower(node)
+    def lowering(self, node: Apply) -> Definition:
+        routine = super().lowering(node)
         assert isinstance(routine, Routine)
         return dataclasses.replace(
             routine,
@@ -120,7 +120,7 @@ class MatrixOp(COp):
         """The op's launches on a GPU, without their error."""
         raise NotImplementedError
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine | None:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine | None:
         routine = self.device_routine(node)
         if routine is None or not self.can_fail:
             return routine

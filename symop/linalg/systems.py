@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -14,12 +14,18 @@ from symop.graph.errors import ArgumentError, RankError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.parameters import FLAG, one_of
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe, matching
-from symop.linalg.lu import factored
+from symop.linalg.lu import factored, with_own_factors
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, scipy_routine, static_or_unknown
 from symop.linalg.matrices_cuda import device_solve
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
+from symop.tensor.operands import are_matrices
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 Triangle = Literal["lower", "upper"]
 
@@ -80,6 +86,7 @@ def _gradient_for_matrix(solution: Any, for_b: Any, transposed: bool) -> Any:
     return -(solution @ for_b.mT if transposed else for_b @ solution.mT)
 
 
+@stable("solve_triangular", triangle=(one_of("lower", "upper"), "kind"), transposed=FLAG)
 @dataclass(frozen=True)
 class SolveTriangular(System):
     """Solves with one triangle of `a`, or with the transpose of that triangle."""
@@ -111,7 +118,11 @@ class SolveTriangular(System):
     def __str__(self) -> str:
         return f"solve_triangular{{{self.kind}{', transposed' * self.transposed}}}"
 
+    def accepts(self, a: Any, b: Any) -> bool:
+        return are_matrices(a, b)
 
+
+@stable("solve", transposed=FLAG)
 @dataclass(frozen=True)
 class Solve(System):
     """Solves with `a` or its transpose, on the inputs (a, its factors, its pivots, b)."""
@@ -152,6 +163,12 @@ class Solve(System):
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]}, {operands[-1]})"
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(*with_own_factors(*inputs))
+
+    def accepts(self, a: Any, lu: Any, pivots: Any, b: Any) -> bool:
+        return are_matrices(a, b)
 
 
 def triangle_named(lower: Any) -> Triangle:

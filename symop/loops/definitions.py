@@ -1,4 +1,4 @@
-"""The ways in which an op says how to run natively: what its `lower` method returns."""
+"""The ways in which an op says how to run natively: what its `lowering` method returns."""
 
 from __future__ import annotations
 

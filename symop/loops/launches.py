@@ -1,4 +1,4 @@
-"""How an op that is a routine on the CPU runs on a GPU: what its `lower_cuda` method returns."""
+"""How an op that is a routine on the CPU runs on a GPU: what its `cuda_lowering` method returns."""
 
 from __future__ import annotations
 

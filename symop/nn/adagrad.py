@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from symop.graph.errors import DTypeError, InvalidValueError, RankError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import FLAG
+from symop.graph.registry import stable
 from symop.graph.requirements import describe
 from symop.loops.launches import BLOCK_THREADS, blocks_for
 from symop.loops.radix_sort import key_bits, sort_launch, sort_scratch
@@ -20,8 +22,12 @@ from symop.nn.bags import Bags
 from symop.tensor.c_op import COp
 from symop.tensor.checks import require_same_length
 from symop.tensor.elemwise import coerce
+from symop.tensor.operands import are_matrices, are_numbers, is_of
 from symop.tensor.scatter import Gather
 from symop.tensor.segments import TouchedRows
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 
 class AdagradStep(NamedTuple):
@@ -32,6 +38,7 @@ class AdagradStep(NamedTuple):
     weights_grad: Any
 
 
+@stable("sequential_adagrad", decays=FLAG)
 @dataclass(frozen=True)
 class SequentialAdagrad(COp):
     """Updates row `rows[j]` with the gradient `grad[bags[j]] * weights[j]`, for each j in turn.
@@ -58,6 +65,16 @@ class SequentialAdagrad(COp):
     def make_node(self, *inputs: Any) -> Apply:
         return Apply(self, list(inputs), [x.type() for x in self._like_outputs(inputs)])
 
+    def accepts(self, param: Any, moment: Any, rows: Any, bags: Any, *floats: Any) -> bool:
+        ranks = [x.ndim for x in (param, *floats)] == [2, 2, 1, 0, 0, 0] and moment.ndim in (1, 2)
+        indices = is_of(rows, "int64", 1) and is_of(bags, "int64", 1)
+        return ranks and indices and are_matrices(param) and are_numbers(param, moment, *floats)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        param, moment, rows, bags, grad, *others = inputs
+        indices = [*guards.indices([rows], param), *guards.indices([bags], grad)]
+        return self.make_node(param, moment, *indices, grad, *others)
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return self._like_outputs(input_shapes)
 
@@ -65,9 +82,6 @@ class SequentialAdagrad(COp):
         param, moment, rows, bags, grad, weights = (x.type.shape for x in node.inputs[:6])
         yield from zip(moment, param, strict=False)
         yield from [(grad[1], param[1]), (bags[0], rows[0]), (weights[0], rows[0])]
-
-    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
-        return {2: (0, 0), 3: (4, 0)}
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         param, moment, rows, bags, grad, weights, lr, eps, decay = inputs
@@ -99,6 +113,7 @@ class SequentialAdagrad(COp):
         }
 
 
+@stable("approximate_adagrad", decays=FLAG)
 @dataclass(frozen=True)
 class ApproxAdagrad(SequentialAdagrad):
     """Also gives each `dot(grad[bags[j]], param[rows[j]])`, with the row as it is just before its update."""

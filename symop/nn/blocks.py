@@ -19,6 +19,8 @@ from symop.graph.lengths import Length, Shape, product
 from symop.graph.markers import grad_undefined
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS, FLAG, TEXT
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.expressions import helper
 from symop.loops.launches import BLOCK_THREADS, blocks_for
@@ -68,6 +70,7 @@ def _operand(role: str, value: Any, dtype: str | None = None) -> Any:
     return x
 
 
+@stable("check_block_index", wrap=FLAG, name=TEXT, axis=AXIS)
 @dataclass(frozen=True)
 class CheckBlockIndex(CheckIndex):
     """A check that is never left out, so that `make_node` knows it again when a graph is rebuilt."""
@@ -135,7 +138,11 @@ class _BlockProduct(COp):
     def _for_indices(self, inputs: Sequence[Any]) -> list[Any]:
         return [grad_undefined(self, i, inputs[i], _INDEX_GRADIENT) for i in (3, 4)]
 
+    def accepts(self, *inputs: Any) -> bool:
+        return True
 
+
+@stable("sparse_block_gemv")
 @dataclass(frozen=True)
 class SparseBlockGemv(_BlockProduct):
     """The op of `sparse_block_gemv`, with the same inputs. The `inplace` variant overwrites `o`."""
@@ -176,6 +183,7 @@ class SparseBlockGemv(_BlockProduct):
         return {"run": blocks_for(self.c_work(node), _THREAD_ELEMENTS * BLOCK_THREADS, _RESIDENT_BLOCKS)}
 
 
+@stable("sparse_block_outer")
 @dataclass(frozen=True)
 class SparseBlockOuter(_BlockProduct):
     """The op of `sparse_block_outer`, with the same inputs. The `inplace` variant overwrites `W`."""

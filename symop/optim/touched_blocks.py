@@ -46,7 +46,7 @@ class BlockNumbers(Primitive):
         in_idx, out_idx, columns = inputs
         return [(in_idx[:, :, None] * columns + out_idx[:, None, :]).ravel()]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         (batch, inputs), (_, outputs) = (x.type.shape for x in node.inputs[:2])
 
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:

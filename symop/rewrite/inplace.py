@@ -106,23 +106,25 @@ def _update_chains(updates: dict[Variable, Variable]) -> dict[Variable, set[Appl
 def _could_overwrite(output: Variable, source: Variable) -> bool:
     node = output.owner
     assert node is not None
-    return any(
-        x is source and not node.op.inplace_obstacle(node, output.index, i) for i, x in enumerate(node.inputs)
+    variants = (
+        node.op.overwriting(node, {output.index: i}) for i, x in enumerate(node.inputs) if x is source
     )
+    return any(isinstance(variant, Op) for variant in variants)
 
 
-def _variant(op: Op, pairs: Mapping[int, int]) -> Op | None:
-    """The variant of `op` whose `destroy_map` gains `pairs` and nothing else, if there is one.
+def _variant(node: Apply, op: Op, pairs: Mapping[int, int]) -> Op | str:
+    """The variant of `op` whose `destroy_map` gains `pairs` and nothing else, or why there is none.
 
     That map is all that later passes go by. What `op` overwrites as it is, it has been given copies of.
     """
     wanted = {output: [position] for output, position in pairs.items()}
     wanted.update((output, list(positions)) for output, positions in op.destroy_map.items())
     taken = {output: positions[0] for output, positions in wanted.items()}
-    if not pairs.items() <= taken.items() or len(set(taken.values())) < len(taken):
-        return None
-    variant = op.with_inplace(taken)
-    return variant if {output: list(p) for output, p in variant.destroy_map.items()} == wanted else None
+    if isinstance(variant := op.overwriting(node, {**taken, **pairs}), str):
+        return variant
+    found = {output: list(positions) for output, positions in variant.destroy_map.items()}
+    fits = found == wanted and pairs.items() <= taken.items() and len(set(taken.values())) == len(taken)
+    return variant if fits else "the op's inplace variant would overwrite something else"
 
 
 class _Swapper:
@@ -158,15 +160,15 @@ class _Swapper:
         return None
 
     def _why_unable(self, node: Apply, output: int, position: int) -> str | None:
-        reason = self.ops.get(node, node.op).inplace_obstacle(node, output, position)
-        if not (reason or _variant(node.op, {**self.pairs.get(node, {}), output: position})):
-            reason = "the op's inplace variant would overwrite something else"
-        return reason and f"{describe(node.inputs[position])} is free, but {reason}"
+        variant = _variant(node, self.ops.get(node, node.op), {output: position})
+        return (
+            f"{describe(node.inputs[position])} is free, but {variant}" if isinstance(variant, str) else None
+        )
 
     def swap(self, node: Apply, output: int, position: int) -> None:
         self.pairs.setdefault(node, {})[output] = position
-        variant = _variant(node.op, self.pairs[node])
-        assert variant is not None
+        variant = _variant(node, self.ops.get(node, node.op), {output: position})
+        assert isinstance(variant, Op)
         self.ops[node] = variant
 
     def note(self, node: Apply, reason: str) -> None:

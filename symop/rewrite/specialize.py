@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from symop.graph.errors import IndexingError, ShapeError, SymopError, TooLargeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Length, may_overflow, substitute
+from symop.graph.lengths import LARGEST_SIZE, Length, may_overflow, substitute
 from symop.graph.nodes import Apply, Constant, Type, Variable
+from symop.graph.op import Op
 from symop.graph.origin import inheriting
 from symop.graph.region import RegionOp
 from symop.graph.requirements import Requirement, describe
@@ -21,7 +22,6 @@ from symop.graph.traversal import inlined, remake, toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.tensor.checks import Assert, CheckIndex
 from symop.tensor.creation import zeros
-from symop.tensor.inputs import LARGEST_SIZE
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import length_variable
 from symop.tensor.views import SpecifyShape, Unchanged
@@ -107,7 +107,7 @@ class Copier:
             output.original = original
         new = outputs[0].owner
         assert new is not None
-        new.op = new.op.with_inplace({})
+        new.op = cast(Op, new.op.overwriting(new, {}))
         self.made.append(new)
         self._number(new)
         if isinstance(new.op, Assert):

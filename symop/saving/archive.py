@@ -17,6 +17,7 @@ import numpy as np
 from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
 from symop.graph.nodes import Array
+from symop.graph.parameters import integer, members, unexpected
 from symop.saving import limits, values
 
 FORMAT, VERSION = "symop function", 1
@@ -163,12 +164,12 @@ class Archive:
 def _digests(manifest: Any) -> dict[str, Any]:
     if type(manifest) is not dict or manifest.get("format") != FORMAT:
         raise FormatError("it is not a saved function")
-    if (version := values.integer(manifest.get("version"), 1)) > VERSION:
+    if (version := integer(manifest.get("version"), 1)) > VERSION:
         raise FormatError(
             f"it is in version {version} of the format, written by {manifest.get('written_by')!r:.40}, "
             f"and this release reads up to version {VERSION}: upgrade symop"
         )
-    *_, digests = values.members(manifest, "format", "version", "written_by", "sha256")
+    *_, digests = members(manifest, "format", "version", "written_by", "sha256")
     if type(digests) is not dict:
-        raise values.unexpected(digests, "an object of checksums")
+        raise unexpected(digests, "an object of checksums")
     return digests

@@ -8,15 +8,16 @@ from typing import Any
 
 from symop.compile.recipe import Fixed, Graph, Recipe, Region, Step
 from symop.control.capture import ControlOp
+from symop.control.sequence import Scan
 from symop.graph.errors import FormatError
 from symop.graph.nodes import Constant, Variable
-from symop.graph.op import Op
+from symop.graph.op import Facts, Op
+from symop.graph.registry import entry_of
 from symop.rewrite.constants import fold_constants, worth_folding
+from symop.rewrite.guards import Guards
 from symop.saving import limits
 from symop.saving.assembly import Assembler
-from symop.saving.guards import Facts, Guards, unguarded
-from symop.saving.operands import fits, fits_graphs
-from symop.saving.table import entry_of
+from symop.saving.guards import guarded, unguarded
 from symop.tensor.scalars import multiply
 from symop.tensor.views import Reshape
 
@@ -49,6 +50,7 @@ class Inspector(Assembler):
         for y in outputs:
             self._sizes.check(y)
             unguarded(y).name = y.name
+            self._guards.known(y)  # Asked in order, this never recurses far.
         shape = outputs[0].type.shape
         constant = inputs and all(isinstance(x, Constant) or x in self._foldable for x in inputs)
         if constant and worth_folding(shape, [x.type.shape for x in inputs]):
@@ -63,7 +65,7 @@ class Inspector(Assembler):
         _check_operands(op, inputs)
         if isinstance(op, Reshape) or op == multiply:
             limits.check_product(x.type.value or 0 for x in inputs)
-        return self._guards.apply(op, inputs)
+        return guarded(op.secured(inputs, self._guards))
 
     def region(self, position: int, region: Region, inputs: list[Any]) -> ControlOp:
         _check_operands(region.op, inputs)
@@ -72,20 +74,24 @@ class Inspector(Assembler):
     def facts(self, op: ControlOp, inputs: list[Any]) -> Sequence[Any]:
         # Nothing is known of a carry, and an element of a sequence is no vector of `starts`.
         known = [self._guards.known(x) for x in inputs[1 + op.carries :]]
-        count = getattr(op, "sequences", 0)
+        count = op.sequences if isinstance(op, Scan) else 0
         return [*[Facts()] * op.carries, *(Facts(facts.limit) for facts in known[:count]), *known[count:]]
 
     def assume(self, parameters: list[Any], facts: Sequence[Any]) -> None:
         self._guards.facts.update(zip(parameters, facts, strict=True))
 
     def enclose(self, op: ControlOp, inputs: list[Any], parameters: list[Any], outputs: list[Any]) -> Any:
-        if not fits_graphs(op, outputs):
+        if not op.accepts_graphs(outputs):
             raise FormatError(f"the graphs of a {op} do not give what it needs")
         return super().enclose(op, inputs, parameters, outputs)
 
 
 def _check_operands(op: Op, inputs: Sequence[Variable]) -> None:
-    if not fits(op, inputs):
+    try:
+        fits = op.accepts(*inputs)
+    except TypeError:  # There are too few or too many.
+        fits = False
+    if not fits:
         raise FormatError(f"{op} cannot be applied to ({', '.join(str(x.type) for x in inputs[:10])})")
 
 

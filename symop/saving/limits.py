@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterable
 
 from symop.graph.errors import FormatError
-from symop.graph.lengths import Atom, Length, Symbolic, terms_of
+from symop.graph.lengths import LARGEST_SIZE, Atom, Length, Symbolic, terms_of
 from symop.graph.nodes import Variable
-from symop.tensor.inputs import LARGEST_SIZE
 
 #: The bytes of manifest.json, and those of graph.json.
 LARGEST_JSON = 2**27

@@ -14,11 +14,12 @@ from symop.graph.errors import FormatError
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import unknown_length
 from symop.graph.origin import Origin, gradient_origin
+from symop.graph.parameters import chosen, flag, integer, listed, members, optional_text, text, unexpected
+from symop.graph.registry import BY_NAME, SUPERSEDED
 from symop.rewrite.rules import BUILT_IN, Rule
 from symop.saving import limits, values
 from symop.saving.registry import registered, stored_fields
-from symop.saving.table import BY_NAME, SUPERSEDED
-from symop.saving.values import Store, integer, listed, members, optional_text, text
+from symop.saving.values import Store
 from symop.tensor.variable import SharedVariable, TensorType
 
 _FORMS = {form: form for form in ("single", "list", "tuple", "dict")}
@@ -40,7 +41,7 @@ def read_recipe(document: Any, store: Store) -> Recipe:
         reader.ops,
         reader.graph(graph),
         listed(updated, lambda i: integer(i, 0, len(kept) - 1)),
-        values.chosen(form, _FORMS),
+        chosen(form, _FORMS),
         listed(keys, lambda key: values.read_value(key, store)),
         {"name": text(name), **_options(options)},
     )
@@ -51,8 +52,8 @@ def _options(value: Any) -> Mapping[str, Any]:
     added = listed(include, _rule)
     known = excludable(rule for rule in added if isinstance(rule, Rule))
     return {
-        "optimize": values.flag(optimize),
-        "check": values.flag(check),
+        "optimize": flag(optimize),
+        "check": flag(check),
         "include": [rule if isinstance(rule, Rule) else _rule_name(rule, BUILT_IN) for rule in added],
         "exclude": [_rule_name(name, known) for name in listed(exclude, text)],
     }
@@ -157,7 +158,7 @@ class _Reader:
     def _users_op(self, name: Any, version: Any, fields: Any) -> Any:
         found = registered("op", text(name), integer(version, 1))
         if type(fields) is not dict:
-            raise values.unexpected(fields, "an object of fields")
+            raise unexpected(fields, "an object of fields")
         fields = {key: values.read_value(field, self._store) for key, field in fields.items()}
         if version < found.version:
             assert found.upgrade is not None

@@ -1,106 +1,27 @@
-"""Plain values to and from JSON. Reading is strict: what is not exactly as expected is refused."""
+"""Arrays, and the fields of users' ops, to and from JSON."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
 from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
+from symop.graph.lengths import LARGEST_SIZE
 from symop.graph.nodes import Array
+from symop.graph.parameters import chosen, integer, listed, members, text, unexpected
 from symop.saving import limits
-from symop.tensor.inputs import LARGEST_SIZE
 
-T = TypeVar("T")
 _MOST_BYTES_INLINE = 256
 _DEEPEST_VALUE = 16
-
-
-def unexpected(value: Any, wanted: str) -> FormatError:
-    """The error for a JSON value that is not what its place needs."""
-    found = f"a {type(value).__name__}" if isinstance(value, list | dict) else f"{value!r:.60}"
-    return FormatError(f"it has {found} where {wanted} is needed")
-
-
-def members(value: Any, *names: str, optional: tuple[str, ...] = ()) -> list[Any]:
-    """The members of an object that has just these, with None for an optional one that it lacks."""
-    if type(value) is not dict:
-        raise unexpected(value, f"an object with {', '.join(names) or 'no members'}")
-    for name in names:
-        if name not in value:
-            raise FormatError(f"an object lacks its member {name!r}")
-    for name in value:
-        if name not in names and name not in optional:
-            raise FormatError(f"an object has the unknown member {name!r:.60}")
-    return [value.get(name) for name in (*names, *optional)]
-
-
-def listed(value: Any, read: Callable[[Any], T]) -> tuple[T, ...]:
-    """The items of a list, each through `read`."""
-    if type(value) is not list:
-        raise unexpected(value, "a list")
-    return tuple(map(read, value))
-
-
-def integer(value: Any, low: int = 0, high: int = LARGEST_SIZE) -> int:
-    """An int from `low` to `high`."""
-    if type(value) is not int or not low <= value <= high:
-        raise unexpected(value, f"an integer from {low} to {high}")
-    return value
-
-
-def flag(value: Any) -> bool:
-    """True or False."""
-    if type(value) is not bool:
-        raise unexpected(value, "true or false")
-    return value
-
-
-def text(value: Any) -> str:
-    """A string."""
-    if type(value) is not str:
-        raise unexpected(value, "a string")
-    return value
-
-
-def optional_text(value: Any) -> str | None:
-    """A string or None."""
-    return None if value is None else text(value)
-
-
-def chosen(value: Any, choices: Mapping[str, T]) -> T:
-    """What a string stands for among `choices`."""
-    if type(value) is not str or value not in choices:
-        raise unexpected(value, f"one of {', '.join(choices)}")
-    return choices[value]
 
 
 def dtype(value: Any) -> str:
     """The name of a dtype."""
     return chosen(value, {name: name for name in DTYPES})
-
-
-class Kind(NamedTuple):
-    """How one sort of parameter is written and read. `name` says which JSON it takes."""
-
-    name: str
-    write: Callable[[Any], Any]
-    read: Callable[[Any], Any]
-
-
-def one_of(*names: str, **meanings: Any) -> Kind:
-    """The kind whose values are these strings, and these things written by name."""
-    choices = {**{name: name for name in names}, **meanings}
-    spellings = {meaning: name for name, meaning in choices.items()}
-    return Kind("|".join(choices), spellings.get, lambda value: chosen(value, choices))
-
-
-def list_of(kind: Kind) -> Kind:
-    """The kind whose values are tuples of another's."""
-    return Kind(f"[{kind.name}]", lambda items: list(map(kind.write, items)), lambda v: listed(v, kind.read))
 
 
 class Store(Protocol):

@@ -16,12 +16,12 @@ from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Array, Variable
 from symop.graph.op import Op
 from symop.graph.origin import GradientOrigin, Origin, located
+from symop.graph.registry import entry_of
 from symop.rewrite.rules import BUILT_IN, Rule
 from symop.saving import values
 from symop.saving.archive import write_archive
 from symop.saving.inspector import Inspector
 from symop.saving.registry import check_complete, registration_of, stored_fields
-from symop.saving.table import entry_of
 
 
 def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:

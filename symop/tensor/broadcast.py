@@ -13,10 +13,13 @@ from symop.graph.errors import RankError
 from symop.graph.lengths import Length, Shape, meet
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS, TEXT
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise
 from symop.loops.expressions import ADD, Point, literal
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import are_axes, are_lengths, are_numbers
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.shapes import LengthOp, as_lengths, non_negative, values_of
 from symop.tensor.views import View, to_shape
@@ -42,6 +45,7 @@ def stretched(point: Point, shape: Shape) -> Point:
     return tuple(0 if n == 1 else i for i, n in zip(point[len(point) - len(shape) :], shape, strict=True))
 
 
+@stable("broadcast_to")
 @dataclass(frozen=True)
 class BroadcastTo(View):
     """Stretches a tensor to the shape that the other inputs give."""
@@ -52,6 +56,9 @@ class BroadcastTo(View):
                 located(f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}")
             )
         return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def accepts(self, x: Any, *shape: Any) -> bool:
+        return are_lengths(*shape)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs[1:])]
@@ -84,12 +91,16 @@ def _stretches(x: Variable, axis: int, shape: Shape) -> Requirement:
     )
 
 
+@stable("sum_to")
 @dataclass(frozen=True)
 class SumTo(Primitive):
     """Sums over the axes along which the shape that the other inputs give was broadcast."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
         return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def accepts(self, x: Any, *shape: Any) -> bool:
+        return are_lengths(*shape) and len(shape) <= x.ndim and are_numbers(x)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs[1:])]
@@ -113,7 +124,7 @@ class SumTo(Primitive):
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         return first_only(node, broadcast_to(grads[0], node.inputs[0].shape))
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         source, target = node.inputs[0].type.shape, node.outputs[0].type.shape
         if not self.summed_axes(source, target):
             return Pointwise(lambda operands, point: operands[0](point))
@@ -124,6 +135,7 @@ class SumTo(Primitive):
         return "sum_to"
 
 
+@stable("common_length", action=TEXT, left_axis=AXIS, right_axis=AXIS)
 @dataclass(frozen=True)
 class CommonLength(LengthOp):
     """The length that an axis of the first input and one of the second broadcast to, in order to `action`."""
@@ -142,6 +154,9 @@ class CommonLength(LengthOp):
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [meet(inputs[0].shape[self.left_axis], inputs[1].shape[self.right_axis])]
+
+    def accepts(self, a: Any, b: Any) -> bool:
+        return are_axes([self.left_axis], a) and are_axes([self.right_axis], b)
 
 
 def broadcast_to(array: Any, shape: Any) -> Any:

@@ -111,15 +111,16 @@ class COp(Op):
                 raise _broken(node, f"cannot overwrite input {position}, {old}, with output {output}, {new}")
         return types
 
-    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
+    def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
         allowed = self._variant(True).destroy_map
-        if not allowed:
-            return "the op has no inplace variant"
-        return None if input in allowed.get(output, ())[:1] else f"the op cannot overwrite its input {input}"
-
-    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
-        some = 0 < len(pairs) < len(self._variant(True).destroy_map)
-        return self._variant(tuple(sorted(pairs)) if some else bool(pairs))
+        for output, position in pairs.items():
+            if position not in allowed.get(output, ())[:1]:
+                return (
+                    f"the op cannot overwrite its input {position}"
+                    if allowed
+                    else "the op has no inplace variant"
+                )
+        return self._variant(tuple(sorted(pairs)) if 0 < len(pairs) < len(allowed) else bool(pairs))
 
     def _variant(self, inplace: bool | tuple[int, ...]) -> Op:
         op: Any = self
@@ -133,7 +134,7 @@ class COp(Op):
         variant: Op = op
         return variant
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         """The call of the template."""
         _check_convention(node, "C", self.c_convention)
         scratch, per_worker = _sized(node, self.c_scratch(node)), _sized(node, self.c_worker_scratch(node))
@@ -150,7 +151,7 @@ class COp(Op):
             work=self.c_work(node),
         )
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine | None:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine | None:
         """The launches of the CUDA template, if there is one."""
         if self.cuda_template is None:
             return None

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from symop.graph.dtypes import c_type, is_integer
 from symop.graph.equality import label
-from symop.graph.errors import ArgumentError, IndexingError, InvalidValueError, ShapeError, SymopError
+from symop.graph.errors import (
+    ArgumentError,
+    IndexingError,
+    IndexShapeError,
+    InvalidValueError,
+    ShapeError,
+    SymopError,
+)
 from symop.graph.lengths import Shape, maximum, product
 from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.op import Facts
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS, FLAG, TEXT, one_of
+from symop.graph.registry import stable
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.launches import BLOCK_THREADS, DeviceRoutine, Launch, blocks_for
 from symop.tensor.elemwise import coerce
 from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.operands import are_lengths, ascending, is_of
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.ranges import Iota
 from symop.tensor.shapes import as_length, out_of_range, values_of
 from symop.tensor.views import DimShuffle, SameValue
 
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
+
 # What a GPU's block checks, so that its barrier is paid for by several elements for each thread.
 _CHECKED_BY_A_BLOCK = 4 * BLOCK_THREADS
 
 
+@stable("assert", message=TEXT)
 @dataclass(frozen=True)
 class Assert(Primitive):
     """Raises with `message` unless every element of a bool tensor is true. Its output is True."""
@@ -38,6 +53,9 @@ class Assert(Primitive):
 
     def make_node(self, condition: Any) -> Apply:
         return self.node([condition], "bool")
+
+    def accepts(self, condition: Any) -> bool:
+        return bool(condition.dtype == "bool")
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [()]
@@ -50,11 +68,11 @@ class Assert(Primitive):
             raise self._error(node)
         return [True]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         arguments = [Pointer("input"), product(node.inputs[0].type.shape), Pointer("output")]
         return Routine("assert.h", "so_assert", arguments, error=lambda *_: self._error(node))
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         count = product(node.inputs[0].type.shape)
         blocks = blocks_for(maximum(count, 1), _CHECKED_BY_A_BLOCK)
@@ -65,12 +83,16 @@ class Assert(Primitive):
         return f"assert{{{self.message!r}}}"
 
 
+@stable("checked")
 @dataclass(frozen=True)
 class Checked(SameValue):
     """A tensor that may only be used once its second input, an Assert, has passed."""
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         return [self(grads[0], node.inputs[1]), None]
+
+    def accepts(self, x: Any, passed: Any) -> bool:
+        return is_of(passed, "bool", 0)
 
 
 def check(value: Any, condition: Any, message: str = "a check failed") -> Any:
@@ -80,6 +102,12 @@ def check(value: Any, condition: Any, message: str = "a check failed") -> Any:
     return Checked()(value, Assert(message)(coerce(condition, "bool")))
 
 
+_ERRORS = one_of(shape=ShapeError, index=IndexingError, index_shape=IndexShapeError, value=InvalidValueError)
+# The format has no name for an overflow, so a file holds it as an invalid value.
+_ERROR = _ERRORS._replace(write=lambda error: _ERRORS.write(error) or "value")
+
+
+@stable("require", kind=one_of("equal", "at_most", "stretch"), message=TEXT, error=_ERROR)
 @dataclass(frozen=True)
 class Require(SameValue):
     """A tensor that may only be used if two lengths, the other inputs, are related as `kind` says.
@@ -103,6 +131,9 @@ class Require(SameValue):
 
     def __str__(self) -> str:
         return f"require{{{self.kind}}}"
+
+    def accepts(self, x: Any, left: Any, right: Any) -> bool:
+        return are_lengths(left, right)
 
 
 def require(
@@ -135,6 +166,7 @@ def _counted(index: Any) -> Any:
     return index.owner.inputs[0].type.value if index.owner and index.owner.op == Iota() else None
 
 
+@stable("check_index", wrap=FLAG, name=TEXT, axis=AXIS)
 @dataclass(frozen=True)
 class CheckIndex(Primitive):
     """Indices as int64 in [0, size), the second input. Negative ones count from the end if `wrap`.
@@ -149,6 +181,15 @@ class CheckIndex(Primitive):
 
     def make_node(self, index: Any, size: Any) -> Apply:
         return self.node([index, as_length(size)], "int64")
+
+    def accepts(self, index: Any, size: Any) -> bool:
+        return is_integer(index.dtype) and are_lengths(size)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        return ascending(inputs[0], 0, inputs[1].type.value)
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(node.inputs[1].type.value)}
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0]]
@@ -182,7 +223,7 @@ class CheckIndex(Primitive):
         index = index.astype(np.int64)
         return [np.where(index < 0, index + size, index)]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         index, size = node.inputs
         return Routine(
             "check_index.h",
@@ -192,7 +233,7 @@ class CheckIndex(Primitive):
             error=lambda value, length, _: self._error(node, value, length),
         )
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         index, size = node.inputs
         count = product(index.type.shape)

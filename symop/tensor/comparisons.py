@@ -20,7 +20,7 @@ def _compare(op: Elemwise, a: Any, b: Any) -> Any:
     if type(a) is int and type(b) is int:
         return constant(op.reference((a > b) - (a < b), 0))
     a, b = (x if is_weak(x) else as_tensor(x) for x in (a, b))
-    if any(type(x) is float or is_float(getattr(x, "dtype", "int")) for x in (a, b)):
+    if any(type(x) is float or is_float(getattr(x, "dtype", "int64")) for x in (a, b)):
         return op(a, b)
     for number, other, order in ((a, b, 1), (b, a, -1)):
         if type(number) is int:

@@ -13,6 +13,8 @@ from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, positive, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS, FLAG
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.launches import DeviceRoutine
@@ -21,6 +23,7 @@ from symop.tensor.creation import ones_like
 from symop.tensor.elemwise import cast
 from symop.tensor.inputs import as_tensor
 from symop.tensor.joining import concatenate
+from symop.tensor.operands import are_axes, are_numbers
 from symop.tensor.primitive import Primitive, at_axis, normalize_axis
 from symop.tensor.rearranging import atleast_1d, ravel
 from symop.tensor.reduce import accumulator_dtype
@@ -44,6 +47,9 @@ class _Sweep(Primitive):
     def make_node(self, *inputs: Any) -> Apply:
         return self.node(inputs, inputs[-1].dtype)
 
+    def accepts(self, x: Any, *others: Any) -> bool:
+        return are_axes([self.axis], x) and are_numbers(x, *others) and all(y.ndim == x.ndim for y in others)
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[-1]]
 
@@ -63,6 +69,7 @@ class _Sweep(Primitive):
         return sweep_routine(function, operands, self._extents(node), reverse, count * itemsize(dtype))
 
 
+@stable("cumsum", axis=AXIS, reverse=FLAG)
 @dataclass(frozen=True)
 class CumSum(_Sweep):
     """The running sum, from the far end if `reverse`."""
@@ -76,10 +83,10 @@ class CumSum(_Sweep):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         return [CumSum(self.axis, not self.reverse)(grads[0])]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return self._routine(node, "cumsum", int(self.reverse))
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         return self._device_routine(node, "sum", self.reverse)
 
@@ -87,6 +94,7 @@ class CumSum(_Sweep):
         return f"cumsum{{axis={self.axis}{', reverse' * self.reverse}}}"
 
 
+@stable("cumprod", axis=AXIS)
 @dataclass(frozen=True)
 class CumProd(_Sweep):
     """The running product."""
@@ -98,10 +106,10 @@ class CumProd(_Sweep):
         after = Recurrence(self.axis, reverse=True)(node.inputs[0][_tail(self.axis)], grads[0])
         return [_delayed(node.outputs[0], self.axis) * after]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return self._routine(node, "cumprod")
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         return self._device_routine(node, "product")
 
@@ -109,6 +117,7 @@ class CumProd(_Sweep):
         return f"cumprod{{axis={self.axis}}}"
 
 
+@stable("recurrence", axis=AXIS, reverse=FLAG)
 @dataclass(frozen=True)
 class Recurrence(_Sweep):
     """y[i] = a[i - 1] * y[i - 1] + b[i] on the inputs (a, b), or if `reverse`, a[i] * y[i + 1] + b[i].
@@ -142,10 +151,10 @@ class Recurrence(_Sweep):
         lower, upper = (back, y) if self.reverse else (y, back)
         return [lower[_head(self.axis)] * upper[_tail(self.axis)], back]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return self._routine(node, "recurrence", int(self.reverse))
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         return self._device_routine(node, "recurrence", self.reverse)
 

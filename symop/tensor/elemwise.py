@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.dtypes import is_float, is_integer
+from symop.graph.dtypes import DTYPES, is_float, is_integer
 from symop.graph.errors import ArgumentError, DTypeError, IntegerOverflowError, InvalidValueError
 from symop.graph.lengths import DEEPEST, Length, Shape, depth_of, terms_of
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
+from symop.graph.parameters import one_of
+from symop.graph.registry import BY_NAME, enter, stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops import expressions
 from symop.loops.definitions import Definition, Pointwise, Reader
@@ -31,7 +33,6 @@ from symop.tensor.primitive import Primitive
 from symop.tensor.variable import is_weak
 
 _LARGEST_LENGTH = 2**62
-_ROWS: dict[str, Elemwise] = {}
 
 
 class Broadcasting(Primitive):
@@ -62,7 +63,7 @@ class Broadcasting(Primitive):
             for x, partial in zip(node.inputs, self.partials(node, grads[0]), strict=True)
         ]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         shapes = [x.type.shape for x in node.inputs]
 
         def value(operands: Sequence[Reader], point: Point) -> Expr:
@@ -92,7 +93,7 @@ class Elemwise(Broadcasting):
     on_lengths: Callable[..., Length | None] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        _ROWS.setdefault(self.name, self)
+        enter(self, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _row_named, (self.name,)
@@ -133,6 +134,10 @@ class Elemwise(Broadcasting):
             found = ", ".join(f"{describe(x)} ({x.dtype})" for x in map(as_tensor, operands))
             raise DTypeError(located(f"{self} is not defined for {found}")) from None
         return self.node([coerce(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)], result)
+
+    def accepts(self, *inputs: Any) -> bool:
+        code, count = self.native.code, len(inputs)
+        return f"{{{count - 1}}}" in code and f"{{{count}}}" not in code
 
     def infer_value(self, node: Apply) -> Length | None:
         values = [x.type.value for x in node.inputs]
@@ -175,9 +180,9 @@ class Elemwise(Broadcasting):
         return f" {self.symbol} ".join(parts) if len(parts) == 2 else self.symbol + parts[0]
 
 
-def _row_named(name: str) -> Elemwise:
+def _row_named(name: str) -> object:
     """Rows hold lambdas, so they pickle by name."""
-    return _ROWS[name]
+    return BY_NAME[name].op
 
 
 def _special(name: str) -> Any:
@@ -222,6 +227,7 @@ def coerce(operand: Any, dtype: str) -> Any:
         raise InvalidValueError(located(f"{dtype} cannot hold {operand}")) from None
 
 
+@stable("cast", dtype=one_of(*DTYPES))
 @dataclass(frozen=True)
 class Cast(Broadcasting):
     """Converts to another dtype."""
@@ -230,6 +236,9 @@ class Cast(Broadcasting):
 
     def make_node(self, x: Any) -> Apply:
         return self.node([x], self.dtype)
+
+    def accepts(self, x: Any) -> bool:
+        return True
 
     def infer_value(self, node: Apply) -> Length | None:
         x = node.inputs[0]
@@ -260,6 +269,7 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype and not x.weak else Cast(dtype)(x)
 
 
+@stable("where")
 @dataclass(frozen=True)
 class Where(Broadcasting):
     """Chooses between two tensors, element by element."""
@@ -267,6 +277,9 @@ class Where(Broadcasting):
     def make_node(self, condition: Any, x: Any, y: Any) -> Apply:
         dtype = result_type(x, y)
         return self.node([coerce(condition, "bool"), coerce(x, dtype), coerce(y, dtype)], dtype)
+
+    def accepts(self, condition: Any, x: Any, y: Any) -> bool:
+        return True
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         return broadcast_requirements("choose with where", node.inputs)

@@ -12,14 +12,13 @@ import symop.tensor as st
 from symop.graph.cell import Cell
 from symop.graph.conversion import as_array, holds_variables
 from symop.graph.errors import ArgumentError, DTypeError, RankError, ShapeError
-from symop.graph.lengths import Length, Shape, Symbol
+from symop.graph.lengths import LARGEST_SIZE, Length, Shape, Symbol
 from symop.graph.nodes import Array, Variable, unknown_length
 from symop.graph.origin import current_origin, located
 from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.variable import SharedVariable, TensorConstant, TensorType, TensorVariable
 
 ShapeSpec = Sequence[int | str | None]
-LARGEST_SIZE = 2**60
 
 
 def _declared(shape: Any, name: str | None) -> Shape:

@@ -13,6 +13,8 @@ from symop.graph.errors import ArgumentError, RankError, ShapeError
 from symop.graph.lengths import Length, Shape
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS
+from symop.graph.registry import stable
 from symop.graph.reliance import value_of
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
@@ -21,12 +23,14 @@ from symop.tensor.checks import require
 from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.elemwise import cast
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import are_axes, is_of
 from symop.tensor.primitive import at_axis, is_sequence, normalize_axis
 from symop.tensor.rearranging import atleast_1d, atleast_2d, atleast_3d, ravel
 from symop.tensor.shapes import lesser_length
 from symop.tensor.views import Selection, Slice, expand_dims
 
 
+@stable("concatenate", axis=AXIS)
 @dataclass(frozen=True)
 class Concatenate(Selection):
     """Joins tensors of one dtype and rank along `axis`."""
@@ -35,6 +39,9 @@ class Concatenate(Selection):
 
     def make_node(self, *parts: Any) -> Apply:
         return self.node(parts, parts[0].dtype)
+
+    def accepts(self, x: Any, *others: Any) -> bool:
+        return are_axes([self.axis], x) and all(is_of(y, x.dtype, x.ndim) for y in others)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         shape = [
@@ -61,7 +68,7 @@ class Concatenate(Selection):
             start = start + count
         return results
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         def piece(position: int, start: Length) -> Pass:
             def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
                 return Slice((self.axis,), (1,)).place((start,), point), operands[position](point)

@@ -12,7 +12,6 @@ from symop.graph.nodes import Apply, Type, Variable
 from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.loops.definitions import Definition
 from symop.tensor.variable import TensorType
 
 
@@ -35,10 +34,6 @@ class Primitive(Op):
     def infer_value(self, node: Apply) -> Length | None:
         """The output as a length, if it is an integer scalar that follows from lengths alone."""
         return None
-
-    def lower(self, node: Apply) -> Definition:
-        """How the output is computed natively."""
-        raise NotImplementedError
 
 
 def first_only(node: Apply, gradient: Any) -> list[Any]:

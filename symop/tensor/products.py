@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from symop.graph.lengths import Shape, maximum, minimum, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
 from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, literal
@@ -27,9 +28,10 @@ from symop.loops.launches import (
     room_for_parts,
     strides_within,
 )
-from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
+from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, broadcast_to, stretched, sum_like
 from symop.tensor.elemwise import cast, coerce, result_type
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import are_numbers
 from symop.tensor.primitive import Primitive
 from symop.tensor.views import dimshuffle, expand_dims, reshape
 
@@ -108,12 +110,16 @@ def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -
     return DeviceRoutine("product.cuh", [launch], [(dtype, partial)])
 
 
+@stable("matmul")
 @dataclass(frozen=True)
 class MatMul(Primitive):
     """`a @ b`, for operands of one dtype with at least two axes each. Leading axes broadcast."""
 
     def make_node(self, a: Any, b: Any) -> Apply:
         return self.node([a, b], a.dtype)
+
+    def accepts(self, a: Any, b: Any) -> bool:
+        return are_numbers(a, b) and min(a.ndim, b.ndim) >= 2
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [_product_shape(*input_shapes)]
@@ -143,7 +149,7 @@ class MatMul(Primitive):
             a, g = reshape(a, (rows, a.shape[-1])), reshape(g, (rows, g.shape[-1]))
         return [for_a, sum_like(self(a.mT, g), b)]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         a, b = node.inputs
         if uses_gemm(a, b):
             return _gemm_routine(node, 0, 1, [None] * 3)
@@ -157,7 +163,7 @@ class MatMul(Primitive):
         *outer, columns = node.outputs[0].type.shape
         return Assembled(literal(0, a.dtype), [Pass((*outer, a.type.shape[-1], columns), write, ADD)])
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU without cuBLAS, where `lower` gives a routine."""
         return _device_routine(node, 0, 1, [None] * 3)
 
@@ -184,6 +190,14 @@ class Gemm(Primitive):
     def make_node(self, addend: Any, a: Any, b: Any, alpha: Any, beta: Any) -> Apply:
         return self.node([addend, a, b, coerce(alpha, a.dtype), coerce(beta, a.dtype)], a.dtype)
 
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        product = MatMul()(*inputs[1:3])
+        for made in (
+            x.owner for x in (product, broadcast_to(inputs[0], product.shape)) if x is not inputs[0]
+        ):
+            for r in made.op.requirements(made):
+                yield r if r.kind == "at_most" or r.is_certain() else replace(r, kind="equal")
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [_product_shape(*input_shapes[1:3])]
 
@@ -200,18 +214,15 @@ class Gemm(Primitive):
             (g * addend).sum(),
         ]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return _gemm_routine(node, 1, 2, [0, 3, 4])
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU without cuBLAS."""
         return _device_routine(node, 1, 2, [0, 3, 4])
 
-    def inplace_obstacle(self, node: Apply, output: int, input: int) -> str | None:
-        return "a product reads each element of a factor many times" if input else None
-
-    def with_inplace(self, pairs: Mapping[int, int]) -> Op:
-        return Gemm(bool(pairs))
+    def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
+        return "a product reads each element of a factor many times" if pairs.get(0) else Gemm(bool(pairs))
 
     def __str__(self) -> str:
         return "gemm{inplace}" if self.inplace else "gemm"

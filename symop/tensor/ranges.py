@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
+from symop.graph.op import Facts
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
+from symop.tensor.operands import are_lengths
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import as_length, non_negative, values_of
 
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
+
+@stable("arange")
 @dataclass(frozen=True)
 class Iota(Primitive):
     """The int64 vector 0, 1, ..., n - 1."""
 
     def make_node(self, n: Any) -> Apply:
         return self.node([as_length(n)], "int64")
+
+    def accepts(self, n: Any) -> bool:
+        return are_lengths(n)
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(node.inputs[0].type.value)}
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs)]
@@ -36,7 +49,7 @@ class Iota(Primitive):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         return [None]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(point[0]))
 
     def __str__(self) -> str:

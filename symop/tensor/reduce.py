@@ -15,6 +15,8 @@ from symop.graph.errors import DTypeError, InvalidValueError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
+from symop.graph.parameters import AXES, one_of
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import Expr, Point, identity
@@ -22,6 +24,7 @@ from symop.tensor.broadcast import broadcast_to
 from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import Broadcasting, Elemwise, cast, coerce
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import are_axes, are_numbers
 from symop.tensor.primitive import Primitive, normalize_axes
 from symop.tensor.scalars import add, maximum, minimum, multiply
 from symop.tensor.views import dimshuffle, expand_dims, reshape, transpose
@@ -29,6 +32,7 @@ from symop.tensor.views import dimshuffle, expand_dims, reshape, transpose
 _NAMES = {add: "sum", multiply: "prod", maximum: "max", minimum: "min"}
 
 
+@stable("reduce", combine=one_of(sum=add, prod=multiply, max=maximum, min=minimum), axes=AXES)
 @dataclass(frozen=True)
 class Reduce(Primitive):
     """Combines the elements along `axes` (ascending), which the result lacks, in the input's dtype."""
@@ -38,6 +42,9 @@ class Reduce(Primitive):
 
     def make_node(self, x: Any) -> Apply:
         return self.node([x], x.dtype)
+
+    def accepts(self, x: Any) -> bool:
+        return are_axes(self.axes, x) and are_numbers(x)
 
     def kept(self, items: Sequence[Any]) -> tuple[Any, ...]:
         """Of one item per input axis, those of the axes that remain."""
@@ -90,7 +97,7 @@ class Reduce(Primitive):
         after = st.cumulative.product_before(rows[..., ::-1], rows.ndim - 1)[..., ::-1]
         return transpose(reshape(before * after, moved.shape), np.argsort(order).tolist())
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
             return self.kept(point), operands[0](point)
 
@@ -108,6 +115,7 @@ class Reduce(Primitive):
         return f"{_NAMES[self.combine]}({operands[0]})"
 
 
+@stable("reduce_from_identity", combine=one_of(max=maximum, min=minimum), axes=AXES)
 @dataclass(frozen=True)
 class ReduceFromIdentity(Reduce):
     """A max or a min that allows an empty axis, over which it gives the far end of the dtype's range."""

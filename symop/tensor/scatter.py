@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,14 +15,20 @@ from symop.graph.dtypes import stalls
 from symop.graph.errors import IndexShapeError
 from symop.graph.lengths import Shape, Symbol, typical
 from symop.graph.nodes import Apply, Array, Constant, Variable
+from symop.graph.parameters import FLAG, Kind, one_of
+from symop.graph.registry import BY_NAME, stable
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched
+from symop.tensor.operands import is_of
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.scalars import bitwise_and, bitwise_or
 from symop.tensor.shapes import as_length, values_of
 from symop.tensor.views import Selection, Slice, View
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 Mode = Literal["set", "add"]
 _LEAST_TO_SWEEP = 512
@@ -52,12 +58,19 @@ class _Locator:
         return (*found, *point[self.rank :])
 
 
+@stable("gather")
 @dataclass(frozen=True)
 class Gather(Selection):
     """`x[i, j, ...]`, for int64 index arrays on the leading axes. Each must be a `checked_index`."""
 
     def make_node(self, x: Any, *indices: Any) -> Apply:
         return self.node([x, *indices], x.dtype)
+
+    def accepts(self, x: Any, *indices: Any) -> bool:
+        return 1 <= len(indices) <= x.ndim and all(index.dtype == "int64" for index in indices)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(inputs[0], *guards.indices(inputs[1:], inputs[0]))
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         x, *indices = input_shapes
@@ -66,9 +79,6 @@ class Gather(Selection):
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         return _indices_broadcast(node.inputs[1:])
 
-    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
-        return {1 + axis: (0, axis) for axis in range(len(node.inputs) - 1)}
-
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [inputs[0][tuple(inputs[1:])]]
 
@@ -76,7 +86,7 @@ class Gather(Selection):
         x, *indices = node.inputs
         return first_only(node, Scatter("add")(st.zeros_like(x), grads[0], *indices))
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         locate = _Locator(node.inputs[1:])
         return Pointwise(lambda operands, point: operands[0](locate(operands[1:], point)), cost=1)
 
@@ -87,6 +97,7 @@ class Gather(Selection):
         return f"{operands[0]}[{', '.join(operands[1:])}]"
 
 
+@stable("scatter", mode=one_of("set", "add"), distinct=FLAG)
 @dataclass(frozen=True)
 class Scatter(Primitive):
     """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
@@ -98,6 +109,15 @@ class Scatter(Primitive):
     def make_node(self, x: Any, values: Any, *indices: Any) -> Apply:
         return self.node([x, values, *indices], x.dtype)
 
+    def accepts(self, x: Any, values: Any, *indices: Any) -> bool:
+        rank = max((index.ndim for index in indices), default=0) + x.ndim - len(indices)
+        return Gather().accepts(x, *indices) and is_of(values, x.dtype, rank)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        x, values, *indices = inputs
+        distinct = self.distinct and len(indices) == 1 and guards.are_distinct(indices[0])
+        return Scatter(self.mode, distinct).make_node(x, values, *guards.indices(indices, x))
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0]]
 
@@ -107,9 +127,6 @@ class Scatter(Primitive):
         shape = broadcast_shape([index.type.shape for index in indices]) + x.type.shape[len(indices) :]
         for found, needed in zip(values.type.shape, shape, strict=True):
             yield Requirement("equal", found, needed, lambda m, n: f"cannot put {m} values in {n} places")
-
-    def trusted_indices(self, node: Apply) -> Mapping[int, tuple[int, int]]:
-        return {2 + axis: (0, axis) for axis in range(len(node.inputs) - 2)}
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         result, values, *indices = inputs
@@ -141,7 +158,7 @@ class Scatter(Primitive):
             picked = st.where(st.expand_dims(last == turn, tuple(range(-trailing, 0))), picked, 0)
         return [grad, picked, *[None] * len(indices)]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         locate, values = _Locator(node.inputs[2:]), node.inputs[1]
 
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
@@ -158,6 +175,10 @@ class Scatter(Primitive):
         return f"{operands[0]}.at[{', '.join(operands[2:])}].{self.mode}({operands[1]})"
 
 
+_SLICE = Kind("{axes, steps}", BY_NAME["slice"].write, BY_NAME["slice"].read)
+
+
+@stable("update_slice", slice=(_SLICE, "part"), mode=one_of("set", "add"))
 @dataclass(frozen=True)
 class UpdateSlice(Primitive):
     """`x` with `values` set at, or added to, a slice of their shape. The other inputs are its starts."""
@@ -167,6 +188,13 @@ class UpdateSlice(Primitive):
 
     def make_node(self, x: Any, values: Any, *starts: Any) -> Apply:
         return self.node([x, values, *map(as_length, starts)], x.dtype)
+
+    def accepts(self, x: Any, values: Any, *starts: Any) -> bool:
+        return is_of(values, x.dtype, x.ndim) and self.part.accepts(x, *starts, *starts)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        counts = tuple(inputs[1].type.shape[axis] for axis in self.part.axes)
+        return self.part.inside(inputs[0], values_of(inputs[2:]), counts)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0]]
@@ -191,7 +219,7 @@ class UpdateSlice(Primitive):
         rest = grad if self.mode == "add" else self(grad, st.zeros_like(values), *starts)
         return [rest, self.part(grad, *bounds), *[None] * len(starts)]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         values, starts = node.inputs[1], values_of(node.inputs[2:])
 
         combine = _combine(self.mode, values.dtype)

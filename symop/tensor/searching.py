@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from symop.graph.dtypes import c_type, itemsize
 from symop.graph.errors import InvalidValueError, RankError
 from symop.graph.lengths import Shape, minimum, product
 from symop.graph.nodes import Apply, Array, Constant
+from symop.graph.op import Facts
 from symop.graph.origin import located
+from symop.graph.parameters import one_of
+from symop.graph.registry import stable
 from symop.graph.reliance import value_of
-from symop.graph.requirements import describe
+from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.expressions import helper
 from symop.loops.launches import BLOCK_THREADS, ENOUGH_BLOCKS, DeviceRoutine, Launch, blocks_for, pieces
@@ -22,6 +25,7 @@ from symop.tensor.checks import checked_index
 from symop.tensor.elemwise import cast, result_type
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.joining import stack
+from symop.tensor.operands import are_lengths, are_numbers, ascending
 from symop.tensor.primitive import Primitive, normalize_axis
 from symop.tensor.rearranging import atleast_1d, moveaxis, ravel
 from symop.tensor.reduce import sum
@@ -30,6 +34,9 @@ from symop.tensor.shapes import as_length, values_of
 from symop.tensor.sweeps import sweep_routine
 from symop.tensor.taking import gather_along
 from symop.tensor.views import specify_shape
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 # The sort keeps each key, and moves words that hold a position between two arrays.
 _SCRATCH_PER_ELEMENT = 3
@@ -60,6 +67,7 @@ class _Positions(Primitive):
         return [None] * len(inputs)
 
 
+@stable("argsort")
 @dataclass(frozen=True)
 class ArgSort(_Positions):
     """The positions that sort the last axis. Equal elements keep their order, and NaN comes last."""
@@ -67,7 +75,7 @@ class ArgSort(_Positions):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.argsort(inputs[0], kind="stable")]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         x = node.inputs[0].type
         arguments = [
             Pointer("input"),
@@ -79,7 +87,7 @@ class ArgSort(_Positions):
         scratch = [("uint64", _SCRATCH_PER_ELEMENT * product(x.shape))]
         return Routine("sort.h", "so_argsort_{T}", arguments, {"T": x.dtype}, scratch)
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         x = node.inputs[0].type
         rows, n = product(x.shape[:-1]), x.shape[-1]
@@ -97,7 +105,14 @@ class ArgSort(_Positions):
     def __str__(self) -> str:
         return "argsort"
 
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(node.inputs[0].type.shape[-1])}
 
+    def accepts(self, x: Any) -> bool:
+        return are_numbers(x) and x.ndim >= 1
+
+
+@stable("searchsorted", side=one_of("left", "right"))
 @dataclass(frozen=True)
 class SearchSorted(_Positions):
     """Where each element of the second input belongs in the first, a sorted vector of the same dtype."""
@@ -112,11 +127,11 @@ class SearchSorted(_Positions):
         inputs = [Pointer("input"), table.shape[0], Pointer("input", 1), product(values.shape)]
         return [*inputs, int(self.side == "right"), Pointer("output")]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         types = {"T": node.inputs[0].dtype}
         return Routine("searchsorted.h", "so_searchsorted_{T}", self._arguments(node), types)
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         values = node.inputs[1].type
         function, blocks = f"so_searchsorted<{c_type(values.dtype)}>", blocks_for(product(values.shape))
@@ -125,7 +140,11 @@ class SearchSorted(_Positions):
     def __str__(self) -> str:
         return f"searchsorted{{{self.side}}}"
 
+    def accepts(self, table: Any, values: Any) -> bool:
+        return are_numbers(table, values) and table.ndim == 1
 
+
+@stable("flatnonzero")
 @dataclass(frozen=True)
 class FlatNonzero(_Positions):
     """The positions, in C order, of the true elements of a bool tensor. The second input is their number."""
@@ -136,12 +155,12 @@ class FlatNonzero(_Positions):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.flatnonzero(inputs[0])]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         mask, count = (x.type for x in node.inputs)
         arguments = [Pointer("input"), product(mask.shape), count.value, Pointer("output")]
         return Routine("nonzero.h", "so_nonzero", arguments)
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
         mask, count = (x.type for x in node.inputs)
         operands = [Pointer("input"), count.value, Pointer("output")]
@@ -152,6 +171,15 @@ class FlatNonzero(_Positions):
 
     def format(self, *operands: str) -> str:
         return f"nonzero({operands[0]})"
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        return ascending(inputs[0], 0, inputs[1].type.value, product(inputs[0].type.shape))
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(product(node.inputs[0].type.shape))}
+
+    def accepts(self, mask: Any, count: Any) -> bool:
+        return mask.dtype == "bool" and are_lengths(count)
 
 
 def _numeric(x: Any) -> Any:

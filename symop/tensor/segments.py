@@ -6,35 +6,43 @@ are segments. Only the ops here make one, so the others trust it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from symop.graph.dtypes import is_float
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.equality import label
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, Symbol, depends_on_data
 from symop.graph.nodes import Apply, Array
-from symop.graph.op import Op
+from symop.graph.op import Facts, Op
 from symop.graph.origin import located
+from symop.graph.parameters import TEXT
+from symop.graph.registry import stable
+from symop.graph.requirements import Requirement
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
 from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
 from symop.loops.launches import DeviceRoutine, Launch, blocks_for
 from symop.loops.radix_sort import key_bits, share_rounds, shares, sort_launch, sort_scratch
 from symop.tensor.joining import Concatenate
+from symop.tensor.operands import are_lengths, ascending, is_of
 from symop.tensor.primitive import Primitive
 from symop.tensor.scatter import Gather, Scatter
 from symop.tensor.shapes import AsLength, as_length, as_lengths, values_of
 from symop.tensor.variable import TensorType
 from symop.tensor.views import Slice, dimshuffle
 
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
+
 # A ragged loop is never costed as shorter than this, so that it is not taken for one to unroll.
 _SHORTEST_ESTIMATE = 8
 _PUT = Scatter("set", distinct=True)
 
 
+@stable("segment_starts", name=TEXT)
 @dataclass(frozen=True)
 class SegmentStarts(Primitive):
     """The `starts` of segments, whose lengths must be non-negative and add up to the second input."""
@@ -44,6 +52,12 @@ class SegmentStarts(Primitive):
 
     def make_node(self, lengths: Any, total: Any) -> Apply:
         return self.node([lengths, as_length(total)], "int64")
+
+    def accepts(self, lengths: Any, total: Any) -> bool:
+        return is_integer(lengths.dtype) and lengths.ndim == 1 and are_lengths(total)
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(total=node.inputs[1].type.value)}
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [(input_shapes[0][0] + 1,)]
@@ -65,7 +79,7 @@ class SegmentStarts(Primitive):
             raise self._error(node, -1, found, total)
         return [np.concatenate([[0], np.cumsum(lengths.astype(np.int64))])]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         lengths, total = node.inputs
         return Routine(
             "segment_starts.h",
@@ -75,7 +89,7 @@ class SegmentStarts(Primitive):
             error=lambda *values: self._error(node, *values),
         )
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         (count,), total = node.inputs[0].type.shape, node.inputs[1].type.value
         arguments = [Pointer("input"), count, total, Pointer("scratch"), Pointer("output")]
         launch = Launch("so_segment_starts", arguments, shares(count), 0, share_rounds(count), can_fail=True)
@@ -88,6 +102,7 @@ class SegmentStarts(Primitive):
         return "segment_starts"
 
 
+@stable("segment_ids")
 @dataclass(frozen=True)
 class SegmentIds(Primitive):
     """For each element, the number of its segment. The inputs are `starts` and the number of elements."""
@@ -95,17 +110,29 @@ class SegmentIds(Primitive):
     def make_node(self, starts: Any, total: Any) -> Apply:
         return self.node([starts, as_length(total)], "int64")
 
+    def accepts(self, starts: Any, total: Any) -> bool:
+        return is_of(starts, "int64", 1) and are_lengths(total)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        return ascending(inputs[0], 0, inputs[1].type.value)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(guards.starts(*inputs), inputs[1])
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(node.inputs[0].type.shape[0] - 1)}
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs[1:])]
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.repeat(np.arange(len(inputs[0]) - 1), np.diff(inputs[0]))]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         segments, total = node.inputs[0].type.shape[0] - 1, node.inputs[1].type.value
         return Routine("segments.h", "so_segment_ids", [Pointer("input"), segments, total, Pointer("output")])
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         segments, (total,) = node.inputs[0].type.shape[0] - 1, node.outputs[0].type.shape
         arguments = [Pointer("input"), segments, total, Pointer("output")]
         return DeviceRoutine("segments.cuh", [Launch("so_segment_ids", arguments, blocks_for(total))])
@@ -114,12 +141,19 @@ class SegmentIds(Primitive):
         return "segment_ids"
 
 
+@stable("segment_sum")
 @dataclass(frozen=True)
 class SegmentSum(Primitive):
     """The sum of each segment along the first axis of `values`. The second input is `starts`."""
 
     def make_node(self, values: Any, starts: Any) -> Apply:
         return self.node([values, starts], values.dtype)
+
+    def accepts(self, values: Any, starts: Any) -> bool:
+        return is_float(values.dtype) and values.ndim >= 1 and is_of(starts, "int64", 1)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(inputs[0], guards.starts(inputs[1], inputs[0].shape[0]))
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [(input_shapes[1][0] - 1, *input_shapes[0][1:])]
@@ -137,7 +171,7 @@ class SegmentSum(Primitive):
         values, starts = inputs
         return [Gather()(grads[0], SegmentIds()(starts, values.shape[0])), None]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         segments, *rest = node.outputs[0].type.shape
         serial = Symbol()
 
@@ -160,6 +194,7 @@ class SegmentSum(Primitive):
         return "segment_sum"
 
 
+@stable("group_by_row")
 @dataclass(frozen=True)
 class GroupByRow(Op):
     """Sorts checked indices by the row that they name.
@@ -175,6 +210,20 @@ class GroupByRow(Op):
     def make_node(self, indices: Any, *lengths: Any) -> Apply:
         outputs = [TensorType("int64", (0,) * rank).variable() for rank in (0, 1, 2, 1)]
         return Apply(self, [indices, *map(as_length, lengths)], outputs)
+
+    def accepts(self, indices: Any, size: Any, first: Any, *others: Any) -> bool:
+        return is_of(indices, "int64", 1) and are_lengths(size, first, *others)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        lengths, (count,) = values_of(inputs[2:]), inputs[0].type.shape
+        for chain in [*((0, n) for n in lengths), (count, sum(lengths), count)]:
+            yield from ascending(inputs[0], *chain)
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(guards.index(inputs[0], inputs[1], "a table", 0), *inputs[1:])
+
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {1: Facts(node.inputs[1].type.value), 3: Facts(node.inputs[0].type.shape[0])}
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         (count,) = input_shapes[0]
@@ -194,7 +243,7 @@ class GroupByRow(Op):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         return [None] * len(inputs)
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         (count,), (size, *lengths) = node.inputs[0].type.shape, values_of(node.inputs[1:])
         outputs = [Pointer("output", position) for position in range(4)]
         arguments: list[Any] = [Pointer("input"), count, size, len(lengths), tuple(lengths)]
@@ -205,7 +254,7 @@ class GroupByRow(Op):
             scratch=[("int64", 2 * count)],
         )
 
-    def lower_cuda(self, node: Apply) -> DeviceRoutine:
+    def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         (count,), (size, *lengths) = node.inputs[0].type.shape, values_of(node.inputs[1:])
         arguments: list[Any] = [Pointer("input"), count, size, len(lengths), tuple(lengths)]
         arguments += [Pointer("scratch", 0), Pointer("scratch", 1), *(Pointer("output", i) for i in range(4))]

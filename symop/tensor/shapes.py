@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 import symop.tensor as st
 from symop.graph.dtypes import is_integer
 from symop.graph.errors import DTypeError, IndexingError, TooLargeError
-from symop.graph.lengths import DataSymbol, Length, Shape, symbols_of
+from symop.graph.lengths import LARGEST_SIZE, DataSymbol, Length, Shape, symbols_of
 from symop.graph.nodes import Apply, Array, Constant, Variable
+from symop.graph.op import Facts
 from symop.graph.origin import located
+from symop.graph.parameters import AXIS, FLAG, SIGNED
+from symop.graph.registry import stable
 from symop.graph.reliance import rely_on, value_of
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
-from symop.tensor.inputs import LARGEST_SIZE, as_tensor, constant
+from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.operands import are_axes, is_of
 from symop.tensor.primitive import Primitive, is_sequence
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 #: A program cuts a length that depends on data down to one more than this, so that sums of them are exact.
 LONGEST_FOUND = 2**56 - 1
@@ -38,10 +45,11 @@ class LengthOp(Primitive):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         return [None] * len(inputs)
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(node.outputs[0].type.value))
 
 
+@stable("length", axis=AXIS)
 @dataclass(frozen=True)
 class ShapeAt(LengthOp):
     """The length of one axis of a tensor."""
@@ -58,7 +66,11 @@ class ShapeAt(LengthOp):
     def format(self, *operands: str) -> str:
         return f"{operands[0]}.shape[{self.axis}]"
 
+    def accepts(self, x: Any) -> bool:
+        return are_axes([self.axis], x)
 
+
+@stable("position", axis=AXIS, index=SIGNED)
 @dataclass(frozen=True)
 class Position(LengthOp):
     """Where a constant index, perhaps negative, lies along an axis of a tensor. It must be in range."""
@@ -86,12 +98,19 @@ class Position(LengthOp):
     def format(self, *operands: str) -> str:
         return str(self.index)
 
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(node.inputs[0].type.shape[self.axis])}
+
+    def accepts(self, x: Any) -> bool:
+        return are_axes([self.axis], x)
+
 
 def out_of_range(index: int, name: str, axis: int, length: int) -> str:
     """The message for a bad index."""
     return f"index {index} is out of range for axis {axis} of {name}, whose length is {length}"
 
 
+@stable("as_length", signed=FLAG)
 @dataclass(frozen=True)
 class AsLength(LengthOp):
     """Makes a length of an int64 scalar that depends on data. Unless `signed`, it is never negative."""
@@ -120,6 +139,12 @@ class AsLength(LengthOp):
 
     def format(self, *operands: str) -> str:
         return operands[0]
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        return self.make_node(inputs[0] if self.signed else guards.count(inputs[0]))
+
+    def accepts(self, x: Any) -> bool:
+        return is_of(x, "int64", 0)
 
 
 @dataclass(frozen=True)

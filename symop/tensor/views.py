@@ -5,20 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import symop.tensor as st
 from symop.graph.errors import ArgumentError, InvalidValueError, RankError, ShapeError
-from symop.graph.lengths import Length, Shape, product
+from symop.graph.lengths import Length, Shape, at_most, minimum, positive, product
 from symop.graph.nodes import Apply, Array
+from symop.graph.op import Facts
 from symop.graph.origin import located
+from symop.graph.parameters import AXES, AXIS, SIGNED, Kind, list_of
+from symop.graph.registry import stable
 from symop.graph.reliance import rely_on
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import Point
 from symop.tensor.inputs import as_tensor
+from symop.tensor.operands import are_axes, are_lengths, ascending
 from symop.tensor.primitive import Primitive, first_only, is_sequence, normalize_axes, normalize_axis
 from symop.tensor.shapes import as_length, as_lengths, non_negative, values_of
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 
 class Selection(Primitive):
@@ -36,10 +43,17 @@ class View(Selection):
         """Where in the input the output's element at `point` is."""
         raise NotImplementedError
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: operands[0](self.source(node, point)))
 
+    def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
+        return {0: Facts(guards.known(node.inputs[0]).limit)}
 
+
+_NEW_OR_AXIS = Kind("count|null", *(lambda v, f=f: None if v is None else f(v) for f in AXIS[1:]))
+
+
+@stable("dimshuffle", pattern=list_of(_NEW_OR_AXIS))
 @dataclass(frozen=True)
 class DimShuffle(View):
     """Reorders axes. None in `pattern` is a new axis of length 1, and an axis left out has length 1."""
@@ -48,6 +62,9 @@ class DimShuffle(View):
 
     def make_node(self, x: Any) -> Apply:
         return self.node([x], x.dtype)
+
+    def accepts(self, x: Any) -> bool:
+        return are_axes(sorted(axis for axis in self.pattern if axis is not None), x)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [tuple(1 if axis is None else input_shapes[0][axis] for axis in self.pattern)]
@@ -101,12 +118,16 @@ def dimshuffle(x: Any, pattern: Sequence[int | str | None]) -> Any:
     return x if axes == tuple(range(x.ndim)) else DimShuffle(axes)(x)
 
 
+@stable("reshape")
 @dataclass(frozen=True)
 class Reshape(View):
     """The same elements, in C order, in the shape that the other inputs give."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
         return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def accepts(self, x: Any, *shape: Any) -> bool:
+        return are_lengths(*shape)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs[1:])]
@@ -141,7 +162,7 @@ class Reshape(View):
                 result[old_axes[0]] = flat
         return tuple(result)
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         # The divisions that merging axes needs cancel out only in the offset of a dense buffer.
         merges = any(
             len(old) > 1 for old, _ in _segments(node.inputs[0].type.shape, node.outputs[0].type.shape)
@@ -174,6 +195,7 @@ def _segments(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     return segments
 
 
+@stable("slice", axes=AXES, steps=list_of(SIGNED))
 @dataclass(frozen=True)
 class Slice(View):
     """Along each of `axes`, every `steps`-th element. The inputs after the first are (start, count) pairs.
@@ -186,6 +208,23 @@ class Slice(View):
 
     def make_node(self, x: Any, *bounds: Any) -> Apply:
         return self.node([x, *map(as_length, bounds)], x.dtype)
+
+    def accepts(self, x: Any, *bounds: Any) -> bool:
+        fits = are_axes(self.axes, x) and len(self.steps) == len(self.axes) and 0 not in self.steps
+        return fits and are_lengths(*bounds) and len(bounds) == 2 * len(self.axes)
+
+    def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
+        return self.inside(inputs[0], values_of(inputs[1::2]), values_of(inputs[2::2]))
+
+    def inside(self, x: Any, starts: Shape, counts: Shape) -> Iterator[Requirement]:
+        """That `x` has the elements at these starts and counts."""
+        for axis, step, start, count in zip(self.axes, self.steps, starts, counts, strict=True):
+            # Counted from the end at which the slice starts, and without a product, which could overflow.
+            length = x.type.shape[axis]
+            skipped = start if step > 0 else length - 1 - start
+            yield from ascending(x, 0, count, (positive(length - skipped) + abs(step) - 1) // abs(step))
+            if not at_most(0, skipped):
+                yield from ascending(x, 0, minimum(count, 1) * skipped)
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         counts = dict(zip(self.axes, values_of(node.inputs[2::2]), strict=True))
@@ -250,9 +289,13 @@ class Unchanged(View):
         return operands[0]
 
 
+@stable("identity")
 @dataclass(frozen=True)
 class Identity(Unchanged):
     """A variable that rules cannot see through while a gradient is being built."""
+
+    def accepts(self, x: Any, *others: Any) -> bool:
+        return True
 
 
 class SameValue(Unchanged):
@@ -268,6 +311,13 @@ class Copy(SameValue):
     """A variable that differs from its input only to `grad` and `graph_replace`."""
 
 
+def bare(x: Any) -> Any:
+    """The variable that `x` is, behind any ops that leave it unchanged."""
+    while x.owner is not None and isinstance(x.owner.op, Unchanged):
+        x = x.owner.inputs[0]
+    return x
+
+
 def copy(x: Any) -> Any:
     """`x` under another identity."""
     result = Copy()(x)
@@ -275,6 +325,7 @@ def copy(x: Any) -> Any:
     return result
 
 
+@stable("stop_gradient")
 @dataclass(frozen=True)
 class StopGradient(Unchanged):
     """Lets no gradient through."""
@@ -282,7 +333,11 @@ class StopGradient(Unchanged):
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
         return [None]
 
+    def accepts(self, x: Any) -> bool:
+        return True
 
+
+@stable("specify_shape")
 @dataclass(frozen=True)
 class SpecifyShape(Unchanged):
     """Gives a tensor the lengths of the other inputs, which its own must equal."""
@@ -291,6 +346,9 @@ class SpecifyShape(Unchanged):
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
         return super().make_node(x, *as_lengths(shape))
+
+    def accepts(self, x: Any, *shape: Any) -> bool:
+        return are_lengths(*shape) and len(shape) == x.ndim
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [values_of(node.inputs[1:])]

@@ -61,10 +61,8 @@ def in_loop(value):
 
 
 def test_an_overwritten_argument(refused, monkeypatch):
-    monkeypatch.setattr(Difference, "inplace_obstacle", lambda op, node, output, i: "no" if i else None)
-
     def unchecked(_):
-        return lambda op, pairs: op.with_inplace(pairs)
+        return lambda node, op, pairs: IntoSecond(inplace=True) if isinstance(op, IntoSecond) else "no"
 
     a, b = st.vector("a", shape=(3,)), st.vector("b", shape=(3,))
     refused(inplace, "_variant", unchecked, "overwrites b, which is not its", [a, b], IntoSecond()(abs(a), b))
@@ -133,9 +131,9 @@ def test_an_extent_that_is_off_by_one(refused, length, change, message):
         return faulty
 
     v = st.vector("v", shape=(length,))
-    refused(Concatenate, "lower", off_by_one, message, [v], st.concatenate([v, -v]))
+    refused(Concatenate, "lowering", off_by_one, message, [v], st.concatenate([v, -v]))
     refused(
-        Concatenate, "lower", off_by_one, message, [x], in_loop(lambda c: st.sort(st.concatenate([c, -c])))
+        Concatenate, "lowering", off_by_one, message, [x], in_loop(lambda c: st.sort(st.concatenate([c, -c])))
     )
 
 

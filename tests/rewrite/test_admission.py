@@ -105,7 +105,7 @@ def test_an_op_moved_to_a_shorter_tensor_stays_inside_it(model, target):
 
     f = so.function([x, y, i], model(First()(x, y), i), include=moved, target=target)
     assert f([0, 0, 0], [1, 2, 4], [2]) == model(y, i).eval({y: [1, 2, 4], i: [2]})
-    with pytest.raises(so.SymopError, match=r"out of range|the rule moved .* reaches outside y"):
+    with pytest.raises(so.SymopError, match=r"out of range|y reaches out of bounds, in what the rule moved"):
         f(np.zeros(1000), [1, 2], [999])
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 import symop as so
 import symop.tensor as st
+from symop.graph.registry import BY_NAME
 from symop.saving.archive import VERSION
-from symop.saving.table import ENTRIES
 from symop.tensor.elemwise import Elemwise
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -53,7 +53,7 @@ def function_of(*names, **options):
 @exhibit
 def scalars(g):
     results = []
-    for row in (entry.op for entry in ENTRIES if type(entry.op) is Elemwise):
+    for row in (entry.op for entry in BY_NAME.values() if type(entry.op) is Elemwise):
         operands = {"arccosh": [g.y], "log1mexp": [-g.x], "polygamma": [1, g.y]}.get(row.name, [g.x, g.y])
         count = (row.like or row.reference).nin
         try:

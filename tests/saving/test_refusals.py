@@ -8,8 +8,8 @@ import pytest
 
 import symop as so
 import symop.tensor as st
+from symop.graph.registry import BY_NAME
 from symop.saving import limits
-from symop.saving.table import BY_NAME
 from symop.saving.values import write_array
 from tests.saving.crafting import document_of, forge, members_of, write_members
 

@@ -187,7 +187,7 @@ class Planner:
             self._note_defined([symbol])
         elif isinstance(op, RegionOp):
             plan_region(self, node)
-        elif hasattr(op, "lower_cuda") and (routine := op.lower_cuda(node)) is not None:
+        elif (routine := op.cuda_lowering(node)) is not None:
             self.step.kind = "CUDA routine"
             calls = self._routine(node, routine)
             self.steps += [self._product(node, calls)] if isinstance(op, MatMul | Gemm) else calls

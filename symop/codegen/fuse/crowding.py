@@ -72,7 +72,7 @@ class SpreadRows(Op):
             slots[positions], crowded[k], starts[k + 1 :] = size + pieces, row, pieces[-1] + 1
         return [slots, crowded, starts]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         (count,), (size,) = node.inputs[0].type.shape, values_of(node.inputs[1:])
         outputs = [Pointer("output", position) for position in range(3)]
         arguments = [Pointer("input"), count, size, Pointer("scratch"), *outputs]

@@ -50,9 +50,7 @@ _LONG_SUM = 8
 
 def definition_of(node: Apply) -> Definition | None:
     """How a node runs natively, or None for an op that only Python can run or that defines a length."""
-    lower = getattr(node.op, "lower", None)
-    result: Definition | None = lower(node) if callable(lower) and not node.op.defines_length else None
-    return result
+    return None if node.op.defines_length else node.op.lowering(node)
 
 
 @dataclass(eq=False)

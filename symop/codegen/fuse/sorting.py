@@ -36,7 +36,7 @@ class Sort(Primitive):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.sort(inputs[0], kind="stable")]
 
-    def lower(self, node: Apply) -> Definition:
+    def lowering(self, node: Apply) -> Definition:
         x = node.inputs[0].type
         rows, n = product(x.shape[:-1]), x.shape[-1]
         arguments = [Pointer("input"), rows, n, Pointer("scratch"), Pointer("output")]

@@ -10,6 +10,7 @@ from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product
 from symop.graph.nodes import Apply, Constant, Variable
+from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
 
@@ -150,5 +151,5 @@ def in_registers(shape: Shape, itemsize: int) -> int:
 
 def runs_nothing(node: Apply) -> bool:
     """Whether a node of a final graph is only bookkeeping: a view, or a length."""
-    is_length = node.outputs[0].type.value is not None and callable(getattr(node.op, "lower", None))
+    is_length = node.outputs[0].type.value is not None and isinstance(node.op, Primitive)
     return isinstance(node.op, View | LengthValue) or (is_length and not node.op.defines_length)

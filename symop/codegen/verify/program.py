@@ -19,8 +19,6 @@ from symop.graph.nodes import Apply
 from symop.graph.origin import located
 from symop.graph.region import RegionOp
 from symop.graph.requirements import Requirement, describe
-from symop.tensor.scatter import UpdateSlice
-from symop.tensor.views import Slice
 
 #: Whether every program is verified, and not only those with `check=True`. The tests set it.
 always = False
@@ -87,22 +85,8 @@ def _trusted(graph: FunctionGraph) -> Iterator[Condition]:
         for node in step.op.nodes if isinstance(step.op, Kernel) else [step]:
             lengths = (n for x in (*node.inputs, *node.outputs) for n in (*x.type.shape, x.type.value or 0))
             if depends_on_data(*lengths):
-                yield from map(_condition, node.op.requirements(node))
-                yield from _slice_exists(node)
+                yield from map(_condition, (*node.op.requirements(node), *node.op.preconditions(node.inputs)))
                 yield from (Condition(0, n) for y in node.outputs for n in y.type.shape)
-
-
-def _slice_exists(node: Apply) -> Iterator[Condition]:
-    if isinstance(node.op, Slice):
-        op, starts, part = node.op, node.inputs[1::2], node.outputs[0]
-    elif isinstance(node.op, UpdateSlice):
-        op, starts, part = node.op.part, node.inputs[2:], node.inputs[1]
-    else:
-        return
-    for axis, step, start in zip(op.axes, op.steps, starts, strict=True):
-        count, length = part.type.shape[axis], node.inputs[0].type.shape[axis]
-        for end in (start.type.value, start.type.value + step * (count - 1)):
-            yield from (Condition(0, end, if_any=count), Condition(end + 1, length, if_any=count))
 
 
 def _check_parameters(node: Apply, graph: FunctionGraph, trials: Trials) -> None:

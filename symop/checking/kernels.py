@@ -84,7 +84,7 @@ def kernel_error(trace: Trace, arrays: Sequence[Array], options: Options, sympto
     if steps_before(trace, "lowering", "fusion") == len(trace):
         # Without fusion and inplace, a function's trace stops short of its kernels.
         trace = Trace(trace.graph_at(len(trace)))
-        make_kernels(trace, fuse=False)
+        make_kernels(trace, options.machine, fuse=False)
     last = next((step.index for step in trace if step.stage == "inplace" and not step.inner), len(trace))
     try:
         native = _native_values(trace, last, arrays, options)

@@ -12,6 +12,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.codegen.fuse.kernels import make_kernels
+from symop.codegen.target import CPU
 from symop.compile.native import CompiledProgram
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
@@ -46,5 +47,5 @@ def _program(op: Elemwise, dtype: str, arity: int, toolchain: Toolchain) -> Comp
     with inheriting(Origin("constants", 0)):
         inputs = [st.vector(dtype=dtype, shape=("n",)) for _ in range(arity)]
         trace = Trace(FunctionGraph(inputs, [op(*inputs)]))
-    make_kernels(trace, fuse=True)
+    make_kernels(trace, CPU, fuse=True)
     return CompiledProgram(trace.graph, op.name, "single", toolchain)

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from symop.codegen.fuse import kernels as fusion
+from symop.codegen.target import CPU, GPU, Target
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
 from symop.rewrite import inplace
@@ -41,6 +42,11 @@ class Options:
     def target(self) -> str:
         """The target that is really used."""
         return "cuda" if self.cuda else "c" if self.toolchain else "numpy"
+
+    @property
+    def machine(self) -> Target:
+        """What kernels are fused for."""
+        return GPU if self.cuda else CPU
 
     def runs(self, *names: str) -> bool:
         """Whether none of these stages and rules was left out."""

@@ -15,6 +15,7 @@ from symop.codegen.fuse.crowding import split_long_scatter, widen_long_scatter
 from symop.codegen.fuse.kernels import RULE as FUSE
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.fuse.sorting import sort_values
+from symop.codegen.target import CPU, GPU, Target
 from symop.compile.folding import native_folding
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
@@ -95,7 +96,7 @@ def _variant_of(graph: FunctionGraph, assumptions: Assumptions, options: Options
         # The runtime's own parts build in the background meanwhile.
         products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
         prefetch(options.toolchain, products=products)
-    passes = _Passes(options, assumptions, native=options.target != "numpy")
+    passes = _Passes(options, assumptions, options.machine, native=options.target != "numpy")
     passes.simplify(trace)
     passes.fold_products(trace)
     if options.target == "numpy":
@@ -123,7 +124,7 @@ def lowered_for_c(signature: Signature, assumptions: Assumptions, options: Optio
     """The graph that the C printer takes, whatever the target of `options`. It needs no compiler."""
     inputs = [*signature.inputs, *signature.shared]
     trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
-    passes = _Passes(options, assumptions)
+    passes = _Passes(options, assumptions, CPU)
     passes.simplify(trace)
     passes.fold_products(trace)
     passes.lower(trace)
@@ -136,6 +137,7 @@ class _Passes:
 
     options: Options
     assumptions: Assumptions
+    target: Target
     #: Whether the graph is to become C or CUDA.
     native: bool = True
 
@@ -171,9 +173,9 @@ class _Passes:
         if self.options.target == "c" and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values, "lowering")
         # This is no optimisation: without it, a long float32 sum by a scatter would stall.
-        _apply_once(trace, widen_long_scatter if self.options.cuda else split_long_scatter, "lowering")
+        _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter, "lowering")
         _in_regions(trace, self.lower, keep_unfused=True)
-        make_kernels(trace, fuse=self.options.runs("fusion", FUSE))
+        make_kernels(trace, self.target, fuse=self.options.runs("fusion", FUSE))
         if self.options.runs("inplace", SWAP):
             swap_inplace(trace)
 

@@ -82,7 +82,7 @@ def _constant(document, random):
 def _input(document, random):
     x = random.choice(document["inputs"])
     if random.random() < 0.5:
-        x["dtype"] = random.choice(DTYPES)
+        x["dtype"] = random.choice(list(DTYPES))
     else:
         x["shape"] = random.choices(["n", "other", {"unknown": 0}, 0, 1, 3], k=random.randrange(4))
 

@@ -10,13 +10,11 @@ from symop.codegen.c.text import Code, Names, c_literal, c_size, origin_comments
 from symop.codegen.c.values import Headers
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.policy import THREADS, Schedule
+from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import Length, Symbol, product
 from symop.loops.expressions import ADD, Buffer, identity
 from symop.loops.statements import Parallel
-
-# A function's small buffers go on its stack, up to this many bytes.
-_STACK_BYTES = 32768
 
 
 @dataclass
@@ -42,7 +40,7 @@ def print_kernel(
 
 def _on_stack(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
     """The buffers that fit on a stack, with their numbers of elements."""
-    chosen, room = {}, _STACK_BYTES
+    chosen, room = {}, CPU.stack_bytes
     for buffer in buffers:
         if isinstance(size := product(buffer.shape), int) and size * buffer.itemsize <= room:
             chosen[buffer] = max(size, 1)

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 from symop.codegen.c.text import Names, c_literal, identifier
 from symop.codegen.c.values import Copy, Headers, ValuePrinter, shuffled
+from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import bounds
 from symop.loops.expressions import (
@@ -31,9 +32,6 @@ from symop.loops.statements import (
     Store,
 )
 
-# Arithmetic, in additions, that costs less on a few scalars than moving them in and out of a vector.
-_LIGHT = 4
-
 
 def _mostly_moves_lanes(loop: Loop) -> bool:
     """Whether a vector loop is light and takes lanes one by one, so that its tail is better as scalars."""
@@ -45,7 +43,7 @@ def _mostly_moves_lanes(loop: Loop) -> bool:
     ]
     return (
         len(stores) == len(loop.body)
-        and sum(x.subject.cost for x in parts if x.kind == "call") <= _LIGHT
+        and sum(x.subject.cost for x in parts if x.kind == "call") <= CPU.light_tail
         and any(coefficient(buffer.offset(point), loop.axis) not in (0, 1) for buffer, point in places)
     )
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symop.codegen.c.text import Code, comment
 from symop.codegen.c.values import Headers
+from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type, is_float, itemsize
 from symop.graph.lengths import Length, at_most, depends_on_data
 from symop.loops.definitions import LEAST_FOR_LAPACK, Operand, Parameter, Template
 
-_MOST_LANES = 16
 _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 
 
@@ -99,7 +99,7 @@ def _vectorised(template: Template) -> list[Operand]:
 
 
 def _lanes(x: Operand, vector_bytes: int) -> int:
-    return min(vector_bytes // itemsize(x.dtype), _MOST_LANES)
+    return min(vector_bytes // itemsize(x.dtype), CPU.most_lanes)
 
 
 def template_macros(template: Template, nan: str, infinity: str) -> Iterator[tuple[str, str]]:

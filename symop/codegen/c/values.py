@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symop.codegen.c.text import Code, Names, c_length, c_literal
+from symop.codegen.target import CPU
 from symop.graph.dtypes import DTYPES, c_type, is_float, is_integer, itemsize
 from symop.graph.lengths import Length, Symbol
 from symop.loops.expressions import (
@@ -36,8 +37,6 @@ from symop.loops.statements import (
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")
 # Every processor has vectors of this size.
 _LEAST_VECTOR_BYTES = 16
-# Each long function takes the compiler several milliseconds to inline, so past these counts they are called.
-_MOST_INLINED_IN_FUNCTION, _MOST_INLINED_IN_PROGRAM = 32, 128
 
 
 @dataclass
@@ -236,7 +235,7 @@ class ValuePrinter:
         headers = self._headers
         headers.vectors.add(lanes)
         headers.maths.add(lanes)
-        if self._inlined < _MOST_INLINED_IN_FUNCTION and headers.inlined < _MOST_INLINED_IN_PROGRAM:
+        if self._inlined < CPU.most_inlined_in_kernel and headers.inlined < CPU.most_inlined_in_program:
             self._inlined += 1
             headers.inlined += 1
             return function.code

@@ -11,6 +11,7 @@ from symop.codegen.c.values import Headers, Value, ValuePrinter
 from symop.codegen.schedule.gpu.jobs import BLOCK, CHUNK, Strips, Tiles
 from symop.codegen.schedule.gpu.sweeps import Member
 from symop.codegen.schedule.gpu.teams import Spread
+from symop.codegen.target import GPU
 from symop.graph.dtypes import c_type, is_float, is_integer
 from symop.graph.lengths import Atom, Length, Symbol, at_most, bounds
 from symop.loops.expressions import (
@@ -28,11 +29,6 @@ from symop.loops.expressions import (
 )
 from symop.loops.launches import BLOCK_THREADS
 
-# A thread's float32 sum of more terms than this is kept in float64.
-_LONGEST_NARROW_SUM = 256
-# Unrolling puts several loads under way at once, but only a short body has the registers for it.
-_MOST_COST_UNROLLED = 48
-_MOST_STORES_HELD = 4
 # This leaves an int the room for one step past the end.
 _LONGEST_NARROW_LOOP = 2**30
 
@@ -135,7 +131,7 @@ class _JobPrinter(ValuePrinter):
     def _unroll(self, sweep: Spread) -> None:
         cost = sum(member.stage.cost + len(member.stage.loads) for member in sweep.members)
         once = sweep.term is None and at_most(sweep.point.extent, BLOCK_THREADS)
-        self.code.line(f"#pragma unroll {1 if once or cost > _MOST_COST_UNROLLED else 4}")
+        self.code.line(f"#pragma unroll {1 if once or cost > GPU.most_unrolled else 4}")
 
     def _point(self, sweep: Spread, sums: dict[Member, tuple[str, str]]) -> None:
         """What each member does at one point. `sums` has the name and dtype of each folded one's register."""
@@ -161,7 +157,7 @@ class _JobPrinter(ValuePrinter):
                 # Later members read it from the register.
                 self._values[load(stage.buffer, stage.point), None] = found
             held += [(member, found.text)] * member.stored
-            if len(held) > _MOST_STORES_HELD:
+            if len(held) > GPU.most_stores_held:
                 self._store(*held.pop(0))
         for member, text in held:
             self._store(member, text)
@@ -206,7 +202,7 @@ class _JobPrinter(ValuePrinter):
         assert combine is not None and sweep.term is not None
         start = identity(combine, dtype)
         sharers = bounds(sweep.team * (job.chunks if job else 1))[0]
-        short = not sweep.count and at_most(sweep.term.extent, int(_LONGEST_NARROW_SUM * max(sharers, 1)))
+        short = not sweep.count and at_most(sweep.term.extent, int(GPU.longest_narrow_sum * max(sharers, 1)))
         if not short:
             start = cast(start, total_dtype(combine, dtype))
         name = self.names.fresh("sum")

@@ -30,6 +30,7 @@ from symop.codegen.cuda.plan import (
     parts_of,
 )
 from symop.codegen.cuda.steps import DeviceStep
+from symop.codegen.target import GPU
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import Atom, Length, at_most, product
 from symop.graph.requirements import Requirement
@@ -37,12 +38,6 @@ from symop.loops.expressions import helper
 
 # A kernel's parameters may take 4 KB.
 _MOST_PARAMETERS = 500
-# Longer runs of small calls would take the compiler longer than their share.
-_MOST_CALLS_JOINED = 16
-# A launch from the host takes about as long as this many blocks do one after another, and a wait twice that.
-_BLOCKS_PER_LAUNCH = 4
-# The multiply-adds of a product that count as one more block.
-_WORK_PER_BLOCK = 2**16
 
 
 def _is_at_most(cost: int, allowance: int) -> int:
@@ -69,8 +64,8 @@ class Kernels:
             if not small:
                 result += [new for step in group for new in self._step(step)]
                 continue
-            for i in range(0, len(group), _MOST_CALLS_JOINED):
-                joined = self._kernel(part := group[i : i + _MOST_CALLS_JOINED], in_one_block=True)
+            for i in range(0, len(group), GPU.most_calls_joined):
+                joined = self._kernel(part := group[i : i + GPU.most_calls_joined], in_one_block=True)
                 result += [joined] if joined else [new for step in part for new in self._step(step)]
         return result
 
@@ -160,11 +155,11 @@ def _suits_one_block(region: Loop | Branch) -> Length:
     for step in all_steps([region]):
         if isinstance(step, Call):
             cost += step.blocks * step.rounds
-            allowance += _BLOCKS_PER_LAUNCH
+            allowance += GPU.blocks_per_launch
         elif isinstance(step, Product):
-            cost += step.work // _WORK_PER_BLOCK
+            cost += step.work // GPU.work_per_block
         elif isinstance(step, Loop | Branch):
-            allowance += 2 * _BLOCKS_PER_LAUNCH * (isinstance(step, Branch) or step.go_on is not None)
+            allowance += 2 * GPU.blocks_per_launch * (isinstance(step, Branch) or step.go_on is not None)
         elif not isinstance(step, Requirement):
             return 0
     return 1 if at_most(cost, allowance) else helper(_is_at_most, cost, allowance)

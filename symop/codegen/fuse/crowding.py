@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import symop.tensor as st
+from symop.codegen.target import CPU
 from symop.graph.dtypes import DTYPES, stalls
 from symop.graph.lengths import Length, Shape, at_most, product, typical
 from symop.graph.nodes import Apply, Array
@@ -30,8 +31,6 @@ from symop.tensor.views import Reshape, Slice
 
 # SO_MOST_TERMS of c_code/routines/crowding.h: a float32 sum of this many loses no more than a digit or two.
 _MOST_TERMS = 256
-# In float64, such a row is one cache line, and such a table fits the first-level cache.
-_NARROW_ROW, _SMALL_TABLE = 8, 4096
 _ADD = Scatter("add")
 
 
@@ -136,5 +135,5 @@ def split_long_scatter(node: Apply) -> Replacement:
         return None
     size, *row = node.outputs[0].type.shape
     by_rows = all(link.op == _ADD and len(link.inputs) == 3 for link in chain)
-    large = typical(product(row)) > _NARROW_ROW and not at_most(size * product(row), _SMALL_TABLE)
+    large = typical(product(row)) > CPU.narrow_row and not at_most(size * product(row), CPU.small_table)
     return [_with_spare_rows(chain) if by_rows and large else _widened(chain)]

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symop.codegen.fuse.lowering import Task
-from symop.codegen.fuse.rows import TINY, RowChoice, is_tiny, row_choices
+from symop.codegen.fuse.rows import RowChoice, is_tiny, row_choices
+from symop.codegen.target import Target
 from symop.graph.nodes import Apply
 from symop.loops.expressions import Buffer, Indirect, Point
 from symop.loops.stages import typical_size
 
-# Bounds on one kernel, which keep the C compiler's time linear in the size of the graph.
-_MOST_OPERATIONS = 500
+# Bounds on the search, which keep its time linear in the size of the graph.
 _MOST_CANDIDATES = 6
 _LONGEST_SEARCH = 200
 
@@ -61,23 +61,24 @@ def _extent(candidate: Candidate) -> Any:
     return next(iter(candidate.values())).extent
 
 
-def _single(position: int, task: Task) -> Group:
+def _single(target: Target, position: int, task: Task) -> Group:
     return Group(
         position,
         [task],
-        candidates=[{task: choice} for choice in row_choices(task.stages)],
+        candidates=[{task: choice} for choice in row_choices(target, task.stages)],
         operations=sum(len(stage.expressions) + 2 for stage in task.stages),
-        tiny=is_tiny(task.stages),
+        tiny=is_tiny(target, task.stages),
     )
 
 
 class Grouping:
     """The groups of some tasks and opaque nodes, given in order, each with those that it needs."""
 
-    def __init__(self, needs: Mapping[Task | Apply, Iterable[Task | Apply]]) -> None:
+    def __init__(self, needs: Mapping[Task | Apply, Iterable[Task | Apply]], target: Target) -> None:
+        self.target = target
         self.group_of: dict[Task | Apply, Group] = {}
         for position, (unit, needed) in enumerate(needs.items()):
-            group = _single(position, unit) if isinstance(unit, Task) else Group(position, node=unit)
+            group = _single(target, position, unit) if isinstance(unit, Task) else Group(position, node=unit)
             self.group_of[unit] = group
             for other in needed:
                 group.before[self.group_of[other]] = self.group_of[other].after[group] = None
@@ -107,14 +108,14 @@ class Grouping:
                 size = typical_size(buffer.shape)
                 if buffer in self._writer:
                     edges.append((2 * size, self._writer[buffer], task, True))
-                if buffer in last_reader and size > TINY:
+                if buffer in last_reader and size > self.target.tiny:
                     edges.append((size, last_reader[buffer], task, False))
                 last_reader[buffer] = task
         return sorted(edges, key=lambda edge: (-edge[0], self._rank[edge[2]] - self._rank[edge[1]]))
 
     def _merge(self, a: Group, b: Group, saving: float) -> Refusal | None:
         """Merges two groups and all that lie between them, or says why not."""
-        if a.operations + b.operations > _MOST_OPERATIONS:
+        if a.operations + b.operations > self.target.most_operations:
             return Refusal("the kernel would be too long")
         later = _reachable(a, lambda g: g.after, lambda g: g.position <= b.position)
         earlier = _reachable(b, lambda g: g.before, lambda g: g.position >= a.position)
@@ -123,7 +124,7 @@ class Grouping:
         members = sorted({a, b, *(later & earlier)}, key=lambda group: group.position)
         if blocker := next((group.node for group in members if group.node), None):
             return Refusal(f"{blocker.op} at {blocker.origin} has to run between it and its reader")
-        if sum(group.operations for group in members) > _MOST_OPERATIONS:
+        if sum(group.operations for group in members) > self.target.most_operations:
             return Refusal("the kernel would be too long")
         candidates = members[0].candidates
         for group in members[1:]:
@@ -187,7 +188,13 @@ class Grouping:
         while ready:
             group = heapq.heappop(ready)[-1]
             operations += group.operations
-            if gather_tiny and group.tiny and runs and runs[-1][0].tiny and operations <= _MOST_OPERATIONS:
+            if (
+                gather_tiny
+                and group.tiny
+                and runs
+                and runs[-1][0].tiny
+                and operations <= self.target.most_operations
+            ):
                 runs[-1].append(group)
             else:
                 runs.append([group])

@@ -11,6 +11,7 @@ from symop.codegen.fuse.refusals import memory_reasons
 from symop.codegen.fuse.rows import alone, better_apart, shared_loops
 from symop.codegen.kernel import Kernel
 from symop.codegen.layouts import overwritten_inputs
+from symop.codegen.target import Target
 from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting
@@ -84,26 +85,26 @@ def _dependencies(lowering: Lowering, roots: Sequence[Variable]) -> dict[Task | 
     return dict(reversed(needs.items()))
 
 
-def _nests(group: Group) -> list[Nest]:
+def _nests(target: Target, group: Group) -> list[Nest]:
     stages = [stage for task in group.tasks for stage in task.stages]
     if group.tiny:
         return [Nest(tuple(stages))]
     loops = [{s: a for choice in c.values() for s, a in choice.axes.items()} for c in group.candidates]
-    if not loops or (len(group.tasks) == 1 and better_apart(stages, group.cost)):
-        return [alone(stage) for stage in stages]
-    together = Nest(tuple(stage for stage in stages if stage in loops[0]), shared_loops(loops))
-    return [*(alone(stage) for stage in stages if stage not in loops[0]), together]
+    if not loops or (len(group.tasks) == 1 and better_apart(target, stages, group.cost)):
+        return [alone(target, stage) for stage in stages]
+    together = Nest(tuple(stage for stage in stages if stage in loops[0]), shared_loops(target, loops))
+    return [*(alone(target, stage) for stage in stages if stage not in loops[0]), together]
 
 
-def make_kernels(trace: Trace, fuse: bool) -> None:
+def make_kernels(trace: Trace, target: Target, fuse: bool) -> None:
     """Runs the pass on the trace's graph. Without `fuse`, each kernel computes one node."""
     graph = trace.graph
     _protect_overwritten(trace)
     _give_results_memory(trace)
-    lowering = Lowering(graph, inline=fuse)
+    lowering = Lowering(graph, target, inline=fuse)
     roots = list(lowering.opaque_inputs(graph.sink))
     needs = _dependencies(lowering, roots)
-    grouping = Grouping(needs)
+    grouping = Grouping(needs, target)
     if fuse:
         grouping.fuse_rows()
     groups = grouping.ordered(gather_tiny=fuse)
@@ -125,7 +126,7 @@ def make_kernels(trace: Trace, fuse: bool) -> None:
         outputs = [task for task in group.tasks if task in escaping]
         nodes = sorted({node for task in group.tasks for node in task.nodes}, key=position.__getitem__)
         kernel = Kernel(
-            tuple(_nests(group)),
+            tuple(_nests(target, group)),
             (*read, *[None] * len(lengths)),
             tuple(t.buffer for t in outputs),
             tuple(nodes),

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, cast
 
 from symop.codegen.layouts import Layouts
+from symop.codegen.target import Target
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
@@ -34,16 +35,8 @@ from symop.tensor.scatter import Gather, UpdateSlice
 from symop.tensor.segments import SegmentIds
 from symop.tensor.views import DimShuffle, Reshape, Slice
 
-# A value is computed again at each use if that takes no more than this many loads and additions...
-_CHEAP = 6
-# ...and it has no more uses than this, and is not repeated more often than this by a broadcast.
-_MOST_SITES, _MOST_REPEATS = 4, 8
-# What a trip through memory costs, in additions.
-_ROUND_TRIP = 16
 # Expressions are walked by recursion, so their depth is bounded.
 _DEEPEST = 32
-# How many elements a ragged segment is taken to have.
-_TYPICAL_SEGMENT = 16
 # From this many terms, NumPy no longer adds them one after another.
 _LONG_SUM = 8
 
@@ -71,8 +64,8 @@ class Task:
 class Lowering:
     """The tasks of a graph. With `inline`, a pointwise value is computed where it is read if that pays."""
 
-    def __init__(self, graph: FunctionGraph, inline: bool) -> None:
-        self.nodes = graph.toposort()
+    def __init__(self, graph: FunctionGraph, target: Target, inline: bool) -> None:
+        self.nodes, self.target = graph.toposort(), target
         self.definitions = {node: definition_of(node) for node in self.nodes}
         #: The nodes that run by themselves, as a routine or in Python.
         self.opaque = [n for n in self.nodes if not isinstance(self.definitions[n], Pointwise | Assembled)]
@@ -134,7 +127,7 @@ class Lowering:
                     if (
                         x in weights
                         and x not in self.stored
-                        and (weights[x] <= _CHEAP or len(x.clients) == 1)
+                        and (weights[x] <= self.target.cheap or len(x.clients) == 1)
                     ):
                         total += weights[x]
                     elif x.ndim:
@@ -152,7 +145,9 @@ class Lowering:
             if isinstance(definition, Pointwise):
                 if output.type.value is not None or not (mine or output in self.stored):
                     continue
-                if reason := _reason_to_store(output, definition, mine, depth, weights[output], inline):
+                if reason := _reason_to_store(
+                    self.target, output, definition, mine, depth, weights[output], inline
+                ):
                     self.stored.setdefault(output, reason)
                 if output in self.stored:
                     mine, depth = {_Site(): typical_size(output.type.shape)}, 0
@@ -166,7 +161,7 @@ class Lowering:
                 else:
                     reads = {site.through(node, position): count for site, count in mine.items()}
                 if position == 0 and _spreads(node):
-                    reads = dict.fromkeys(reads, _TYPICAL_SEGMENT * typical_size(x.type.shape))
+                    reads = dict.fromkeys(reads, self.target.typical_segment * typical_size(x.type.shape))
                 sites.setdefault(x, {}).update(reads)
                 depths[x] = max(depths.get(x, 0), depth + 1)
 
@@ -265,6 +260,7 @@ def _times_read(node: Apply, definition: Assembled, position: int) -> float:
 
 
 def _reason_to_store(
+    target: Target,
     variable: Variable,
     definition: Pointwise,
     sites: Mapping[_Site, float],
@@ -278,18 +274,20 @@ def _reason_to_store(
         return None
     if not inline:
         return "fusion is off"
-    if _spreads(variable.owner) and len(sites) <= _MOST_SITES:
+    if _spreads(variable.owner) and len(sites) <= target.most_uses:
         return None
     repeats = sum(sites.values()) / max(typical_size(variable.type.shape), 1)
     if len(sites) > 1 and repeats > 1.25 and any(site.gathered for site in sites):
         return "one array is quicker to gather from than the several that it is computed from"
     # A value that is read at an offset cannot stay in a row's scratch: it would go out to memory and back.
-    shifted = any(site.shifted for site in sites) and (repeats - 1) * weight <= _ROUND_TRIP
+    shifted = any(site.shifted for site in sites) and (repeats - 1) * weight <= target.round_trip
     if repeats > 1 and (
-        (weight > _CHEAP and not shifted) or len(sites) > _MOST_SITES or repeats > _MOST_REPEATS
+        (weight > target.cheap and not shifted)
+        or len(sites) > target.most_uses
+        or repeats > target.most_repeats
     ):
         return "computing it again at every use would cost more than storing it"
-    return "it is read in many different ways" if len(sites) > 4 * _MOST_SITES else None
+    return "it is read in many different ways" if len(sites) > 4 * target.most_uses else None
 
 
 def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[Reader]) -> list[Stage]:

@@ -9,6 +9,7 @@ from typing import Any
 from symop.codegen.fuse.grouping import Group, Grouping, Refusal
 from symop.codegen.fuse.lowering import Lowering, Task
 from symop.codegen.fuse.rows import row_choices
+from symop.codegen.target import Target
 from symop.graph.nodes import Apply
 from symop.loops.definitions import Routine
 
@@ -22,7 +23,7 @@ def memory_reasons(
     group_of: Mapping[Any, Group],
 ) -> dict[Apply, str | None]:
     """For each node whose output is read from memory by another kernel or routine, what forced that."""
-    diagnose = cache(lambda refusal: _diagnosis(refusal, group_of))
+    diagnose = cache(lambda refusal: _diagnosis(lowering.target, refusal, group_of))
     found: dict[Task | Apply, dict[str, None]] = {}
     for reader, writers in needs.items():
         for writer in writers:
@@ -80,7 +81,7 @@ def _must_finish(subject: str, group: Group, writer: Task, reader: Task) -> str:
     return f"{subject} accumulates across all rows ({rows}), and must finish before {_place(reader)} starts"
 
 
-def _diagnosis(refusal: Refusal, group_of: Mapping[Any, Group]) -> str:
+def _diagnosis(target: Target, refusal: Refusal, group_of: Mapping[Any, Group]) -> str:
     """The dependence that keeps some groups out of one loop over rows, or else the refusal's own reason."""
     home = {task: group for group in refusal.groups for task in group.tasks}
     writers = {task.buffer: task for task in home}
@@ -96,14 +97,14 @@ def _diagnosis(refusal: Refusal, group_of: Mapping[Any, Group]) -> str:
     for writer, reader in edges:
         if not writer.variable.ndim:
             return f"{_place(writer)} is one number, computed before the loop of {_place(reader)}"
-        if not _can_share_rows(writer, reader):
+        if not _can_share_rows(target, writer, reader):
             return f"{_place(reader)} needs more of {_place(writer)} than the row that it is working on"
     return refusal.reason
 
 
-def _can_share_rows(writer: Task, reader: Task) -> bool:
+def _can_share_rows(target: Target, writer: Task, reader: Task) -> bool:
     return any(
         mine.extent == theirs.extent and mine.dimension in theirs.aligned.get(writer.buffer, ())
-        for theirs in row_choices(reader.stages)
-        for mine in row_choices(writer.stages)
+        for theirs in row_choices(target, reader.stages)
+        for mine in row_choices(target, writer.stages)
     )

@@ -5,19 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from symop.codegen.target import Target
 from symop.graph.lengths import Length, symbols_of, typical
 from symop.loops.expressions import ADD, MAXIMUM, MINIMUM, MULTIPLY, Axis, Buffer
 from symop.loops.stages import Nest, Stage, dimensions_at, typical_size
-
-# Arrays with fewer elements than this stay in the nearest caches, whatever the order of access.
-_CACHED = 8192
-# An axis this short is unrolled, so the next one out counts as the innermost.
-SHORT = 4
-TINY = 1024
-_LONGEST_ROW = 2048
-_MANY_TIMES = 64
-# The penalty, for each element, of going down an array in wide strips of columns.
-_COLUMNS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +27,13 @@ class RowChoice:
     cost: float
 
 
-def row_choices(stages: Sequence[Stage]) -> list[RowChoice]:
+def row_choices(target: Target, stages: Sequence[Stage]) -> list[RowChoice]:
     """The choices for the stages that write one buffer, cheapest first."""
     last, choices = stages[-1], []
     for dimension, extent in enumerate(last.buffer.shape):
         axes = {s: a for s in stages if isinstance(a := s.point[dimension], Axis) and a.extent == extent}
         if len(axes) == len(stages):
-            choices.append(_choice(stages, axes, dimension))
+            choices.append(_choice(target, stages, axes, dimension))
     if len(stages) == 1 or (
         len(stages) == 2 and stages[0].axes and typical_size(last.buffer.shape) == stages[0].size
     ):
@@ -51,43 +42,47 @@ def row_choices(stages: Sequence[Stage]) -> list[RowChoice]:
             if axis not in taken and (
                 last.separates(axis) or last.combine in (ADD, MULTIPLY, MAXIMUM, MINIMUM)
             ):
-                choices.append(_choice(stages, {last: axis}, None))
+                choices.append(_choice(target, stages, {last: axis}, None))
     if last.ragged and isinstance(segment := last.point[0], Axis):
         # Strips of columns would each go over all the indices again, for a part of every row.
         choices = [choice for choice in choices if choice.axes[last] is segment] or choices
     return sorted(choices, key=lambda choice: choice.cost)
 
 
-def _choice(stages: Sequence[Stage], axes: Mapping[Stage, Axis], dimension: int | None) -> RowChoice:
+def _choice(
+    target: Target, stages: Sequence[Stage], axes: Mapping[Stage, Axis], dimension: int | None
+) -> RowChoice:
     aligned: dict[Buffer, frozenset[int]] = {}
     for stage in stages:
         for load in stage.loads:
             here = dimensions_at([load.point], axes[stage]) if stage in axes else frozenset()
             aligned[load.subject] = aligned.get(load.subject, here) & here
-    cost = sum(stage.size * _penalty(stage, axis) for stage, axis in axes.items())
+    cost = sum(stage.size * _penalty(target, stage, axis) for stage, axis in axes.items())
     return RowChoice(axes[stages[-1]].extent, axes, dimension, aligned, cost)
 
 
-def _penalty(stage: Stage, axis: Axis) -> float:
+def _penalty(target: Target, stage: Stage, axis: Axis) -> float:
     rows = typical(axis.extent)
     penalty = 0.01 * stage.axes.index(axis)
     if not stage.separates(axis):
         # Each chunk of rows clears and merges an accumulator of its own.
         # Rows of unknown number are taken to be many: if they are few, the call makes only one chunk.
-        size = stage.size * (1 if isinstance(axis.extent, int) else _MANY_TIMES)
+        size = stage.size * (1 if isinstance(axis.extent, int) else target.more_rows)
         penalty += min(8 * typical_size(stage.buffer.shape) / max(size, 1), 4)
-    if stage.size > _CACHED:
-        penalty += 2 if rows <= SHORT else 0.2 if rows < 16 else 0
+    if stage.size > target.cached:
+        penalty += 2 if rows <= target.short else 0.2 if rows < 16 else 0
         for buffer, points in stage.accesses.items():
-            long = [d for d, n in enumerate(buffer.shape) if typical(n) > SHORT]
-            large = typical_size(buffer.shape) > max(_CACHED, stage.size / 8)
+            long = [d for d, n in enumerate(buffer.shape) if typical(n) > target.short]
+            large = typical_size(buffer.shape) > max(target.cached, stage.size / 8)
             if large and len(long) > 1 and any(axis in symbols_of(point[long[-1]]) for point in points):
                 # Strips along the innermost axis are columns: they waste cache lines and prefetches.
-                penalty += _COLUMNS if rows >= 128 else 1
+                penalty += target.column_penalty if rows >= 128 else 1
     return penalty
 
 
-def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[Stage, Axis], ...]:
+def shared_loops(
+    target: Target, candidates: Sequence[Mapping[Stage, Axis]]
+) -> tuple[Mapping[Stage, Axis], ...]:
     """Of the loops that some stages could share, best first, those that they do, from the outermost in.
 
     Next to the best one, more are taken while a row would not fit in the cache otherwise.
@@ -109,7 +104,10 @@ def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[St
     def is_new(position: int) -> bool:
         return position in usable and all(usable[position][s] is not loop[s] for loop in loops for s in best)
 
-    while is_new(last + 1) and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > _LONGEST_ROW:
+    while (
+        is_new(last + 1)
+        and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > target.longest_row
+    ):
         if any(
             stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best
         ):
@@ -122,21 +120,21 @@ def shared_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[St
     return tuple(loops)
 
 
-def alone(stage: Stage) -> Nest:
+def alone(target: Target, stage: Stage) -> Nest:
     """The nest in which a stage runs by itself."""
-    choices = [] if is_tiny([stage]) else row_choices([stage])
-    return Nest((stage,), shared_loops([choice.axes for choice in choices]) if choices else ())
+    choices = [] if is_tiny(target, [stage]) else row_choices(target, [stage])
+    return Nest((stage,), shared_loops(target, [choice.axes for choice in choices]) if choices else ())
 
 
-def better_apart(stages: Sequence[Stage], cost: float) -> bool:
+def better_apart(target: Target, stages: Sequence[Stage], cost: float) -> bool:
     """Whether the parts of one array should each have a loop, as one at `cost` would go down its columns."""
     if len(stages) < 2 or any(stage.combine or stage.ordered for stage in stages):
         return False
-    apart = sum(min((choice.cost for choice in row_choices([stage])), default=0) for stage in stages)
-    return cost - apart > _COLUMNS / 2 * sum(stage.size for stage in stages)
+    apart = sum(min((choice.cost for choice in row_choices(target, [stage])), default=0) for stage in stages)
+    return cost - apart > target.column_penalty / 2 * sum(stage.size for stage in stages)
 
 
-def is_tiny(stages: Sequence[Stage]) -> bool:
+def is_tiny(target: Target, stages: Sequence[Stage]) -> bool:
     """Whether some stages are too little work for a loop of rows, or for a kernel of their own."""
     static = all(isinstance(axis.extent, int) for stage in stages for axis in stage.axes)
-    return static and sum(stage.size for stage in stages) <= TINY
+    return static and sum(stage.size for stage in stages) <= target.tiny

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from symop.codegen.layouts import Layout, dense_strides, view_layout
+from symop.codegen.target import CPU
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product
@@ -15,7 +16,6 @@ from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
 
 _MOST_SLOTS_SEARCHED = 32
-_MOST_REGISTER_BYTES = 512
 
 
 @dataclass(eq=False)
@@ -146,7 +146,7 @@ class MemoryPlan:
 def in_registers(shape: Shape, itemsize: int) -> int:
     """The number of elements, if an array is small enough for the C compiler to hold in registers; else 0."""
     count = product(shape)
-    return count if isinstance(count, int) and count * itemsize <= _MOST_REGISTER_BYTES else 0
+    return count if isinstance(count, int) and count * itemsize <= CPU.register_bytes else 0
 
 
 def runs_nothing(node: Apply) -> bool:

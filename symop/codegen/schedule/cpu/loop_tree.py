@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
-from symop.codegen.fuse.rows import SHORT
 from symop.codegen.schedule.cpu.prefetch import prefetch_ahead
 from symop.codegen.schedule.cpu.searches import is_search
-from symop.codegen.schedule.cpu.vectors import MOST_LANES, Run, moved_last, widest_element
+from symop.codegen.schedule.cpu.vectors import Run, moved_last, widest_element
+from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
     Axis,
@@ -33,17 +33,6 @@ from symop.loops.expressions import (
 )
 from symop.loops.stages import Stage, dimensions_at
 from symop.loops.statements import Assign, Carry, Declare, Local, Loop, Search, StartCarry, Statement, Store
-
-_MOST_UNROLLED_OPERATIONS = 200
-_LONG_BODY = 300
-# With no loop left over this many points, the C compiler can keep the arrays in registers.
-_MOST_IN_REGISTERS = 64
-#: How many vectors a loop may keep side by side.
-MOST_COPIES = 4
-# A float32 accumulator takes this many addends before they are carried into its total.
-_CARRY_PERIOD = 32
-# A strided walk over no more rows than this is served by the caches and their prefetchers.
-_FEW_STREAMS = 32
 
 
 @dataclass(frozen=True)
@@ -102,13 +91,17 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     """Orders a stage's loops around its vector loop."""
     unrolled: list[Axis] = []
     operations = len(stage.expressions) + 1
-    streams, in_registers = 1, row is None and stage.size <= _MOST_IN_REGISTERS
+    streams, in_registers = 1, row is None and stage.size <= CPU.most_in_registers
     for axis in reversed(() if stage.ordered or is_search(stage, vector) else stage.axes):
         count = axis.extent
-        if isinstance(count, int) and 0 < count <= SHORT and axis not in (*vector, row, *stage.scalar_axes):
+        if (
+            isinstance(count, int)
+            and 0 < count <= CPU.short
+            and axis not in (*vector, row, *stage.scalar_axes)
+        ):
             # Outside the vector loop, each unrolled turn is another stream through memory.
             streams *= count if vector and stage.axes.index(axis) < stage.axes.index(vector[0]) else 1
-            if operations * count <= _MOST_UNROLLED_OPERATIONS and (streams <= SHORT or in_registers):
+            if operations * count <= CPU.most_unrolled and (streams <= CPU.short or in_registers):
                 unrolled.insert(0, axis)
                 operations *= count
     rest = [axis for axis in stage.axes if axis not in vector and axis not in unrolled]
@@ -118,10 +111,10 @@ def plan_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -
     if vector and stage.combine and stage.moves_with(vector[-1]):
         # A sum kept in registers walks across memory; one kept in memory walks along it.
         width = product(axis.extent for axis in vector)
-        narrow = isinstance(width, int) and width * stage.buffer.itemsize <= MOST_COPIES * vector_bytes
+        narrow = isinstance(width, int) and width * stage.buffer.itemsize <= CPU.most_copies * vector_bytes
         summed = [axis for axis in rest if not stage.moves_with(axis)]
         reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
-        few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= _FEW_STREAMS
+        few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= CPU.few_streams
         narrow |= summed == [row] and may_be_narrow(vector, summed[0])
         if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
             inside = summed
@@ -247,7 +240,7 @@ class LoopTree:
     def _set_lanes(self, loop: Loop, plans: Sequence[Plan], depth: int) -> None:
         loop.widest = max(widest_element(plan.stage, plan.vector) for plan in plans)
         longest = bounds(loop.axis.extent)[1]
-        loop.lanes = min(self.vector_bytes // loop.widest, MOST_LANES)
+        loop.lanes = min(self.vector_bytes // loop.widest, CPU.most_lanes)
         while loop.lanes > 2 and loop.lanes >= 2 * longest:
             loop.lanes //= 2
         repeats = {plan: math.prod(typical(axis.extent) for axis in plan.unrolled) for plan in plans}
@@ -257,11 +250,13 @@ class LoopTree:
             for plan in plans
             if plan.summing_depth < len(plan.loops)
         )
-        loop.long = sum(len(plan.stage.expressions) * repeats[plan] for plan in plans) > _LONG_BODY
+        loop.long = sum(len(plan.stage.expressions) * repeats[plan] for plan in plans) > CPU.long_body
         # Each sum waits for its last addition, so a light loop needs several under way.
         if sums:
             vectors = math.ceil(min(longest, 1e9) / loop.lanes)
-            most = int(max(min(MOST_COPIES, 8 // sums, 24 // max(operations, 1)), 1))
+            most = int(
+                max(min(CPU.most_copies, CPU.most_sums // sums, CPU.most_held // max(operations, 1)), 1)
+            )
             loop.copies = max(vectors, 1) if vectors <= most else 1 << int(math.log2(most))
 
     def _shrink(self, buffer: Buffer, innermost: int | None, users: Sequence[Plan], is_index: bool) -> None:
@@ -435,10 +430,10 @@ class LoopTree:
             spread = next((loop for loop in loops if loop.lanes > 1 and not plan.searches), None)
             addends = math.prod(-(-min(bounds(x.axis.extent)[1], 1e9) // (x.lanes * x.copies)) for x in loops)
             # The extent of a ragged loop is only an average.
-            long = addends > 2 * _CARRY_PERIOD or plan.stage.ragged is not None
+            long = addends > 2 * CPU.carry_period or plan.stage.ragged is not None
             carried = long and total_dtype(combine, buffer.dtype) != buffer.dtype
             if carried and plan.path[-1] not in carries:
-                carry = carries[plan.path[-1]] = Carry(_CARRY_PERIOD, [])
+                carry = carries[plan.path[-1]] = Carry(CPU.carry_period, [])
                 self._carries.setdefault(plan.path[-1], []).append(carry)
                 opening.append(StartCarry(carry))
             self._sums[plan] = []
@@ -458,9 +453,9 @@ class LoopTree:
 
 
 def _whole_vectors(length: Length) -> Length:
-    if isinstance(length, int) and length < MOST_LANES:
+    if isinstance(length, int) and length < CPU.most_lanes:
         return 1 << max(length - 1, 1).bit_length()
-    return (length + MOST_LANES - 1) // MOST_LANES * MOST_LANES
+    return (length + CPU.most_lanes - 1) // CPU.most_lanes * CPU.most_lanes
 
 
 def _combined(combine: Function | None, values: Sequence[Expr]) -> Expr:

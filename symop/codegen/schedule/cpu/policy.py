@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from symop.codegen.fuse.rows import SHORT, alone
+from symop.codegen.fuse.rows import alone
 from symop.codegen.kernel import Kernel
-from symop.codegen.schedule.cpu.loop_tree import MOST_COPIES, LoopTree, Plan, Strip, may_be_narrow, plan_loops
+from symop.codegen.schedule.cpu.loop_tree import LoopTree, Plan, Strip, may_be_narrow, plan_loops
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.codegen.schedule.cpu.streaming import streamed
-from symop.codegen.schedule.cpu.vectors import MOST_LANES, VectorChoice, VectorPlanner, moved_last, step_along
+from symop.codegen.schedule.cpu.vectors import VectorChoice, VectorPlanner, moved_last, step_along
+from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, at_most, product, symbols_of, typical
 from symop.loops.expressions import (
     ADD,
@@ -35,15 +36,6 @@ from symop.loops.statements import Parallel, Statement, Steps
 THREADS = Symbol(hint="threads")
 #: Work is counted in sixteenths of a cycle, so that it can be a length.
 TICKS = 16
-# Less work than this is not worth handing to another thread.
-_LEAST_CHUNK_WORK = 6000 * TICKS
-# Nor is a chunk whose accumulators take long to clear and merge: this much more work for each of their bytes.
-_WORK_PER_MERGED_BYTE = 6
-# A strip's arrays should fit in the first-level cache together.
-_STRIP_BYTES = 16384
-_LONGEST_STRIP = 1024
-# A float32 sum across rows is moved into a float64 total after this many.
-_ROWS_PER_BLOCK = 64
 
 
 @dataclass
@@ -203,7 +195,7 @@ class _RowNest:
         assert stage.combine is not None
         target = total = stage.buffer
         innermost = choice.innermost.get(target)
-        long = not at_most(product([self.extent, *(a.extent for a in self.outer)]), 4 * _ROWS_PER_BLOCK)
+        long = not at_most(product([self.extent, *(a.extent for a in self.outer)]), 4 * CPU.rows_per_block)
         dtype = total_dtype(stage.combine, target.dtype) if long and stage.start is not None else target.dtype
         blocked = dtype != target.dtype
         if blocked or innermost is not None:
@@ -221,7 +213,7 @@ class _RowNest:
     def _strip_length(self) -> tuple[Length, int]:
         """How many rows to take at a time, and a bound on that."""
         footprints: dict[Buffer, Length] = {}
-        least, longest = 1, _LONGEST_STRIP
+        least, longest = 1, CPU.longest_strip
         row_work: Length = 0
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
@@ -230,7 +222,7 @@ class _RowNest:
                 if plan.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
                     # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
                     # A wide one goes back to memory after a row or two, and a carry would only slow it.
-                    longest = _ROWS_PER_BLOCK
+                    longest = CPU.rows_per_block
             width = product(axis.extent for axis in stage.axes if axis is not row)
             row_work += width * max(round(self.choices[stage].cycles), 1) // 4
             for buffer, points in stage.accesses.items():
@@ -241,10 +233,10 @@ class _RowNest:
                         if row not in symbols_of(index) and not self._is_fixed_in_turn(index)
                     )
                     footprints[buffer] = product(others) * buffer.itemsize
-            if self.choices[stage].run == (row,) and typical(width) > SHORT:
-                least = max(least, MOST_LANES * (MOST_COPIES if row is stage.axes[-1] else 1))
+            if self.choices[stage].run == (row,) and typical(width) > CPU.short:
+                least = max(least, CPU.most_lanes * (CPU.most_copies if row is stage.axes[-1] else 1))
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
-        length = helper(so_strip, _STRIP_BYTES, per_row, least, longest)
+        length = helper(so_strip, CPU.strip_bytes, per_row, least, longest)
         return length, length if isinstance(length, int) else longest
 
     def _is_fixed_in_turn(self, index: Length) -> bool:
@@ -269,7 +261,7 @@ class _RowNest:
         """Appends the nest's statements, and those that prepare for it and finish it."""
         scheduler = self.scheduler
         for stage in self.before:
-            scheduler.add(alone(stage))
+            scheduler.add(alone(CPU, stage))
         length, longest = self._strip_length()
         first, last, start = Symbol(hint="first"), Symbol(hint="last"), Symbol(hint="row")
         whole = length == 1 or (
@@ -289,12 +281,12 @@ class _RowNest:
                 widened = cast(load(stage.buffer, point), self.partials[stage.buffer].dtype)
                 flush.append(Stage(axes, self.partials[stage.buffer], point, widened, ADD))
             strips = Steps(start, count, block, block + size, length, tree.statements)
-            step = helper(so_most, length, _ROWS_PER_BLOCK)
+            step = helper(so_most, length, CPU.rows_per_block)
             inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
             body = [Steps(block, size, first, last, step, inside)]
         chunks: Length = 1
         merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
-        per_chunk = _LEAST_CHUNK_WORK + _WORK_PER_MERGED_BYTE * merged
+        per_chunk = TICKS * CPU.least_chunk_cycles + round(TICKS * CPU.cycles_per_merged_byte) * merged
         if not at_most(self.work, 2 * per_chunk):
             pieces = product(axis.extent for axis in self.outer) * ((self.extent + length - 1) // length)
             chunks = helper(so_chunks, THREADS, pieces, self.work, per_chunk)
@@ -304,4 +296,4 @@ class _RowNest:
             Parallel(self.extent, length, chunks, first, last, body, scratch, self.accumulators, self.outer)
         )
         for stage in self.after:
-            scheduler.add(alone(stage))
+            scheduler.add(alone(CPU, stage))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from symop.codegen.target import CPU
 from symop.graph.lengths import at_most
 from symop.loops.expressions import MINIMUM, WHERE, Axis, length_value
 from symop.loops.stages import Stage
-
-# Along a shorter axis, the branch that ends a search costs more than it saves.
-_LEAST_EXTENT = 64
 
 
 def is_search(stage: Stage, run: tuple[Axis, ...]) -> bool:
@@ -22,5 +20,5 @@ def is_search(stage: Stage, run: tuple[Axis, ...]) -> bool:
         tuple(a for a in stage.axes if not stage.moves_with(a)) == run
         and axis not in otherwise.symbols
         and at_most(axis.extent - 1, fallback)
-        and not at_most(axis.extent, _LEAST_EXTENT - 1)
+        and not at_most(axis.extent, CPU.shortest_search - 1)
     )

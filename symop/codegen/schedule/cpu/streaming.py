@@ -7,14 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from symop.codegen.schedule.cpu.loop_tree import Plan
 from symop.codegen.schedule.cpu.sizes import so_streams
+from symop.codegen.target import CPU
 from symop.graph.lengths import Length, product
 from symop.loops.expressions import Axis, Buffer, helper
 from symop.loops.stages import Stage
-
-# A smaller array may still be in the last-level cache when it is next read.
-_LEAST_BYTES = 2**25
-# The processor gathers each stream's lines in one of a few buffers.
-_MOST_STREAMS = 4
 
 
 def streamed(
@@ -31,10 +27,10 @@ def streamed(
         width = 0 if row in plan.vector else product(axis.extent for axis in plan.vector) * buffer.itemsize
         size = product(buffer.shape) * buffer.itemsize
         spare = width % vector_bytes
-        streams = helper(so_streams, size, _LEAST_BYTES, spare)
+        streams = helper(so_streams, size, CPU.least_streamed_bytes, spare)
         if streams != 0 and (spare == 0 or not isinstance(spare, int)):
             found[plan] = streams
-    return found if len(found) <= _MOST_STREAMS else {}
+    return found if len(found) <= CPU.most_streams else {}
 
 
 def _fills_in_order(plan: Plan, row: Axis) -> bool:

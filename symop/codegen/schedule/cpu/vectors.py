@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from symop.codegen.fuse.rows import SHORT
 from symop.codegen.schedule.cpu.searches import is_search
+from symop.codegen.target import CPU
 from symop.graph.dtypes import itemsize
 from symop.graph.lengths import Length, symbols_of, typical
 from symop.loops.expressions import Axis, Buffer, Indirect, Point, coefficient, walk
@@ -16,20 +16,7 @@ from symop.loops.stages import Stage, typical_size
 #: Axes, from the outermost in, that run as one loop because they are contiguous in every array.
 Run = tuple[Axis, ...]
 
-MOST_LANES = 16
-# Cycles for one vector, or for one lane where lanes are moved singly.
-_OPERATION, _LOAD, _STORE, _LANE_LOAD, _LANE_STORE = 0.4, 0.5, 1.0, 0.7, 1.3
-_SHUFFLE, _FOLD, _LOOP = 1.0, 8.0, 2.0
-# An array is worth transposing first if a stage reads it at least this many times over.
-_REUSE_TO_PACK = 8
-_LARGEST_LOOKUP_TO_PACK = 2**14
-# A length that is unknown is taken as this, which is no multiple of the lanes.
-_UNKNOWN = 100
-_STRIP = 128
 _MOST_FAVOURITES = 4
-_FEW_POINTS, _LIGHT = 8, 12
-# Lanes that are further apart than this many bytes each take a cache line, and often the same set.
-_FAR = 256
 
 
 @dataclass(frozen=True)
@@ -76,8 +63,8 @@ def _plain_dimension(point: Point, axis: Axis) -> int | None:
 
 def _is_a_few_scalars(stage: Stage) -> bool:
     """Whether a stage unrolls into so little that moving its values in and out of vectors would cost more."""
-    short = all(isinstance(axis.extent, int) and axis.extent <= SHORT for axis in stage.axes)
-    return short and stage.size <= _FEW_POINTS and stage.cost <= _LIGHT
+    short = all(isinstance(axis.extent, int) and axis.extent <= CPU.short for axis in stage.axes)
+    return short and stage.size <= CPU.few_points and stage.cost <= CPU.light_stage
 
 
 class VectorPlanner:
@@ -135,8 +122,8 @@ class VectorPlanner:
     def _extent(self, stage: Stage, axis: Axis) -> int:
         is_row = self.rows.get(stage) is axis
         if isinstance(axis.extent, int):
-            return max(min(axis.extent, _STRIP) if is_row else axis.extent, 1)
-        return _STRIP if is_row else _UNKNOWN
+            return max(min(axis.extent, CPU.typical_strip) if is_row else axis.extent, 1)
+        return CPU.typical_strip if is_row else CPU.typical_width
 
     def _points(self, stage: Stage) -> int:
         return math.prod(self._extent(stage, axis) for axis in stage.axes)
@@ -159,7 +146,9 @@ class VectorPlanner:
         loads = [x for x in stage.expressions if x.kind == "load"]
         if not run:
             latency = 2 if stage.combine else 0
-            return VectorChoice((), stage.cost * _OPERATION * 1.5 + len(loads) * _LOAD + _STORE + latency, {})
+            return VectorChoice(
+                (), stage.cost * CPU.operation * 1.5 + len(loads) * CPU.load + CPU.store + latency, {}
+            )
         if len(run) > 1 and any(
             x.kind == "length" and not x.symbols.isdisjoint(run) for x in stage.expressions
         ):
@@ -170,28 +159,34 @@ class VectorPlanner:
             if any(coefficient(guard, axis) not in ((0, 1) if len(run) == 1 else (0,)) for axis in run):
                 return None
         extent = math.prod(self._extent(stage, axis) for axis in run)
-        lanes = min(self.vector_bytes // widest_element(stage, run), MOST_LANES)
+        lanes = min(self.vector_bytes // widest_element(stage, run), CPU.most_lanes)
         wanted: dict[Buffer, int] = {}
-        cycles = stage.cost * _OPERATION
+        cycles = stage.cost * CPU.operation
         for buffer, point, writes in [
             *((x.subject, x.point, False) for x in loads),
             (stage.buffer, stage.point, True),
         ]:
             step = self._step(stage, buffer, point, run, innermost, wanted)
             if step == 0:
-                cycles += 0 if writes else _LOAD / 2
+                cycles += 0 if writes else CPU.load / 2
             elif step == 1:
-                cycles += _STORE if writes else _LOAD
+                cycles += CPU.store if writes else CPU.load
             elif len(run) > 1:
                 return None
-            elif isinstance(step, int) and abs(step) <= (SHORT if writes else lanes // 2) and extent >= lanes:
-                cycles += abs(step) * _SHUFFLE + _STORE * writes
+            elif (
+                isinstance(step, int)
+                and abs(step) <= (CPU.short if writes else lanes // 2)
+                and extent >= lanes
+            ):
+                cycles += abs(step) * CPU.shuffle + CPU.store * writes
             else:
-                far = step is not None and typical(step) * buffer.itemsize >= _FAR
-                cycles += min(lanes, extent) * (_LANE_STORE if writes else _LANE_LOAD) * (1 + far)
-        total = (math.ceil(extent / lanes) * cycles + _LOOP) / extent
+                far = step is not None and typical(step) * buffer.itemsize >= CPU.far
+                cycles += min(lanes, extent) * (CPU.lane_store if writes else CPU.lane_load) * (1 + far)
+        total = (math.ceil(extent / lanes) * cycles + CPU.loop) / extent
         if stage.combine and not stage.moves_with(run[-1]):
-            total += _FOLD / math.prod(self._extent(stage, a) for a in stage.axes if not stage.moves_with(a))
+            total += CPU.fold / math.prod(
+                self._extent(stage, a) for a in stage.axes if not stage.moves_with(a)
+            )
         return VectorChoice(run, total, wanted)
 
     def _step(
@@ -223,10 +218,10 @@ class VectorPlanner:
         # A lookup must cost only what it touches, which may be far less than a guess at its length says.
         if (
             any(isinstance(i, Indirect) for i in point)
-            and typical_size(buffer.shape) > _LARGEST_LOOKUP_TO_PACK
+            and typical_size(buffer.shape) > CPU.largest_lookup_to_pack
         ):
             return False
-        if row is None or self.repeats * stage.size < _REUSE_TO_PACK * max(typical_size(buffer.shape), 1):
+        if row is None or self.repeats * stage.size < CPU.reuse_to_pack * max(typical_size(buffer.shape), 1):
             return False
         if buffer is stage.buffer:
             return stage.start is not None and not stage.moves_with(row)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from symop.codegen.schedule.gpu.sweeps import Member, Sweep, sweep_of
+from symop.codegen.target import GPU
 from symop.graph.lengths import Length, Symbol, at_most, minimum
 from symop.loops.expressions import (
     SUBTRACT,
@@ -29,8 +30,6 @@ from symop.loops.expressions import (
 )
 from symop.loops.stages import Nest, Stage
 
-_PIECE = 128
-
 
 def cut_long_segments(nest: Nest) -> tuple[list[Sweep], Nest]:
     """The sweeps that sum the pieces, and the nest that is to follow them."""
@@ -48,12 +47,12 @@ def cut_long_segments(nest: Nest) -> tuple[list[Sweep], Nest]:
 def _cut(stage: Stage) -> tuple[list[Sweep], Stage] | None:
     assert stage.ragged and stage.skewed_terms is not None and stage.ragged[1].subject is SUBTRACT
     (step, count), (segment, *rest) = stage.ragged, stage.point
-    if at_most(stage.skewed_terms, 2 * _PIECE) or not isinstance(segment, Axis):
+    if at_most(stage.skewed_terms, 2 * GPU.segment_piece) or not isinstance(segment, Axis):
         return None
     end, begin = (_as_read(stage.value, x) for x in count.operands)
     pieces = _pieces_before(stage.skewed_terms)
-    piece, term = Axis(pieces), Axis(_PIECE)
-    value = rewrite(stage.value, {step: piece * _PIECE + term - begin})
+    piece, term = Axis(pieces), Axis(GPU.segment_piece)
+    value = rewrite(stage.value, {step: piece * GPU.segment_piece + term - begin})
     if segment in value.symbols:
         return None
     lengths = Buffer("piece_lengths", "int64", (pieces,))
@@ -61,7 +60,10 @@ def _cut(stage: Stage) -> tuple[list[Sweep], Stage] | None:
 
     # Every piece starts in exactly one segment, which says how much of it to sum.
     first, cut = _pieces_before(begin), Axis(pieces // (segment.extent + 1) + 2)
-    cuts, length = _pieces_before(end) - first, minimum(end - (first + cut) * _PIECE, _PIECE)
+    cuts, length = (
+        _pieces_before(end) - first,
+        minimum(end - (first + cut) * GPU.segment_piece, GPU.segment_piece),
+    )
     marking = Stage(
         (segment, cut), lengths, (first + cut,), length_value(length), ragged=(cut, length_value(cuts))
     )
@@ -70,7 +72,7 @@ def _cut(stage: Stage) -> tuple[list[Sweep], Stage] | None:
     ragged = term, load(lengths, (piece,))
     summing = Stage(axes, sums, (piece, *rest), value, stage.combine, stage.start, ragged=ragged)
 
-    head = minimum(end, first * _PIECE) - begin
+    head = minimum(end, first * GPU.segment_piece) - begin
     past_head = within(step - head, pieces)
     either = call(WHERE, inside(past_head), load(sums, (first + past_head, *rest)), stage.value)
     shortened = replace(stage, value=either, ragged=(step, length_value(head + cuts)))
@@ -78,7 +80,7 @@ def _cut(stage: Stage) -> tuple[list[Sweep], Stage] | None:
 
 
 def _pieces_before(position: Length) -> Length:
-    return (position + _PIECE - 1) // _PIECE
+    return (position + GPU.segment_piece - 1) // GPU.segment_piece
 
 
 def _as_read(value: Expr, expr: Expr) -> Length:

@@ -26,6 +26,7 @@ from symop.codegen.schedule.gpu.sweeps import (
     sweep_of,
 )
 from symop.codegen.schedule.gpu.teams import spread
+from symop.codegen.target import GPU
 from symop.graph.lengths import Length, at_most, product, symbols_of
 from symop.loops.expressions import (
     EQUAL,
@@ -41,10 +42,7 @@ from symop.loops.expressions import (
 from symop.loops.launches import BLOCK_THREADS, pieces
 from symop.loops.stages import Nest, Stage
 
-_GRID_THREADS = sizes.RESIDENT_BLOCKS * BLOCK_THREADS
-# Up to this many points, one block is quicker than a second launch.
-_ONE_BLOCK = 4096
-_MOST_SERIAL_WRITES = 64
+_GRID_THREADS = GPU.resident_blocks * BLOCK_THREADS
 
 
 @dataclass
@@ -63,7 +61,7 @@ class DeviceSchedule:
         sweeps = make_sweeps((part for stage in nest.stages for part in split_start(stage)), self.aliases)
         drop_needless_stores(sweeps, private)
         scatters = any(m.atomic and is_small(m.stage.buffer) for sweep in sweeps for m in sweep.members)
-        if len(sweeps) > 1 and all(at_most(stage.domain, _ONE_BLOCK) for stage in nest.stages):
+        if len(sweeps) > 1 and all(at_most(stage.domain, GPU.one_block) for stage in nest.stages):
             self.jobs.append(in_one_block(sweeps, self.aliases, private))
             return
         apart: Length = 1
@@ -97,7 +95,7 @@ class DeviceSchedule:
 
         A `second_pass` combines what blocks have left, in one go, and is launched only if that is not 0.
         """
-        if sweep.in_order and not at_most(product(a.extent for a in sweep.terms), _MOST_SERIAL_WRITES):
+        if sweep.in_order and not at_most(product(a.extent for a in sweep.terms), GPU.most_serial_writes):
             self._add_last_wins(sweep.stages[0])
             return
         laid = spread(sweep, _GRID_THREADS)

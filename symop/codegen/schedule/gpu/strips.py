@@ -18,6 +18,7 @@ from symop.codegen.schedule.gpu.sweeps import (
     split_start,
 )
 from symop.codegen.schedule.gpu.teams import Rows, Spread, spread, unravelled
+from symop.codegen.target import GPU
 from symop.graph.lengths import Length, Symbol, at_most, product, typical
 from symop.loops.expressions import (
     Axis,
@@ -33,12 +34,9 @@ from symop.loops.expressions import (
 from symop.loops.launches import BLOCK_THREADS, MOST_SHARED_BYTES, WARP, pieces
 from symop.loops.stages import Nest, Stage, dimensions_at, filling, typical_size
 
-# Each block may have its own copy of a sum across rows that has up to this many elements.
-_LARGEST_TOTAL = 2048
-
 
 def is_small(buffer: Buffer) -> bool:
-    return at_most(product(buffer.shape), _LARGEST_TOTAL)
+    return at_most(product(buffer.shape), GPU.largest_total)
 
 
 def row_loops(nest: Nest) -> list[Mapping[Stage, Axis]]:
@@ -57,7 +55,7 @@ def row_loops(nest: Nest) -> list[Mapping[Stage, Axis]]:
         return []
     across = max(alike, key=rows)
     totals = [product(stage.buffer.shape) for stage in across if not collides(stage)]
-    return alike[across] if sum(n for n in totals if isinstance(n, int)) <= 8 * _LARGEST_TOTAL else []
+    return alike[across] if sum(n for n in totals if isinstance(n, int)) <= 8 * GPU.largest_total else []
 
 
 def in_one_block(sweeps: Sequence[Sweep], aliases: Aliases, private: Collection[Buffer]) -> Strips:
@@ -87,7 +85,7 @@ def _lay_out(scratch: Sequence[Buffer]) -> tuple[dict[Buffer, Length], int, Leng
     for buffer in sorted(scratch, key=lambda buffer: -buffer.itemsize):
         offsets[buffer], total = total, total + product(buffer.shape) * buffer.itemsize
     total = 16 * pieces(total, 16)
-    shared = sizes.USUAL_SHARED_BYTES if not isinstance(total, int) else total * (total <= MOST_SHARED_BYTES)
+    shared = GPU.usual_shared_bytes if not isinstance(total, int) else total * (total <= MOST_SHARED_BYTES)
     return offsets, shared, helper(sizes.spilled_bytes, total, shared)
 
 
@@ -187,5 +185,5 @@ class StripNest:
         job = Strips(
             self.rows, length, first, count, before, body, after, blocks, offsets, shared_bytes, spill
         )
-        light = at_most(length * width, sizes.MOST_FOR_FEW_BLOCKS) and isinstance(own_bytes, int)
+        light = at_most(length * width, GPU.most_for_few_blocks) and isinstance(own_bytes, int)
         return job, 0 if light else helper(sizes.starves, blocks, self.rows * width)

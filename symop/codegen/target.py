@@ -1,0 +1,131 @@
+"""The machines that programs are made for. Every tuned number is here, with its reason.
+
+No result depends on them, beyond the order in which a sum is added up.
+"""
+
+from __future__ import annotations
+
+
+class Target:
+    """What fusion goes by. Costs are in additions, and sizes in elements."""
+
+    # An unknown length is taken to be `lengths.typical`, except for these two.
+    #: The elements of a ragged segment.
+    typical_segment = 16
+    #: How many times that the rows of a sum are taken to be. If they are few, a call makes one chunk anyway.
+    more_rows = 64
+
+    #: A value is computed again at each use if that takes no more loads and additions than this...
+    cheap = 6
+    #: ...and it has no more uses than this, and is not repeated more often than this by a broadcast.
+    most_uses, most_repeats = 4, 8
+    #: What a trip through memory costs.
+    round_trip = 16
+    #: The operations in one kernel, which keeps the compiler's time linear in the size of the graph.
+    most_operations = 500
+    #: Less work than this gets no loop over rows, and no kernel of its own.
+    tiny = 1024
+    #: A smaller array stays in the nearest caches, whatever the order of access.
+    cached = 8192
+    #: A longer row is cut along its next axis too.
+    longest_row = 2048
+    #: An axis this short is unrolled, so the next one out counts as the innermost.
+    short = 4
+    #: The penalty, for each element, of going down an array in wide strips of columns.
+    column_penalty = 0.25
+
+
+class Cpu(Target):
+    """Cores with caches and vectors. The width of those comes from the toolchain, and is passed beside."""
+
+    #: The headers have no longer vectors.
+    most_lanes = 16
+    #: How many vectors a loop may keep side by side, and how many sums and operations their registers allow.
+    most_copies, most_sums, most_held = 4, 8, 24
+
+    # The choice of a vector axis.
+    #: Cycles for one vector, or for one lane where lanes are moved singly.
+    operation, load, store, lane_load, lane_store = 0.4, 0.5, 1.0, 0.7, 1.3
+    shuffle, fold, loop = 1.0, 8.0, 2.0
+    #: The rows in a strip, and any other length that is unknown: that is no multiple of the lanes.
+    typical_strip, typical_width = 128, 100
+    #: Lanes that are further apart than this many bytes each take a cache line, and often the same set.
+    far = 256
+    #: So few points, with so little arithmetic, cost less than moving their values in and out of vectors.
+    few_points, light_stage = 8, 12
+    #: The same, for the tail of a loop whose lanes are moved singly.
+    light_tail = 4
+    #: A stage that reads an array this many times over gains by transposing it; a table, only up to a size.
+    reuse_to_pack, largest_lookup_to_pack = 8, 2**14
+    #: Along a shorter axis, the branch that ends a search costs more than it saves.
+    shortest_search = 64
+
+    # Loops.
+    #: The operations that unrolling may make, and those that are too many to print again for a loop's tail.
+    most_unrolled, long_body = 200, 300
+    #: With no loop left over this many points, the compiler can keep the arrays in registers.
+    most_in_registers = 64
+    #: A strided walk over no more rows than this is served by the caches and their prefetchers.
+    few_streams = 32
+    #: A float32 sum is carried into its total after this many addends, or across rows after this many rows.
+    carry_period, rows_per_block = 32, 64
+
+    # Memory.
+    #: A strip's arrays should fit in the first-level cache together.
+    strip_bytes, longest_strip = 16384, 1024
+    #: The small buffers of a function go on its stack, and a smaller array in a region may be registers.
+    stack_bytes, register_bytes = 32768, 512
+    #: A smaller table stays in the second-level cache. This many rows under way hide main memory's latency.
+    least_prefetched_bytes, rows_ahead = 2**21, 16
+    #: A smaller result may still be cached when it is next read. A core has buffers for only a few streams.
+    least_streamed_bytes, most_streams = 2**25, 4
+    #: In float64, such a row is one cache line, and such a table fits the first-level cache.
+    narrow_row, small_table = 8, 4096
+
+    # Threads.
+    #: Fewer cycles are not worth another thread; nor is a chunk with less than this for each byte to merge.
+    least_chunk_cycles, cycles_per_merged_byte = 6000, 0.375
+    #: Operations that a step is taken to cost if data decides, and the turns of a while loop.
+    unknown_work, likely_turns = 2**20, 1024
+
+    # The C compiler's time.
+    #: The calls in a graph beyond which the code between them is not optimised.
+    most_optimised_calls = 256
+    #: Each long function takes milliseconds to inline, so past these counts they are called.
+    most_inlined_in_kernel, most_inlined_in_program = 32, 128
+    #: The characters of kernels that repay one more compiler running at the same time.
+    characters_per_unit = 30_000
+
+
+class Gpu(Target):
+    """Any large GPU. Nothing depends on the device at hand, so sums come out the same on all."""
+
+    #: About as many blocks as it runs at once.
+    resident_blocks = 1024
+    #: With this much shared memory to a block, a multiprocessor still holds six or more of them.
+    usual_shared_bytes = 24 * 1024
+    #: With fewer blocks too few loads are under way, unless each has at most this many points.
+    few_blocks, most_for_few_blocks = 256, 2**15
+    #: Memory is fetched in sectors of 32 bytes, so this many neighbouring threads waste none of one.
+    sector = 8
+    #: A thread needs a few loads under way to hide their latency, and a few terms to repay a fold.
+    terms_per_thread, terms_per_chunk = 4, 16
+    #: The points of a strip, and the bytes of the workspace that the blocks' scratch may take in all.
+    points_per_strip, most_block_memory = 4096, 2**27
+    #: Up to this many points, one block is quicker than a second launch.
+    one_block = 4096
+    #: Each block may have its own copy of a sum across rows that has up to this many elements.
+    largest_total = 2048
+    #: The writes to one place that a thread may make in turn, and the terms in a piece of a long segment.
+    most_serial_writes, segment_piece = 64, 128
+    #: A thread's float32 sum of more terms than this is kept in float64.
+    longest_narrow_sum = 256
+    #: Unrolling and held stores put several loads under way, but only a short body has the registers.
+    most_unrolled, most_stores_held = 48, 4
+    #: Longer runs of small calls in one kernel would take the compiler longer than their share.
+    most_calls_joined = 16
+    #: A launch takes as long as this many blocks do in turn. This many multiply-adds count as a block.
+    blocks_per_launch, work_per_block = 4, 2**16
+
+
+CPU, GPU = Cpu(), Gpu()

@@ -6,39 +6,18 @@
 #define LIBM(name) SO_MATH(name)
 #endif
 
-SO_INLINE Elem SCALAR(abs)(Elem x) { return LIBM(fabs)(x); }
-SO_INLINE Elem SCALAR(sqrt)(Elem x) { return LIBM(sqrt)(x); }
-SO_INLINE Elem SCALAR(floor)(Elem x) { return LIBM(floor)(x); }
-SO_INLINE Elem SCALAR(ceil)(Elem x) { return LIBM(ceil)(x); }
-SO_INLINE Elem SCALAR(trunc)(Elem x) { return LIBM(trunc)(x); }
-SO_INLINE Elem SCALAR(rint)(Elem x) { return LIBM(rint)(x); }
-SO_INLINE Elem SCALAR(exp)(Elem x) { return LIBM(exp)(x); }
-SO_INLINE Elem SCALAR(exp2)(Elem x) { return LIBM(exp2)(x); }
-SO_INLINE Elem SCALAR(expm1)(Elem x) { return LIBM(expm1)(x); }
-SO_INLINE Elem SCALAR(log)(Elem x) { return LIBM(log)(x); }
-SO_INLINE Elem SCALAR(log2)(Elem x) { return LIBM(log2)(x); }
-SO_INLINE Elem SCALAR(log10)(Elem x) { return LIBM(log10)(x); }
-SO_INLINE Elem SCALAR(log1p)(Elem x) { return LIBM(log1p)(x); }
-SO_INLINE Elem SCALAR(sin)(Elem x) { return LIBM(sin)(x); }
-SO_INLINE Elem SCALAR(cos)(Elem x) { return LIBM(cos)(x); }
-SO_INLINE Elem SCALAR(tan)(Elem x) { return LIBM(tan)(x); }
-SO_INLINE Elem SCALAR(sinh)(Elem x) { return LIBM(sinh)(x); }
-SO_INLINE Elem SCALAR(cosh)(Elem x) { return LIBM(cosh)(x); }
-SO_INLINE Elem SCALAR(tanh)(Elem x) { return LIBM(tanh)(x); }
-SO_INLINE Elem SCALAR(arcsin)(Elem x) { return LIBM(asin)(x); }
-SO_INLINE Elem SCALAR(arccos)(Elem x) { return LIBM(acos)(x); }
-SO_INLINE Elem SCALAR(arctan)(Elem x) { return LIBM(atan)(x); }
-SO_INLINE Elem SCALAR(arcsinh)(Elem x) { return LIBM(asinh)(x); }
-SO_INLINE Elem SCALAR(arccosh)(Elem x) { return LIBM(acosh)(x); }
-SO_INLINE Elem SCALAR(arctanh)(Elem x) { return LIBM(atanh)(x); }
-SO_INLINE Elem SCALAR(cbrt)(Elem x) { return LIBM(cbrt)(x); }
-SO_INLINE Elem SCALAR(erf)(Elem x) { return LIBM(erf)(x); }
-SO_INLINE Elem SCALAR(erfc)(Elem x) { return LIBM(erfc)(x); }
-SO_INLINE Elem SCALAR(copysign)(Elem a, Elem b) { return LIBM(copysign)(a, b); }
-SO_INLINE Elem SCALAR(fmod)(Elem a, Elem b) { return LIBM(fmod)(a, b); }
-SO_INLINE Elem SCALAR(power)(Elem a, Elem b) { return LIBM(pow)(a, b); }
-SO_INLINE Elem SCALAR(arctan2)(Elem a, Elem b) { return LIBM(atan2)(a, b); }
-SO_INLINE Elem SCALAR(hypot)(Elem a, Elem b) { return LIBM(hypot)(a, b); }
+/* On a CPU, generated code calls the long ones only for rare lanes. A GPU has no others. */
+#define UNARY(name, c_name) SO_INLINE Elem SCALAR(name)(Elem x) { return LIBM(c_name)(x); }
+#define BINARY(name, c_name) SO_INLINE Elem SCALAR(name)(Elem a, Elem b) { return LIBM(c_name)(a, b); }
+UNARY(abs, fabs) UNARY(sqrt, sqrt) UNARY(floor, floor) UNARY(ceil, ceil) UNARY(trunc, trunc) UNARY(rint, rint)
+UNARY(exp, exp) UNARY(exp2, exp2) UNARY(expm1, expm1) UNARY(cbrt, cbrt) UNARY(erf, erf) UNARY(erfc, erfc)
+UNARY(log, log) UNARY(log2, log2) UNARY(log10, log10) UNARY(log1p, log1p)
+UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan) UNARY(arcsin, asin) UNARY(arccos, acos) UNARY(arctan, atan)
+UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
+UNARY(arcsinh, asinh) UNARY(arccosh, acosh) UNARY(arctanh, atanh)
+BINARY(copysign, copysign) BINARY(fmod, fmod) BINARY(power, pow) BINARY(arctan2, atan2) BINARY(hypot, hypot)
+#undef UNARY
+#undef BINARY
 
 SO_INLINE Elem SCALAR(erfinv)(Elem x) { return so_erfinv(x); }
 SO_INLINE Elem SCALAR(gammaln)(Elem x) { return so_gammaln(x); }

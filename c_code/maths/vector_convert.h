@@ -33,8 +33,8 @@
     __builtin_shufflevector(parts, parts, SO_LIST_##count(SO_LOW_PART, parts, v))
 #define SO_NARROW(v, type)                                                                       \
     ({                                                                                           \
-        union { __typeof__(v) whole; SO_VECTOR(type, SO_PARTS(v, type)) parts; } split_ = {v};   \
-        SO_BY_COUNT(v, SO_PICKED, split_.parts, v);                                              \
+        union { __typeof__(v) whole; SO_VECTOR(type, SO_PARTS(v, type)) parts; } so_split = {v};   \
+        SO_BY_COUNT(v, SO_PICKED, so_split.parts, v);                                              \
     })
 
 /* Nor can it convert i64 to f64. Each half goes into the mantissa of a power of two, later subtracted. */
@@ -67,15 +67,15 @@ SO_INLINE SO_VECTOR(f64, 4) so_i64x4_to_f64x4(SO_VECTOR(i64, 4) v) {
 /* Floats and integers of fewer than 32 bits meet by way of i32. */
 #define SO_CONVERT(v, FROM, TO)                                                                     \
     ({                                                                                              \
-        FROM from_ = (FROM)(v);                                                                     \
-        typedef __typeof__(((TO){0})[0]) To_;                                                       \
+        FROM so_from = (FROM)(v);                                                                     \
+        typedef __typeof__(((TO){0})[0]) so_to;                                                       \
         enum {                                                                                      \
-            two_steps_ = SO_IS_FLOAT((To_)0) ? sizeof(from_[0]) < 4                                 \
-                                             : SO_IS_FLOAT(from_[0]) && sizeof(To_) < 4             \
+            so_two_steps = SO_IS_FLOAT((so_to)0) ? sizeof(so_from[0]) < 4                                 \
+                                             : SO_IS_FLOAT(so_from[0]) && sizeof(so_to) < 4             \
         };                                                                                          \
-        __auto_type between_ = SO_IF(two_steps_, SO_CAST(from_, i32), from_);                       \
-        if (two_steps_) SO_SETTLE(between_);                                                        \
-        (TO) SO_CONVERT_STEP(between_, To_);                                                                \
+        __auto_type so_between = SO_IF(so_two_steps, SO_CAST(so_from, i32), so_from);                       \
+        if (so_two_steps) SO_SETTLE(so_between);                                                        \
+        (TO) SO_CONVERT_STEP(so_between, so_to);                                                                \
     })
 
 #endif

@@ -58,8 +58,6 @@ SO_INLINE Vec FN(remainder)(Vec a, Vec b) { return FN(fmod)(a, b); }
 #endif
 
 LANEWISE_2(power, power)
-LANEWISE_2(gcd, gcd)
-LANEWISE_2(lcm, lcm)
 
 #include "vector_reduce.h"
 

@@ -4,13 +4,13 @@
 
 #include <time.h>
 
-#include "types.h"
+#include "program.h"
 
-/* Nanoseconds since some fixed moment. */
-SO_INLINE i64 so_now(void) {
+/* Writes the nanoseconds since some fixed moment. */
+SO_INLINE void so_note_time(so_call *call, i64 *times, i64 position) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (i64)now.tv_sec * 1000000000 + now.tv_nsec;
+    times[position] = (i64)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 #endif

@@ -46,6 +46,28 @@ SO_INLINE int so_fail(so_call *call, i64 check, i64 left, i64 right) {
     return SO_FAILED;
 }
 
+/* What the steps of a program are written with. */
+#ifdef SO_IN_UNITS
+#define SO_KERNEL __attribute__((noinline, visibility("hidden")))
+#else
+#define SO_KERNEL SO_OUTLINE
+#endif
+#ifdef __clang__
+#define SO_PLAIN static __attribute__((noinline, optnone))
+#else
+#define SO_PLAIN static __attribute__((noinline, optimize("O0")))
+#endif
+#define SO_SLOT(number) ((void *)(call->workspace + at[number]))
+
+SO_INLINE void so_copy(so_call *call, void *to, const void *from, i64 bytes) { __builtin_memcpy(to, from, bytes); }
+SO_INLINE void so_set(so_call *call, i64 *to, i64 length) { *to = length; }
+
+/* Gives the caller a result whose shape depends on data. */
+SO_INLINE void so_hand_over(so_call *call, i64 number, void *array, i64 position, i64 rank, const i64 *shape) {
+    call->arrays[number] = array;
+    for (i64 axis = 0; axis < rank; axis++) call->shapes[position + axis] = shape[axis];
+}
+
 /* Ends the calling function too, unless the status is SO_OK. */
 #define SO_TRY(status) do { const int so_status = (status); if (so_status) return so_status; } while (0)
 

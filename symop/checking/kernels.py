@@ -14,6 +14,7 @@ from symop.checking.evaluation import Evaluation, input_lengths
 from symop.checking.reference import Reference
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.kernel import Kernel
+from symop.codegen.target import CPU
 from symop.compile.options import Options
 from symop.compile.pipeline import native_program
 from symop.graph.errors import CheckError
@@ -84,7 +85,7 @@ def kernel_error(trace: Trace, arrays: Sequence[Array], options: Options, sympto
     if steps_before(trace, "lowering", "fusion") == len(trace):
         # Without fusion and inplace, a function's trace stops short of its kernels.
         trace = Trace(trace.graph_at(len(trace)))
-        make_kernels(trace, options.machine, fuse=False)
+        make_kernels(trace, options.machine or CPU, fuse=False)
     last = next((step.index for step in trace if step.stage == "inplace" and not step.inner), len(trace))
     try:
         native = _native_values(trace, last, arrays, options)

@@ -89,7 +89,7 @@ class Cpu(Target):
     unknown_work, likely_turns = 2**20, 1024
 
     # The C compiler's time.
-    #: The calls in a graph beyond which the code between them is not optimised.
+    #: The calls in a graph beyond which they are made from tables.
     most_optimised_calls = 256
     #: Each long function takes milliseconds to inline, so past these counts they are called.
     most_inlined_in_kernel, most_inlined_in_program = 32, 128

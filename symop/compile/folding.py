@@ -11,13 +11,13 @@ from functools import cache, partial
 import numpy as np
 
 import symop.tensor as st
+from symop.codegen.c.program import print_program
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.target import CPU
 from symop.compile.native import CompiledProgram
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
-from symop.graph.origin import Origin, inheriting
 from symop.rewrite.constants import fold_constants
 from symop.rewrite.rules import Replacement, Rule, decline
 from symop.rewrite.trace import Trace
@@ -43,9 +43,9 @@ def _fold(toolchain: Toolchain | None, node: Apply) -> Replacement:
 
 @cache
 def _program(op: Elemwise, dtype: str, arity: int, toolchain: Toolchain) -> CompiledProgram:
-    # With no line of the user's in its source, every script finds it in the cache.
-    with inheriting(Origin("constants", 0)):
-        inputs = [st.vector(dtype=dtype, shape=("n",)) for _ in range(arity)]
-        trace = Trace(FunctionGraph(inputs, [op(*inputs)]))
+    inputs = [st.vector(dtype=dtype, shape=("n",)) for _ in range(arity)]
+    trace = Trace(FunctionGraph(inputs, [op(*inputs)]))
     make_kernels(trace, CPU, fuse=True)
-    return CompiledProgram(trace.graph, op.name, "single", toolchain)
+    return CompiledProgram(
+        inputs, partial(print_program, trace.graph, op.name, toolchain.vector_bytes), "single", toolchain
+    )

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from symop.codegen.c.file import Callback
-from symop.codegen.c.program import print_program
+from symop.codegen.plan.cpu import CpuPlan, Purpose
 from symop.compile.programs import Form
 from symop.graph.cell import Cell
-from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Array, Shared, Variable
@@ -24,7 +23,7 @@ def _specs(variables: Sequence[Variable]) -> tuple[ArraySpec, ...]:
     return tuple(ArraySpec(x.dtype, x.ndim) for x in variables)
 
 
-def _host_op(node: Apply, kind: Callback) -> HostOp:
+def _host_op(node: Apply, kind: Purpose) -> HostOp:
     if kind == "run":
         return HostOp(_specs(node.inputs), _specs(node.outputs), partial(_run_in_python, node))
     if kind == "measure":
@@ -50,49 +49,87 @@ def _copy_results(node: Apply, results: list[Array], outputs: list[Array]) -> No
         output[...] = result
 
 
+@dataclass(frozen=True)
+class Manifest:
+    """All that the runtime needs of a program that does not call Python. See `NativeProgram`."""
+
+    source: str
+    constants: Sequence[Array]
+    outputs: Sequence[ArraySpec]
+    written: Sequence[bool]
+    #: The positions among the shared variables of those whose updates change their shapes.
+    replaced: Sequence[int]
+    restarts: bool
+    pauses: bool
+    largest_product: int
+
+    @classmethod
+    def of(cls, plan: CpuPlan) -> Manifest:
+        """That of a plan."""
+        memory, sizes = plan.memory, [size for size in plan.products if isinstance(size, int)]
+        shared: dict[Variable, int] = {
+            x: i for i, x in enumerate(x for x in plan.graph.inputs if isinstance(x, Shared))
+        }
+        return cls(
+            plan.bare_source,
+            [x.data for x in memory.constants],
+            [ArraySpec(x.dtype, x.ndim, depends_on_data(*x.type.shape)) for x in memory.results],
+            [x in memory.commits for x in shared],
+            [shared[x] for x in memory.resized],
+            plan.stands_in or any(slot.late for slot in memory.slots),
+            plan.pauses,
+            max(sizes, default=0) if len(sizes) == len(plan.products) else -1,
+        )
+
+
 class CompiledProgram:
-    """A graph as C. For a profile it is `timed`, and runs on `cells` in place of the shared ones."""
+    """The C program on `inputs` that `generate` plans. It runs on `cells`, by default the shared ones.
+
+    Given the `manifest` of an earlier process, it plans nothing until it is asked something or a check fails.
+    """
 
     def __init__(
         self,
-        graph: FunctionGraph,
-        name: str,
+        inputs: Sequence[Variable],
+        generate: Callable[[], CpuPlan],
         form: Form,
         toolchain: Toolchain,
-        *,
         cells: Sequence[Cell] | None = None,
-        timed: bool = False,
-        check: bool = False,
+        manifest: Manifest | None = None,
     ) -> None:
         from symop.runtime.program import NativeProgram  # It needs cffi, as no other target does.
 
-        self.graph = graph
-        self.generated = generated = print_program(graph, name, toolchain.vector_bytes, timed, check)
-        self.source = generated.source
-        shared = [x for x in graph.inputs if isinstance(x, Shared)]
-        self._cells = list(cells or [x.cell for x in shared])
-        cell_of: dict[Variable, Cell] = dict(zip(shared, self._cells, strict=True))
-        sizes = [size for size in generated.products if isinstance(size, int)]
+        self._generate = generate = cache(generate)
+        plan = None if manifest else generate()
+        self.manifest = known = manifest or Manifest.of(generate())
+        cells = list(cells or [x.cell for x in inputs if isinstance(x, Shared)])
         self._native = NativeProgram(
-            self.source,
+            known.source,
             toolchain=toolchain,
-            inputs=_specs([x for x in graph.inputs if not isinstance(x, Shared)]),
-            cells=self._cells,
-            written=[x in generated.memory.commits for x in shared],
-            constants=[x.data for x in generated.memory.constants],
-            outputs=[
-                ArraySpec(x.dtype, x.ndim, depends_on_data(*x.type.shape)) for x in generated.memory.results
-            ],
-            host_ops=[_host_op(node, kind) for node, kind in generated.callbacks],
-            restarts=generated.stands_in or any(slot.late for slot in generated.memory.slots),
-            pauses=generated.pauses > 0,
-            largest_product=max(sizes, default=0) if len(sizes) == len(generated.products) else -1,
-            explain=lambda check, *values: generated.failures[check](*values),
+            units=plan.units if plan else None,
+            inputs=_specs([x for x in inputs if not isinstance(x, Shared)]),
+            cells=cells,
+            written=known.written,
+            constants=known.constants,
+            outputs=known.outputs,
+            host_ops=[_host_op(*callback) for callback in plan.callbacks] if plan else [],
+            restarts=known.restarts,
+            pauses=known.pauses,
+            largest_product=known.largest_product,
+            explain=lambda check, *values: generate().failures[check](*values),
             form=form,
-            replaced=[cell_of[x] for x, new in graph.updates.items() if new.type != x.type],
+            replaced=[cells[position] for position in known.replaced],
         )
         self.direct_call = self._native.direct_call
         self.fast: Callable[..., Any] = self._native.fast
+
+    @property
+    def generated(self) -> CpuPlan:
+        return self._generate()
+
+    @property
+    def source(self) -> str:
+        return self.generated.source
 
     @property
     def clock(self) -> list[int]:

@@ -45,12 +45,10 @@ class CudaProgram:
         name: str,
         form: Form,
         device_results: bool = False,
-        *,
         cells: Sequence[Cell] | None = None,
         timed: bool = False,
         check: bool = False,
     ) -> None:
-        self.graph = graph
         self.generated = print_device_program(graph, name, timed, check)
         self.source = self.generated.source
         self.fast: Callable[..., Any] = never
@@ -61,7 +59,7 @@ class CudaProgram:
         self._cells = list(cells or [x.cell for x in shared])
         cell_of: dict[Variable, Cell] = dict(zip(shared, self._cells, strict=True))
         self._written = [cell_of[x] for x in self.generated.memory.commits]
-        self._resized = [cell_of[x] for x, new in graph.updates.items() if new.type != x.type]
+        self._resized = [cell_of[x] for x in self.generated.memory.resized]
         self._loaded: DeviceProgram | None = None
         self._loading = Lock()
         self._sizes: dict[Any, Sizes | None] = {}
@@ -83,6 +81,6 @@ class CudaProgram:
     def _sizes_for(self, shapes: tuple[tuple[int, ...], ...]) -> Sizes | None:
         if len(self._sizes) >= _MOST_SHAPES_REMEMBERED:
             self._sizes.clear()
-        known = fitting_lengths(self.graph, shapes)
+        known = fitting_lengths(self.generated.graph, shapes)
         sizes = self._sizes[shapes] = None if known is None else self._program().sizes(known)
         return sizes

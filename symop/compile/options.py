@@ -44,9 +44,9 @@ class Options:
         return "cuda" if self.cuda else "c" if self.toolchain else "numpy"
 
     @property
-    def machine(self) -> Target:
-        """What kernels are fused for."""
-        return GPU if self.cuda else CPU
+    def machine(self) -> Target | None:
+        """What kernels are fused for, if there are any."""
+        return GPU if self.cuda else CPU if self.toolchain else None
 
     def runs(self, *names: str) -> bool:
         """Whether none of these stages and rules was left out."""

@@ -5,28 +5,33 @@ from __future__ import annotations
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
 
 from symop.batching import hoisting  # noqa: F401 (registers its rules)
+from symop.codegen.c.program import print_program
 from symop.codegen.fuse.crowding import split_long_scatter, widen_long_scatter
 from symop.codegen.fuse.kernels import RULE as FUSE
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.fuse.sorting import sort_values
 from symop.codegen.target import CPU, GPU, Target
+from symop.codegen.verify import program as verifier
 from symop.compile.folding import native_folding
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NativeProgram, NumpyProgram, Program
+from symop.compile.remembering import Remembered
 from symop.compile.signature import Signature
 from symop.control.overwriting import carry_through_cond
 from symop.control.pieces import part_of
 from symop.control.pruning import drop_unread_stacks
+from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
+from symop.graph.traversal import toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.constants import fold_constants
 from symop.rewrite.engine import Engine, try_rule
@@ -47,10 +52,15 @@ _pausing_collection: set[int] = set()
 class Variant:
     """One compiled program, and how its graph came about."""
 
-    trace: Trace
+    get_trace: Callable[[], Trace]
     program: NativeProgram | NumpyProgram
     #: With `check=True`, what calls go through in place of `program`.
     checked: Program | None = None
+
+    @property
+    def trace(self) -> Trace:
+        """For a program from the cache, the passes run when this is first asked for."""
+        return self.get_trace()
 
 
 @contextmanager
@@ -80,55 +90,74 @@ if hasattr(os, "register_at_fork"):
 
 
 def build_variant(signature: Signature, assumptions: Assumptions, options: Options, form: Form) -> Variant:
-    """Runs every pass."""
-    graph = specialize(
-        [*signature.inputs, *signature.shared], signature.outputs, signature.updates, assumptions
+    """Finds the program in the cache, or else runs every pass."""
+    passes, toolchain = (
+        cache(partial(_run_passes, signature, assumptions, options, options.machine)),
+        options.toolchain,
     )
-    with _without_cycle_collection() if len(graph.nodes) > _LARGE_GRAPH else nullcontext():
-        return _variant_of(graph, assumptions, options, form)
+    with _without_cycle_collection() if signature.size > _LARGE_GRAPH else nullcontext():
+        if options.target == "numpy":
+            return Variant(lambda: passes()[0], NumpyProgram(passes()[1], form))
+        if toolchain is None or options.check or verifier.always:
+            return Variant(lambda: passes()[0], native_program(passes()[1], options, form))
+        remembered = Remembered.of(signature, assumptions, options)
+        manifest = remembered.load() if remembered else None
+        program = CompiledProgram(
+            [*signature.inputs, *signature.shared],
+            lambda: print_program(passes()[1], options.name, toolchain.vector_bytes),
+            form,
+            toolchain,
+            manifest=manifest,
+        )
+        if remembered and not manifest and not program.generated.callbacks:
+            remembered.keep(program.manifest)
+        return Variant(lambda: passes()[0], program)
 
 
-def _variant_of(graph: FunctionGraph, assumptions: Assumptions, options: Options, form: Form) -> Variant:
-    trace = Trace(graph)
+def _run_passes(
+    signature: Signature, assumptions: Assumptions, options: Options, target: Target | None
+) -> tuple[Trace, FunctionGraph]:
+    """The trace, and the final graph: one of kernels, if there is a `target`."""
     if options.toolchain:
         from symop.runtime.support import prefetch  # It needs cffi, as no other target does.
 
         # The runtime's own parts build in the background meanwhile.
-        products = any(isinstance(node.op, MatMul) and uses_gemm(*node.inputs) for node in graph.nodes)
-        prefetch(options.toolchain, products=products)
-    passes = _Passes(options, assumptions, options.machine, native=options.target != "numpy")
+        nodes = toposort([*signature.outputs, *signature.updates.values()])
+        prefetch(
+            options.toolchain, products=any(isinstance(n.op, MatMul) and uses_gemm(*n.inputs) for n in nodes)
+        )
+    inputs = [*signature.inputs, *signature.shared]
+    trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
+    passes = _Passes(options, assumptions, target)
     passes.simplify(trace)
     passes.fold_products(trace)
-    if options.target == "numpy":
-        return Variant(trace, NumpyProgram(graph, form))
+    if target is None:
+        return trace, trace.graph
     # With neither stage on there is nothing to show, so the function's graph keeps the user's nodes.
-    lowered = (
-        trace
-        if options.runs("fusion", FUSE) or options.runs("inplace", SWAP)
-        else Trace(trace.graph_at(len(trace)))
-    )
-    passes.lower(lowered)
-    return Variant(trace, native_program(lowered.graph, options, form))
+    shown = options.runs("fusion", FUSE) or options.runs("inplace", SWAP)
+    passes.lower(lowered := trace if shown else Trace(trace.graph_at(len(trace))))
+    return trace, lowered.graph
 
 
-def native_program(graph: FunctionGraph, options: Options, form: Form, **more: Any) -> NativeProgram:
-    """The C or CUDA program of a graph of kernels."""
-    if options.toolchain:
-        return CompiledProgram(graph, options.name, form, options.toolchain, check=options.check, **more)
+def native_program(
+    graph: FunctionGraph,
+    options: Options,
+    form: Form,
+    cells: Sequence[Cell] | None = None,
+    timed: bool = False,
+) -> NativeProgram:
+    """The C or CUDA program of a graph of kernels. For a profile it is `timed`, and runs on other `cells`."""
+    if toolchain := options.toolchain:
+        generate = partial(print_program, graph, options.name, toolchain.vector_bytes, timed, options.check)
+        return CompiledProgram(graph.inputs, generate, form, toolchain, cells)
     from symop.compile.on_device import CudaProgram  # Most processes never need to import all this.
 
-    return CudaProgram(graph, options.name, form, options.device_results, check=options.check, **more)
+    return CudaProgram(graph, options.name, form, options.device_results, cells, timed, options.check)
 
 
 def lowered_for_c(signature: Signature, assumptions: Assumptions, options: Options) -> FunctionGraph:
     """The graph that the C printer takes, whatever the target of `options`. It needs no compiler."""
-    inputs = [*signature.inputs, *signature.shared]
-    trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
-    passes = _Passes(options, assumptions, CPU)
-    passes.simplify(trace)
-    passes.fold_products(trace)
-    passes.lower(trace)
-    return trace.graph
+    return _run_passes(signature, assumptions, options, CPU)[1]
 
 
 @dataclass(frozen=True)
@@ -137,14 +166,13 @@ class _Passes:
 
     options: Options
     assumptions: Assumptions
-    target: Target
-    #: Whether the graph is to become C or CUDA.
-    native: bool = True
+    #: What the graph is to become code for, if anything.
+    target: Target | None
 
     def _settle(self, trace: Trace, *stages: str) -> None:
         """Runs some stages together until none of their rules fires."""
         rules = self.options.rules_of(*stages)
-        if self.native:
+        if self.target:
             rules = [native_folding(self.options.toolchain) if r is fold_constants else r for r in rules]
         Engine(trace, rules, self.options.runs("merge"), self.assumptions).run()
 
@@ -168,9 +196,10 @@ class _Passes:
         _in_regions(trace, self.fold_products)
 
     def lower(self, trace: Trace) -> None:
+        assert self.target is not None
         if self.options.runs("inplace", SWAP):
             _apply_once(trace, carry_through_cond, "lowering")
-        if self.options.target == "c" and self.options.runs("fusion", FUSE):
+        if self.target is CPU and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values, "lowering")
         # This is no optimisation: without it, a long float32 sum by a scatter would stall.
         _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter, "lowering")

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from symop.codegen.plan.steps import Plan
 from symop.graph.cell import locked, set_all
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import Interpreter
@@ -21,19 +22,23 @@ Form = Literal["single", "list", "tuple"]
 class Program(Protocol):
     """Both ways to call return NotImplemented, having changed nothing, for arguments that do not suit."""
 
-    source: str
     #: Takes any arguments, and serves those that need no conversion.
     fast: Callable[..., Any]
+
+    @property
+    def source(self) -> str:
+        """Its text."""
 
     def run(self, arrays: Sequence[Array]) -> Any:
         """Takes converted arguments, and serves the shapes that the program was built for."""
 
 
 class NativeProgram(Program, Protocol):
-    """A program of kernels. `generated` has its source, its steps and its memory."""
+    """A program of kernels."""
 
-    graph: FunctionGraph
-    generated: Any
+    @property
+    def generated(self) -> Plan:
+        """Its plan."""
 
     @property
     def clock(self) -> Sequence[int]:

@@ -43,6 +43,7 @@ class Signature:
         starts = dict.fromkeys([*leaves(roots), *pairs])
         self.shared: list[Any] = [x for x in starts if isinstance(x, Shared)]
         nodes = toposort(roots)
+        self.size = len(nodes)
         self._check_complete(list(starts), nodes)
         #: What the lengths must satisfy.
         self.requirements = open_requirements(nodes)

@@ -157,7 +157,7 @@ class _Bridge:
         from symop.runtime.abi import Library, address, ffi
 
         self._run, self._signature, self._program = run, signature, program
-        self.interface = f = Interface("cfunc", signature, keys, program.graph if program else None)
+        self.interface = f = Interface("cfunc", signature, keys, program.generated.graph if program else None)
         self.errors: dict[str, BaseException] = {}
         parts = program.direct_call() if program else None
         constants = parts.constants if parts else []

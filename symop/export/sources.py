@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from symop.codegen.c.file import CProgram
-from symop.codegen.c.program import print_program
+from symop.codegen.c.program import print_plan
 from symop.codegen.c.text import Code, c_length, c_size
-from symop.codegen.schedule.cpu.policy import THREADS
+from symop.codegen.plan.cpu import CpuPlan, plan_for_cpu
+from symop.codegen.schedule.cpu.schedule import THREADS
+from symop.codegen.verify.program import verify
 from symop.compile.signature import Signature
 from symop.export.data import print_data
 from symop.export.entry_points import print_entry_points, print_header
@@ -20,7 +21,7 @@ from symop.export.example import print_example
 from symop.export.folder import Content, write_export
 from symop.export.interface import Interface, listed
 from symop.export.messages import Failure, message_row
-from symop.export.templates import filled, included, including_from, without_remarks
+from symop.export.templates import filled, with_includes, without_remarks
 from symop.export.workspace import most_late_slots
 from symop.graph.cell import locked
 from symop.graph.display import printable
@@ -30,10 +31,10 @@ from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Constant
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement
-from symop.loops import c_files
 
 # The program is printed for each of c_code/runtime/target.h's widths, and the user's compiler takes its own.
 _VECTOR_BYTES = (64, 32, 16)
+_CHOICE_HEADERS = ("export_settings.h", "export.h", "target.h")
 _GLOBAL_FUNCTION = re.compile(r"^(?!static|typedef|SO_)\w[\w *]*?\b(so_\w+)\(", re.M)
 
 
@@ -43,7 +44,7 @@ def export(
     """Writes the C of `graph`, which is `signature` lowered. Returns the path of the header."""
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder) or "\0" in os.fsdecode(folder):
         raise ArgumentError(located(f"export takes the path of a folder, not {folder!r:.60}"))
-    programs = {width: _exportable(print_program(graph, name, width)) for width in _VECTOR_BYTES}
+    programs = {width: _printed(graph, name, width) for width in _VECTOR_BYTES}
     f = Interface(name, signature, keys, graph)
     with locked([x.cell for x in signature.shared]):
         values = [x.cell.get() for x in signature.shared]
@@ -53,16 +54,15 @@ def export(
     arrays += [(x.name or "a constant", x.data) for x in constants]
     products = any(program.products for program in programs.values())
 
-    parts = {f"program_{8 * width}.h": without_remarks(program.source) for width, program in programs.items()}
-    linked = {
+    parts = {f"program_{8 * width}.h": program.source for width, program in programs.items()}
+    needed = [*_CHOICE_HEADERS, "export_call.h", "pool.c", *["gemm.c"] * products]
+    for program in programs.values():
+        parts |= with_includes([*needed, *program.headers], (t.text for _, t in program.instances.values()))
+    sources: dict[str, Content] = {
+        f"{name}.c": print_entry_points(f, values, products, blas),
         f"{name}_program.c": _print_choice(f, graph, signature.requirements, programs, numbers),
         f"{name}_threads.c": _under_own_names(name, "pool.c"),
         **({f"{name}_products.c": _print_products(name, blas)} if products else {}),
-    }
-    parts |= included([*parts.values(), *linked.values(), '#include "export_call.h"'])
-    sources: dict[str, Content] = {
-        f"{name}.c": print_entry_points(f, values, products, blas),
-        **{file: including_from(f"{name}_parts", text) for file, text in linked.items()},
         f"{name}_data.c": print_data(name, arrays),
     }
     rules = filled(
@@ -83,9 +83,12 @@ def export(
     return path / f"{name}.h"
 
 
-def _exportable(program: CProgram) -> CProgram:
+def _printed(graph: FunctionGraph, name: str, vector_bytes: int) -> CpuPlan:
+    program = plan_for_cpu(graph, vector_bytes)
     if not program.callbacks:
-        return program
+        verify(program, False)
+        program.instances = {key: (own, without_remarks(t)) for key, (own, t) in program.instances.items()}
+        return print_plan(program, name)
     problems = dict.fromkeys(
         located(f"{printable(type(node.op).__name__)} runs only in Python", node.origin)
         for node, _ in program.callbacks
@@ -96,13 +99,17 @@ def _exportable(program: CProgram) -> CProgram:
 
 def _under_own_names(name: str, file: str) -> str:
     """A part of the runtime, whose functions are renamed so that several exports link into one program."""
-    text = c_files.read(file)
-    functions = _GLOBAL_FUNCTION.findall("\n".join([text, *included([text]).values()]))
-    return "".join(f"#define {each} {name}_{each}\n" for each in dict.fromkeys(functions)) + "\n" + text
+    functions = dict.fromkeys(_GLOBAL_FUNCTION.findall("\n".join(with_includes([file]).values())))
+    return (
+        "".join(f"#define {each} {name}_{each}\n" for each in functions)
+        + f'\n#include "{name}_parts/{file}"\n'
+    )
 
 
 def _print_products(name: str, blas: bool) -> str:
-    text = '#define SO_MAY_CONTRACT\n#include "export_settings.h"\n\n' + _under_own_names(name, "gemm.c")
+    text = f'#define SO_MAY_CONTRACT\n#include "{name}_parts/export_settings.h"\n\n' + _under_own_names(
+        name, "gemm.c"
+    )
     if blas:
         text += "\nblas_gemm sgemm_, dgemm_;\n"
         text += f"const so_blas {name}_so_blas = {{.sgemm = sgemm_, .dgemm = dgemm_}};\n"
@@ -113,17 +120,17 @@ def _print_choice(
     f: Interface,
     graph: FunctionGraph,
     requirements: Sequence[Requirement],
-    programs: Mapping[int, CProgram],
+    programs: Mapping[int, CpuPlan],
     numbers: Mapping[Constant, int],
 ) -> str:
     """<name>_program.c, which takes the program for the target's vectors and adds its errors' texts."""
     code = Code()
     code.line("/* The generated program for the vector width that this file is compiled for. */")
-    code.line(*(f'#include "{file}"' for file in ("export_settings.h", "export.h", "target.h")), "")
+    code.line(*(f'#include "{f.name}_parts/{file}"' for file in _CHOICE_HEADERS), "")
     code.line("static int symop_plan(so_call *call), symop_run(so_call *call);", "")
     for position, (width, program) in enumerate(programs.items()):
         code.line(f"#{'elif' if position else 'if'} SO_TARGET_VECTOR_BYTES == {width}")
-        code.line(f'#include "program_{8 * width}.h"')
+        code.line(f'#include "{f.name}_parts/program_{8 * width}.h"')
         constants = [str(numbers[x]) for x in program.memory.constants]
         code.line(listed("static const int so_constants[] = {", [*constants, "-1"], "};"))
         _print_allowance(code, f, graph, program)
@@ -146,7 +153,7 @@ def _print_choice(
     return "\n".join(code.lines) + "\n"
 
 
-def _print_allowance(code: Code, f: Interface, graph: FunctionGraph, program: CProgram) -> None:
+def _print_allowance(code: Code, f: Interface, graph: FunctionGraph, program: CpuPlan) -> None:
     """What a plan adds for lengths that depend on data, so that its caller has no reason to try twice.
 
     The caller of a function with outputs of such lengths does try again, and so gets no more than it needs.

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 from symop.loops import c_files
+from symop.loops.definitions import Template
 
-_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([\w.]+)"', re.M)
-# A user's template, which is known by its full path, as symop/codegen/c/templates.py prints it.
-_TEMPLATE = re.compile(r'^#line 1 "[^\n]*/([^/\n]*"\n.*?)(?=^#line \d+ "program\.c"$)', re.M | re.S)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w.]+)"', re.M)
 _LITERAL_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\\n])*\1|/\*.*?\*/|//(?:\\\n|[^\n])*""", re.S)
 
 
@@ -23,28 +24,24 @@ def filled(file: str, name: str, **values: str | list[str]) -> str:
     return string.Template(template).substitute(texts, name=name, NAME=name.upper())
 
 
-def including_from(folder: str, source: str) -> str:
-    """`source`, taking the headers of c_code from `folder`."""
-    return _INCLUDE.sub(rf'\1{folder}/\2"', source)
-
-
-def without_remarks(source: str) -> str:
-    """A program whose users' templates have lost their comments and folders. Each line keeps its number."""
+def without_remarks(template: Template) -> Template:
+    """A COp's template, less its comments and its folder. Each line keeps its number."""
 
     def emptied(found: re.Match[str]) -> str:
         lines = "\n" * found[0].count("\n")
         return found[0] if found[1] else f"/*{lines}*/" if lines else " "
 
-    return _TEMPLATE.sub(lambda found: _LITERAL_OR_COMMENT.sub(emptied, f'#line 1 "{found[1]}'), source)
+    return replace(
+        template, file=Path(template.file).name, text=_LITERAL_OR_COMMENT.sub(emptied, template.text)
+    )
 
 
-def included(sources: Iterable[str]) -> dict[str, str]:
-    """The files of c_code that `sources` include, directly or not, with their texts."""
+def with_includes(files: Iterable[str], texts: Iterable[str] = ()) -> dict[str, str]:
+    """The texts of some files of c_code, and of all that they or some templates' `texts` include."""
     found: dict[str, str] = {}
-    pending = list(sources)
+    pending = [*files, *(file for text in texts for file in _INCLUDE.findall(text))]
     while pending:
-        for _, file in _INCLUDE.findall(pending.pop()):
-            if file not in found and file in c_files.files():
-                found[file] = c_files.read(file)
-                pending.append(found[file])
+        if (file := pending.pop()) not in found and file in c_files.files():
+            found[file] = c_files.read(file)
+            pending += _INCLUDE.findall(found[file])
     return found

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from symop.codegen.c.file import CProgram
+from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import Slot
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.control.repeat import While
@@ -50,7 +50,7 @@ class _Range(NamedTuple):
     high: Length | None = None
 
 
-def most_late_slots(graph: FunctionGraph, program: CProgram) -> list[Slot]:
+def most_late_slots(graph: FunctionGraph, program: CpuPlan) -> list[Slot]:
     """The slots that are sized during a call, each at its largest. Those with no limit are left out."""
     limits = _Limits(graph)
     found = []

@@ -144,7 +144,7 @@ class Function(Displayed):
 
         prefix, program = checked_prefix(name, self.name), self._main.program
         if isinstance(program, CompiledProgram):
-            graph = program.graph
+            graph = program.generated.graph
         else:
             graph = lowered_for_c(self._signature, self._assumptions, self._options)
         return export(folder, prefix, bool(blas), self._signature, self._keys, graph)

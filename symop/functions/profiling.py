@@ -13,7 +13,7 @@ from symop.compile.programs import NativeProgram, NumpyProgram
 from symop.graph.cell import Cell
 from symop.graph.nodes import Array
 from symop.graph.origin import Origin
-from symop.inspect.explain import origins_of, step_title
+from symop.inspect.explain import step_title
 from symop.inspect.profile import Profile, Timing
 
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 200, 0.2
@@ -51,10 +51,10 @@ def _native_trial(
     program: NativeProgram, options: Options, arguments: Sequence[Array], shared: Sequence[Array]
 ) -> _Trial:
     """Builds the program once more, reading a clock between its steps."""
-    graph, cells = program.graph, [Cell(value) for value in shared]
+    graph, cells = program.generated.graph, [Cell(value) for value in shared]
     timed = native_program(graph, options, "list", cells=cells, timed=True)
     memory = timed.generated.memory
-    steps = [(step_title(step), origins_of(step.node)) for step in timed.generated.steps]
+    steps = [(step_title(step), step.origins) for step in timed.generated.steps]
     if any(memory.owner(new) is not old for old, new in memory.commits.items()):
         steps.append(("copy updates to shared variables", []))
     variables = graph.inputs[len(arguments) :]

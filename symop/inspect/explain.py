@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from symop.codegen.c.file import CProgram, ProgramStep
-from symop.codegen.cuda.steps import DeviceStep
-from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
+from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import MemoryPlan, Slot
-from symop.codegen.schedule.cpu.policy import Schedule
+from symop.codegen.plan.steps import Plan, ProgramStep
+from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
@@ -21,13 +19,8 @@ from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import Origin
 from symop.graph.region import RegionOp
 from symop.inspect.why_not import counted
-from symop.loops.definitions import Routine
 from symop.loops.expressions import Helper
-from symop.loops.statements import Loop, Parallel, Statement, Steps
 from symop.rewrite.inplace import memory_owners
-
-if TYPE_CHECKING:
-    from symop.codegen.cuda.plan import DevicePlan
 
 _MOST_LINES = 12
 _CHUNKS, _STRIP = Symbol(hint="extra_chunks"), Symbol(hint="strip")
@@ -44,16 +37,7 @@ def step_title(step: ProgramStep) -> str:
         return f"{step.name}: {op}"
     if isinstance(op, RegionOp):
         return f"{op}: {counted(len(step.inner), 'step')} inside"
-    if isinstance(step, DeviceStep):
-        return f"{step.kind}: {op}"
-    if isinstance(routine := definition_of(step.node), Routine):
-        return f"{'GEMM' if routine.product_size != 0 else 'C routine'}: {op}"
-    return f"{'length' if op.defines_length else 'Python'}: {op}"
-
-
-def origins_of(node: Apply) -> list[Origin]:
-    """The user's lines that a node of a final graph computes."""
-    return sorted({inner.origin for inner in (node.op.nodes if isinstance(node.op, Kernel) else [node])})
+    return f"{step.kind}: {op}"
 
 
 def _plain(length: Length) -> Length:
@@ -85,38 +69,32 @@ def _field(name: str, texts: Iterable[str]) -> list[str]:
     return [f"  {name * (not i):<8}{text}".rstrip() for i, text in enumerate(texts)]
 
 
-def _source_lines(node: Apply) -> list[str]:
-    origins = origins_of(node)
+def _source_lines(origins: Sequence[Origin]) -> list[str]:
     texts = [f"{origin}   {origin.text}" for origin in origins[:_MOST_LINES]]
     return _field("from", texts + [f"and {len(origins) - _MOST_LINES} more"] * (len(origins) > _MOST_LINES))
 
 
-def _loops_in(statements: Sequence[Statement]) -> Iterator[Loop]:
-    for statement in statements:
-        if isinstance(statement, Loop):
-            yield statement
-        if isinstance(statement, Loop | Steps | Parallel):
-            yield from _loops_in(statement.body)
-
-
-def _vectors(statements: Sequence[Statement]) -> str:
-    lanes = sorted({loop.lanes for loop in _loops_in(statements)} - {1})
+def _vectors(trees: Iterable[Tree]) -> str:
+    lanes = sorted({count for tree in trees for count in tree.lanes})
     return f"vectors of {' and '.join(map(str, lanes))}" if lanes else "no vectors"
 
 
-def _loop_lines(schedule: Schedule) -> Iterator[str]:
-    for loop in schedule.statements:
-        if isinstance(loop, Parallel):
-            rows = " x ".join(map(str, (*(axis.extent for axis in loop.outer), loop.rows)))
-            strips = f"in strips of {loop.granule}" if isinstance(loop.granule, int) else "in strips"
-            threads = "on one thread" if loop.chunks == 1 else "threaded if there is enough work"
-            yield f"{rows} rows {strips}, {threads}, {_vectors(loop.body)}"
-    if short := [loop for loop in schedule.statements if isinstance(loop, Loop)]:
-        yield f"{counted(len(short), 'plain loop')} on one thread, {_vectors(short)}"
+def _loop_lines(schedule: Schedule, renaming: Mapping[Length, Length]) -> Iterator[str]:
+    for nest in schedule.nests:
+        if isinstance(nest, Rows) and (strip := nest.tree.strip):
+            rows = " x ".join(
+                str(substitute(n, renaming)) for n in (*(axis.extent for axis in nest.outer), nest.extent)
+            )
+            strips = f"in strips of {strip.most}" if isinstance(strip.most, int) else "in strips"
+            threads = "on one thread" if nest.chunks == 1 else "threaded if there is enough work"
+            yield f"{rows} rows {strips}, {threads}, {_vectors([nest.tree])}"
+    trees = [nest for nest in schedule.nests if isinstance(nest, Tree)]
+    if count := sum(branch.axis is not None for tree in trees for branch in tree.branches):
+        yield f"{counted(count, 'plain loop')} on one thread, {_vectors(trees)}"
 
 
 class _Explainer:
-    def __init__(self, program: CProgram | DevicePlan, labels: Labels) -> None:
+    def __init__(self, program: Plan, labels: Labels) -> None:
         self.program, self.memory, self.labels = program, program.memory, labels
         self.numbers = {slot: i for i, slot in enumerate(self.memory.slots)}
         self.tenants: dict[Slot, list[str]] = {slot: [] for slot in self.memory.slots}
@@ -135,23 +113,23 @@ class _Explainer:
         return f"{self.labels(x)}: {x.type} {where}{copies}"
 
     def step(self, step: ProgramStep) -> list[str]:
-        node, memory = step.node, step.memory or self.memory
+        node, memory = step.node, step.memory
         self.finds_lengths |= node.op.defines_length
-        lines = [step_title(step), *_source_lines(node)]
+        lines = [step_title(step), *_source_lines(step.origins)]
         if isinstance(node.op, Kernel):
             counts = Counter(str(inner.op).partition("{")[0] for inner in node.op.nodes)
             lines += _field("fuses", [", ".join(op + f" x{n}" * (n > 1) for op, n in counts.items())])
-        lines += _field("loops", _loop_lines(step.schedule) if step.schedule else ())
+        if step.code and step.code.schedule:
+            lines += _field("loops", _loop_lines(step.code.schedule, step.renaming))
         read = dict.fromkeys(self.labels(memory.layout(x).base) for x in node.inputs)
         lines += _field("reads", [", ".join(read)] if read else ())
         lines += _field("writes", (self.written(x, memory) for x in node.outputs))
-        if isinstance(step, DeviceStep):
-            lines += _field("runs as", step.launches) + _field("moves", self._transfers(step))
+        lines += _field("runs as", step.launches) + _field("moves", self._transfers(step))
         for slot in step.scratch:
             self.tenants[slot].append(f"scratch of {step.name or node.op}")
         return lines + [f"    {line}" for inner in step.inner for line in self.step(inner)]
 
-    def _transfers(self, step: DeviceStep) -> list[str]:
+    def _transfers(self, step: ProgramStep) -> list[str]:
         lines = list(step.transfers)
         for way, variables in (("to the host", step.downloads), ("to the device", step.uploads)):
             lines += [f"{self.labels(x)} {way}: {_size(_bytes_of(x))}" for x in variables]
@@ -171,9 +149,9 @@ class _Explainer:
         return lines + ["  (? is a length that depends on data)"] * self.finds_lengths
 
 
-def explain_native(name: str, program: CProgram | DevicePlan, labels: Labels) -> str:
+def explain_native(name: str, program: Plan, labels: Labels) -> str:
     """The text of `explain` for the "c" and "cuda" targets."""
-    language = "C" if isinstance(program, CProgram) else "CUDA"
+    language = "C" if isinstance(program, CpuPlan) else "CUDA"
     kernels = sum(isinstance(step.node.op, Kernel) for step in program.steps)
     others = len(program.steps) - kernels
     head = (

@@ -84,12 +84,13 @@ class Buffer:
 class Function:
     """A scalar function. `code` is a C expression of {0}, {1}, ..., in which {T} is the operands' type.
 
-    `cost` is roughly the time that it takes, in additions.
+    `cost` is roughly the time that it takes, in additions. One that goes `by_lanes` has code for scalars only.
     """
 
     name: str
     code: str
     cost: float = 1
+    by_lanes: bool = False
 
     @property
     def is_long(self) -> bool:

@@ -26,6 +26,8 @@ class Loop:
     count: Expr | None = None
     #: Whether the body is too long to print twice, for whole vectors and for the last one.
     long: bool = False
+    #: Whether what is left after the whole vectors runs as scalars.
+    scalar_tail: bool = False
     #: The guarded indices in the body. The vector loop has a quick form for where all are in range.
     guards: list[Within] = field(default_factory=list)
     #: The parts of each accumulator that only this loop adds to. After the turns of whole vectors, all their
@@ -141,8 +143,8 @@ class Parallel:
 
     With `outer` axes, the rows are gone through for each of their values, and a chunk may span several.
     The ranges start at multiples of `granule`. Each thread has its own `scratch` buffers. Every chunk but
-    the first has its own copy of each of `accumulators`, which starts at the identity of its function;
-    the copies are combined at the end, in order, so that the result does not depend on timing.
+    the first has its own copy of each of `accumulators` in its pool, which starts at the identity of its
+    function. The copies are combined in order, so that the result does not depend on timing.
     """
 
     rows: Length
@@ -153,6 +155,7 @@ class Parallel:
     body: list[Statement]
     scratch: list[Buffer]
     accumulators: dict[Buffer, Function]
+    pools: dict[Buffer, Buffer]
     outer: tuple[Axis, ...] = ()
 
 

@@ -20,8 +20,11 @@ from symop.graph.forks import Hold
 from symop.loops import c_files
 from symop.runtime import cache
 from symop.runtime.scratch import Scratch
+from symop.runtime.threads import thread_count
 
 T = TypeVar("T")
+#: Cuts a source into at most so many, which link into the same library.
+Units = Callable[[int], Sequence[str]]
 
 _MESSAGE_CHARACTERS = 4000
 # What gcc and clang say when one of their own programs is stopped by a signal, or has no room to write.
@@ -55,8 +58,10 @@ class Build:
     `identity` stands for whatever else decides the result: the compiler's version and the CPU.
     """
 
-    def __init__(self, source: str, command: Sequence[str], identity: str) -> None:
-        self._source = source
+    def __init__(
+        self, source: str, command: Sequence[str], identity: str, units: Units | None = None
+    ) -> None:
+        self._source, self._units = source, units
         self._command = tuple(command)
         self._key = cache.make_key(source, _c_code_digest(), identity, *command)
         self._compiler: _CompilerRun | None = None
@@ -67,7 +72,7 @@ class Build:
     def start(self) -> None:
         """Start the compiler if it is needed, without waiting for it."""
         if not self._is_running() and not self.is_cached():
-            self._compiler = _CompilerRun(self._command, self._source)
+            self._compiler = _CompilerRun(self._command, self._sources())
 
     def load(self, loader: Callable[[Path], T]) -> T:
         """Wait for the library, and return what `loader` makes of its path."""
@@ -75,7 +80,7 @@ class Build:
             for path in cache.find(self._key):
                 with contextlib.suppress(OSError, ImportError):
                     return loader(path)
-            self._compiler = _CompilerRun(self._command, self._source)
+            self._compiler = _CompilerRun(self._command, self._sources())
         compiler, self._compiler = self._compiler, None
         assert compiler is not None
         content, problem = self._result(compiler), None
@@ -94,12 +99,15 @@ class Build:
         try:
             return compiler.result()
         except CompilerStoppedError:
-            return _CompilerRun(self._command, self._source).result()
+            return _CompilerRun(self._command, self._sources()).result()
         except CompileError as error:
             if not _CRASH.search(str(error)):
                 raise
             # The program is valid, and the compiler's faults lie in its optimiser.
-            return _CompilerRun((*self._command, "-Og"), self._source).result()
+            return _CompilerRun((*self._command, "-Og"), self._sources()).result()
+
+    def _sources(self) -> Sequence[str]:
+        return self._units(thread_count()) if self._units else [self._source]
 
     def _is_running(self) -> bool:
         # A compiler started before a fork belongs to the parent.
@@ -107,39 +115,49 @@ class Build:
 
 
 class _CompilerRun:
-    """A compiler at work in a scratch folder. Both go when this object does."""
+    """Compilers at work in a scratch folder, one for each source. All go when this object does."""
 
-    def __init__(self, command: Sequence[str], source: str) -> None:
-        self.parent = os.getpid()
-        self._name = command[0]
-        # A child forked meanwhile would keep open a pipe that Popen waits on, or find tempfile locked.
+    def __init__(self, command: Sequence[str], sources: Sequence[str]) -> None:
+        self.parent, self._command, self._name = os.getpid(), command, command[0]
+        self._processes: list[subprocess.Popen[bytes]] = []
+        # A child forked meanwhile would find tempfile locked.
         with Hold():
-            scratch = _scratch_with(source)
-            self._folder = scratch.path
-            try:
-                self._process = self._start(command)
-            except OSError as error:
-                scratch.remove()
-                kind = CompileError if error.errno in _NOT_A_PROGRAM else CompilerStoppedError
-                raise kind(f"cannot run the C compiler {self._name}: {error}") from error
-        self._discard = weakref.finalize(self, _discard, self._process, scratch, self.parent)
+            scratch = _scratch_with(sources)
+        self._folder = scratch.path
+        self._discard = weakref.finalize(self, _discard, self._processes, scratch, self.parent)
+        self._objects = [f"{_stem(k)}.o" for k in range(len(sources))] if len(sources) > 1 else []
+        for k, name in enumerate(self._objects):
+            self._start("-c", f"{_stem(k)}.c", "-o", name)
+        if not self._objects:
+            self._start("program.c", "-o", "program.so", "-lm")
 
-    def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        files = [str(self._folder / "program.c"), "-o", str(self._folder / "program.so")]
-        with open(self._folder / "messages", "wb") as messages:
-            return subprocess.Popen(
-                [*command, *c_files.include_flags(), *files, "-lm"],
-                stdin=subprocess.DEVNULL,
-                stdout=messages,
-                stderr=messages,
-                start_new_session=True,
-                # Its own temporary files go with the folder, and its messages are those that we know.
-                env=os.environ | {"TMPDIR": str(self._folder), "LC_ALL": "C"},
-            )
+    def _start(self, *words: str) -> subprocess.Popen[bytes]:
+        files = [word if word.startswith("-") else str(self._folder / word) for word in words]
+        try:
+            # A child forked meanwhile would keep open a pipe that Popen waits on.
+            with Hold(), open(self._folder / "messages", "ab") as messages:
+                self._processes.append(
+                    subprocess.Popen(
+                        [*self._command, *c_files.include_flags(), *files],
+                        stdin=subprocess.DEVNULL,
+                        stdout=messages,
+                        stderr=messages,
+                        start_new_session=True,
+                        # Its own temporary files go with the folder, and its messages are those that we know.
+                        env=os.environ | {"TMPDIR": str(self._folder), "LC_ALL": "C"},
+                    )
+                )
+        except OSError as error:
+            self._discard()
+            kind = CompileError if error.errno in _NOT_A_PROGRAM else CompilerStoppedError
+            raise kind(f"cannot run the C compiler {self._name}: {error}") from error
+        return self._processes[-1]
 
     def result(self) -> bytes:
         try:
-            status = self._process.wait()
+            status = next(filter(None, (process.wait() for process in self._processes)), 0)
+            if status == 0 and self._objects:
+                status = self._start(*self._objects, "-o", "program.so", "-lm").wait()
             if status == 0 and (self._folder / "program.so").exists():
                 return (self._folder / "program.so").read_bytes()
             # On a full disk the compiler may have had no room even to say so.
@@ -159,11 +177,16 @@ class _CompilerRun:
         raise CompileError(f"the C compiler {self._name} failed with status {status}:\n{messages}")
 
 
-def _scratch_with(source: str) -> Scratch:
+def _stem(unit: int) -> str:
+    return f"program{unit or ''}"
+
+
+def _scratch_with(sources: Sequence[str]) -> Scratch:
     scratch = None
     try:
         scratch = Scratch()
-        (scratch.path / "program.c").write_bytes(source.encode(errors="backslashreplace"))
+        for unit, source in enumerate(sources):
+            (scratch.path / f"{_stem(unit)}.c").write_bytes(source.encode(errors="backslashreplace"))
     except OSError as error:
         if scratch is not None:
             scratch.remove()
@@ -178,10 +201,10 @@ def _cannot_write(error: OSError) -> CompilerStoppedError:
     )
 
 
-def _discard(process: subprocess.Popen[bytes], scratch: Scratch, parent: int) -> None:
+def _discard(processes: Sequence[subprocess.Popen[bytes]], scratch: Scratch, parent: int) -> None:
     if os.getpid() != parent:
         return
-    if process.poll() is None:
+    for process in (process for process in processes if process.poll() is None):
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGTERM)  # The driver's own children too.
         process.wait()

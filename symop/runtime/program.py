@@ -16,6 +16,7 @@ from symop.graph.errors import SymopError
 from symop.graph.forks import Hold, gate
 from symop.runtime import abi
 from symop.runtime.abi import Library, address, ffi
+from symop.runtime.build import Units
 from symop.runtime.interrupts import Pauses, on_main_thread, take_raised
 from symop.runtime.operands import ArraySpec, DirectCall, HostOp
 from symop.runtime.support import Runtimes, entry_module, prefetch
@@ -67,6 +68,7 @@ class NativeProgram:
         restarts: bool = False,
         pauses: bool = False,
         replaced: Sequence[Cell] = (),
+        units: Units | None = None,
     ) -> None:
         if form == "single" and len(outputs) != 1 + len(replaced):
             raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
@@ -87,7 +89,7 @@ class NativeProgram:
         self._form = form
         self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
 
-        build = toolchain.build(source)
+        build = toolchain.build(source, units=units)
         build.start()
         prefetch(toolchain, products=largest_product != 0)
         self._library = build.load(Library)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symop.graph.errors import CompileError
-from symop.runtime.build import Build, CompilerStoppedError
+from symop.runtime.build import Build, CompilerStoppedError, Units
 
 FLAGS = (
     "-std=gnu11",
@@ -53,8 +53,8 @@ class Toolchain:
     identity: str  # Changes when the compiler or the CPU does.
     vector_bytes: int
 
-    def build(self, source: str, flags: Sequence[str] = ()) -> Build:
-        return Build(source, (*self.command, *self.flags, *flags), self.identity)
+    def build(self, source: str, flags: Sequence[str] = (), units: Units | None = None) -> Build:
+        return Build(source, (*self.command, *self.flags, *flags), self.identity, units)
 
 
 def has_cffi() -> bool:

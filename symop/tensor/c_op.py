@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import dataclasses
+import hashlib
 import os
 import re
 import sys
@@ -27,6 +28,7 @@ from symop.loops.launches import MOST_BLOCKS, MOST_SHARED_BYTES, DeviceRoutine, 
 from symop.tensor.dtypes import dtype_name
 
 CONVENTIONS = (1,)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _Arrays = list[tuple[str, str, Length]]
 
@@ -235,12 +237,27 @@ class COp(Op):
         paths = list(dict.fromkeys((folder / name).absolute() for folder in folders))
         for path in paths:
             try:
-                return str(path), path.read_text(encoding="utf-8-sig", errors="replace")
+                return str(path), _with_digest_of_headers(
+                    path.read_text(encoding="utf-8-sig", errors="replace")
+                )
             except FileNotFoundError:
                 continue
             except OSError as error:
                 raise _broken(node, f"cannot read its template: {error}") from None
         raise _broken(node, f"cannot find its template at {' or '.join(map(str, paths))}")
+
+
+def _with_digest_of_headers(text: str) -> str:
+    """A template that changes whenever a header does which it includes by a full path, so none goes stale."""
+    contents: dict[Path, bytes] = {}
+    pending = [Path(name) for name in _INCLUDE.findall(text) if Path(name).is_absolute()]
+    while pending:
+        if (path := pending.pop().resolve()) not in contents and path.is_file():
+            contents[path] = path.read_bytes()
+            pending += [
+                path.parent / name for name in _INCLUDE.findall(contents[path].decode(errors="replace"))
+            ]
+    return f"{text}\n/* {hashlib.sha256(repr(contents).encode()).hexdigest()} */" if contents else text
 
 
 def _broken(node: Apply, problem: str) -> OpError:

@@ -24,7 +24,8 @@ def _row(name: str, cost: float, derivative: Callable[..., Any] | None = None, *
     """A function that NumPy, unless `ufunc` says otherwise, and the C headers both call `name`."""
     ufunc = more.pop("ufunc", None) or getattr(np, name)
     operands = ", ".join(f"{{{i}}}" for i in range(more.get("like", ufunc).nin))
-    return Elemwise(name, ufunc, Function(name, f"so_{name}_{{T}}({operands})", cost), derivative, **more)
+    native = Function(name, f"so_{name}_{{T}}({operands})", cost, more.pop("by_lanes", False))
+    return Elemwise(name, ufunc, native, derivative, **more)
 
 
 def _infix(name: str, symbol: str, cost: float = 1, derivative: Callable[..., Any] | None = None) -> Elemwise:
@@ -139,8 +140,8 @@ floor = _row("floor", 1, for_integers=_same)
 ceil = _row("ceil", 1, for_integers=_same)
 trunc = _row("trunc", 1, for_integers=_same)
 rint: Elemwise = _row("rint", 1)
-gcd = _row("gcd", _LIBRARY)
-lcm = _row("lcm", _LIBRARY)
+gcd = _row("gcd", _LIBRARY, by_lanes=True)
+lcm = _row("lcm", _LIBRARY, by_lanes=True)
 
 raw_equal = Elemwise("equal", np.equal, ir.EQUAL, symbol="==")
 raw_not_equal = _infix("not_equal", "!=")

@@ -9,7 +9,7 @@ import symop as so
 import symop.tensor as st
 from symop.codegen.c.program import print_program
 from symop.codegen.kernel import Kernel
-from symop.codegen.schedule.cpu.policy import THREADS
+from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.graph.lengths import substitute, typical
 from tests.helpers import POISONS, poison_workspaces
 

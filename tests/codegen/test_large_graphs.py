@@ -11,9 +11,8 @@ import pytest
 import symop as so
 import symop.tensor as st
 from benchmarks.modes import graph_sizes
-from symop.codegen.c import parts as c_parts
 from symop.codegen.c import program as c_program
-from symop.codegen.c import steps as c_steps
+from symop.codegen.target import CPU
 from symop.runtime.toolchain import Toolchain
 
 
@@ -24,10 +23,10 @@ class Printed(Exception):
 def calls_and_source(shape, nodes, monkeypatch):
     build, profile = Toolchain.build, cProfile.Profile(builtins=False, subcalls=False)
 
-    def stop(toolchain, source, *flags):
+    def stop(toolchain, source, *flags, **more):
         if "symop_run" in source:
             raise Printed(source)
-        return build(toolchain, source, *flags)
+        return build(toolchain, source, *flags, **more)
 
     with monkeypatch.context() as patch, pytest.raises(Printed) as printed:
         patch.setattr(Toolchain, "build", stop)
@@ -41,9 +40,8 @@ def longest_function(source):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    for module in (c_parts, c_steps):
-        monkeypatch.setattr(module, "MOST_UNSPLIT", 2)
-        monkeypatch.setattr(module, "PART_WEIGHT", 3)
+    monkeypatch.setattr(CPU, "most_optimised_calls", 2)
+    monkeypatch.setattr(CPU, "characters_per_unit", 100)
     monkeypatch.setattr(c_program, "_MOST_WITHOUT_TABLE", 1)
 
 
@@ -63,7 +61,7 @@ def test_work_grows_with_the_graph_and_functions_do_not(shape, small_parts, monk
 def test_kernels_that_differ_only_in_names_are_printed_once():
     a, b, c = (st.vector(name, shape=(3,)) for name in ("kernel1", "kernel2", "v1"))
     f = so.function([a, b, c], [a - b, c - a, a - a, b - 1, b - 2, c - 2], exclude="fusion")
-    assert len(re.findall(r"^#define kernel", f.source, re.M)) == 2
+    assert len(re.findall(r"^SO_KERNEL void kernel", f.source, re.M)) == 4
     assert [y[0] for y in f(*np.repeat([[1.0], [10], [100]], 3, 1))] == [-9, 99, 0, 9, 8, 98]
 
 
@@ -90,7 +88,8 @@ def test_program_in_parts_is_the_same_program(small_parts):
     last, firsts = so.scan(step, a, Negated()(x))
     outputs, updates = [firsts, st.arange(n) + st.sum(last)], {a: b, b: last}
     f, reference = (so.function([x, n], outputs, updates=updates, target=t) for t in ("c", "numpy"))
-    assert len(re.findall(r"^SO_OUTLINE int part", f.source, re.M)) >= 4
+    assert len(re.findall(r"^SO_\w+ int part", f.source, re.M)) >= 3
+    assert len(f._main.program.generated.units(2)) == 2
     results = []
     for function in (f, reference):
         a.set_value(np.arange(3.0)), b.set_value(np.ones(3))

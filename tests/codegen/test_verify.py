@@ -15,7 +15,7 @@ from symop.codegen.cuda.source import print_device_program
 from symop.codegen.fuse import grouping
 from symop.codegen.fuse import kernels as fusion
 from symop.codegen.plan import memory as memory_plan
-from symop.codegen.schedule.cpu import loop_tree
+from symop.codegen.schedule.cpu import homes, sharing, statements
 from symop.codegen.schedule.cpu import policy as schedule
 from symop.codegen.verify import program
 from symop.compile.pipeline import lowered_for_c
@@ -106,18 +106,20 @@ def test_a_fused_scatter_that_leaves_part_of_its_result_unwritten(refused):
         """The order in which gcc 12 once ran this kernel's copies."""
 
         def faulty(self, branches, scope, depth):
-            statements = emit(self, branches, scope, depth)
-            return statements[::-1] if len(statements) == 8 else statements
+            made = emit(self, branches, scope, depth)
+            return made[::-1] if len(made) == 8 else made
 
         return faulty
 
     def dropping_a_place(writes):
         return lambda self, plan: dict(
-            list(writes(self, plan).items())[: 3 if plan.stage.buffer not in self._shrunk else None]
+            list(writes(self, plan).items())[: 3 if plan.stage.buffer not in self._homes else None]
         )
 
-    refused(loop_tree.LoopTree, "_emit", copying_last, "before it has finished", [w], scattered, ["c"])
-    refused(loop_tree.LoopTree, "_unrolled_writes", dropping_a_place, "leaves part of", [w], scattered, ["c"])
+    refused(statements._Emitter, "_emit", copying_last, "before it has finished", [w], scattered, ["c"])
+    refused(
+        statements._Emitter, "_unrolled_writes", dropping_a_place, "leaves part of", [w], scattered, ["c"]
+    )
 
 
 @pytest.mark.parametrize("length", [None, 5000])
@@ -169,7 +171,7 @@ def test_a_slot_that_is_too_small(refused):
 def test_scratch_that_is_too_small(refused):
     exponentials = st.exp(m - m.max(1, keepdims=True))
     softmax = exponentials / exponentials.sum(1, keepdims=True)
-    refused(loop_tree, "_whole_vectors", lambda _: lambda n: n, "writes outside", [m], softmax, ["c"])
+    refused(homes, "_whole_vectors", lambda _: lambda n: n, "writes outside", [m], softmax, ["c"])
 
 
 def test_rows_that_are_fused_although_one_needs_another(refused):
@@ -185,7 +187,7 @@ def test_rows_that_are_fused_although_one_needs_another(refused):
 
 def test_inner_loops_that_are_fused_although_one_needs_all_of_the_other(refused):
     output = m / m.sum(1, keepdims=True)
-    refused(loop_tree.LoopTree, "_in_step", lambda _: lambda *_: True, "reads", [m], output, ["c"])
+    refused(sharing.LoopSharing, "_in_step", lambda _: lambda *_: True, "reads", [m], output, ["c"])
 
 
 def test_a_kernel_that_overwrites_what_it_has_yet_to_read(refused):
@@ -218,7 +220,7 @@ def test_threads_that_share_a_sum(refused):
     def shared(parallel):
         return lambda *fields: replace(parallel(*fields), accumulators={})
 
-    refused(schedule, "Parallel", shared, "several threads", [m], m.sum(0), ["c"])
+    refused(statements, "Parallel", shared, "several threads", [m], m.sum(0), ["c"])
 
 
 def test_an_accumulator_that_is_cleared_whole_for_each_strip(refused):

@@ -181,7 +181,9 @@ def test_check_names_a_wrong_kernel(device, monkeypatch):
     from symop.codegen.cuda import source
 
     lines = source._lines_of
-    monkeypatch.setattr(source, "_lines_of", lambda f: [x.replace("(cos)(x)", "(sin)(x)") for x in lines(f)])
+    monkeypatch.setattr(
+        source, "_lines_of", lambda f: [x.replace("(cos, cos)", "(cos, sin)") for x in lines(f)]
+    )
     x = st.vector("x")
     with pytest.raises(so.CheckError, match="kernel1, fused{cos}, differs from NumPy"):
         so.function([x], st.cos(x), target="cuda", check=True)([1, 2])

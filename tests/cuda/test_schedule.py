@@ -96,10 +96,14 @@ def test_the_emulator_catches_a_removed_barrier(stand_in, monkeypatch):
     def is_right(removed):
         f = on_device([x], centred / st.sqrt((centred * centred).mean(1, keepdims=True)))
         plan = f._main.program.generated
-        start = plan.source.index("/* kernel1")
-        barriers = [found.span() for found in re.compile(r"__syncthreads\(\);").finditer(plan.source, start)]
+        start = plan.bare_source.index("void kernel1")
+        barriers = [
+            found.span() for found in re.compile(r"__syncthreads\(\);").finditer(plan.bare_source, start)
+        ]
         if removed is not None:
-            plan.source = plan.source[: barriers[removed][0]] + plan.source[barriers[removed][1] :]
+            plan.bare_source = (
+                plan.bare_source[: barriers[removed][0]] + plan.bare_source[barriers[removed][1] :]
+            )
         verdicts = []
         for stand_in.reverse in (False, True):
             verdicts.append(np.allclose(f(value), expected))

@@ -2,50 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from symop.codegen.c.loops import LoopPrinter
-from symop.codegen.c.text import Code, Names, c_literal, c_size, origin_comments
+from symop.codegen.c.text import Code, Names, c_literal, c_size, cited
 from symop.codegen.c.values import Headers
-from symop.codegen.kernel import Kernel
-from symop.codegen.schedule.cpu.policy import THREADS, Schedule
-from symop.codegen.target import CPU
+from symop.codegen.plan.steps import KernelCode
+from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import Length, Symbol, product
 from symop.loops.expressions import ADD, Buffer, identity
 from symop.loops.statements import Parallel
 
 
-@dataclass
-class PrintedKernel:
-    """C text, and what a call passes after `call`: the memory of `buffers`, then the values of `symbols`.
+class PrintedKernel(NamedTuple):
+    """Its functions, and the head of the one that is called."""
 
-    `workspace` has the buffers among them that the caller has to find room for, and how many copies.
-    """
-
-    name: str
-    lines: list[str] = field(default_factory=list)
-    buffers: list[Buffer] = field(default_factory=list)
-    symbols: list[Symbol] = field(default_factory=list)
-    workspace: dict[Buffer, Length] = field(default_factory=dict)
+    head: str
+    code: Code
 
 
-def print_kernel(
-    name: str, kernel: Kernel, schedule: Schedule, headers: Headers, inline: bool
-) -> PrintedKernel:
-    """The C functions of a scheduled kernel. If `inline`, its caller's small arrays can be registers."""
-    return _KernelPrinter(name, kernel, headers).print(schedule, inline)
-
-
-def _on_stack(buffers: Iterable[Buffer]) -> dict[Buffer, int]:
-    """The buffers that fit on a stack, with their numbers of elements."""
-    chosen, room = {}, CPU.stack_bytes
-    for buffer in buffers:
-        if isinstance(size := product(buffer.shape), int) and size * buffer.itemsize <= room:
-            chosen[buffer] = max(size, 1)
-            room -= size * buffer.itemsize
-    return chosen
+def print_kernel(code: KernelCode, headers: Headers) -> PrintedKernel:
+    """The C functions of a scheduled kernel."""
+    return _KernelPrinter(code, headers).print()
 
 
 def _wrapped(head: str, items: Sequence[str], tail: str, width: int = 116) -> list[str]:
@@ -61,42 +41,43 @@ def _wrapped(head: str, items: Sequence[str], tail: str, width: int = 116) -> li
 
 
 class _KernelPrinter:
-    def __init__(self, name: str, kernel: Kernel, headers: Headers) -> None:
-        self.kernel, self.headers = kernel, headers
-        self.result = PrintedKernel(name)
-        self.names = Names()
-        self._overwritten = kernel.overwritten()
+    def __init__(self, kernel: KernelCode, headers: Headers) -> None:
+        assert kernel.schedule is not None
+        self.kernel, self.headers, self.stack = kernel, headers, kernel.schedule.stack
+        self.code, self.names = Code(), Names()
+        self._overwritten = kernel.kernel.overwritten()
         self._loops = 0
 
     def _printer(self) -> LoopPrinter:
         return LoopPrinter(self.names, self.headers, lambda b: self._overwritten.get(b, b), self._parallel)
 
-    def print(self, schedule: Schedule, inline: bool) -> PrintedKernel:
-        printer, result = self._printer(), self.result
+    def print(self) -> PrintedKernel:
+        kernel, printer = self.kernel, self._printer()
+        ((_, buffers),) = kernel.calls
+        printer.buffers = {buffer: buffer not in kernel.kernel.inputs for buffer in buffers}
+        printer.symbols = dict.fromkeys(kernel.symbols)
         printer.bound[THREADS] = "call->runtime->threads"
-        printer.statements(schedule.statements)
-        stack = _on_stack(schedule.temporaries)
-        result.workspace.update((buffer, 1) for buffer in schedule.temporaries if buffer not in stack)
-        result.buffers = [buffer for buffer in printer.buffers if buffer not in stack]
-        result.symbols = list(printer.symbols)
-        self._function(
-            result.name, printer, stack, ["so_call *call"], [], "SO_INLINE" if inline else "SO_OUTLINE"
-        )
-        result.lines[:0] = origin_comments(node.origin for node in self.kernel.nodes)
-        return result
+        with self.code.span(kernel):
+            self.code.remark(
+                f"{kernel.name}: {kernel.kernel}", *cited(node.origin for node in kernel.kernel.nodes)
+            )
+            printer.statements(kernel.statements)
+            linkage = "SO_INLINE" if kernel.inline else "SO_KERNEL"
+            head = self._function(f"{linkage} void {kernel.name}", printer, self.stack, ["so_call *call"], [])
+        return PrintedKernel(head, self.code)
 
     def _name(self, thing: Buffer | Symbol) -> str:
         return self.names.of(thing, thing.name if isinstance(thing, Buffer) else thing.hint)
 
     def _function(
         self,
-        name: str,
+        start: str,
         printer: LoopPrinter,
-        stack: dict[Buffer, int],
+        stack: Mapping[Buffer, int],
         before: list[str],
         after: list[str],
-        linkage: str = "SO_OUTLINE",
-    ) -> None:
+    ) -> str:
+        """Defines a function with what `printer` has printed. Returns its head."""
         pointers = [
             f"{'' if written else 'const '}{c_type(buffer.dtype)} *restrict {self._name(buffer)}"
             for buffer, written in printer.buffers.items()
@@ -108,33 +89,24 @@ class _KernelPrinter:
             for buffer, size in stack.items()
             if buffer in printer.buffers
         ]
-        self.result.lines += [
-            *_wrapped(f"{linkage} void {name}(", parameters, ") {"),
-            *arrays,
-            *printer.code.lines,
-            "}",
-            "",
-        ]
+        self.code.line(*_wrapped(f"{start}(", parameters, ") {"), *arrays, *printer.code.lines, "}", "")
+        return f"{start}({', '.join(parameters)})"
 
     def _parallel(self, outer: LoopPrinter, loop: Parallel) -> None:
         self._loops += 1
-        name = f"{self.result.name}_rows{self._loops if self._loops > 1 else ''}"
+        name = f"{self.kernel.name}_rows{self._loops if self._loops > 1 else ''}"
         body = self._printer()
         body.bound.update({loop.first: "first", loop.last: "last"})
         body.statements(loop.body)
         if body.streams:
             body.code.line(f"so_end_streams({' | '.join(body.streams)});")
-        stack = _on_stack(loop.scratch)
-        self._function(name, body, stack, [], ["i64 first", "i64 last"])
+        stack = {buffer: self.stack[buffer] for buffer in loop.scratch if buffer in self.stack}
+        self._function(f"SO_OUTLINE void {name}", body, stack, [], ["i64 first", "i64 last"])
         passed = [buffer for buffer in body.buffers if buffer not in stack]
-        scratch = [buffer for buffer in passed if buffer in loop.scratch]
-        self.result.workspace.update(dict.fromkeys(scratch, 1 if loop.chunks == 1 else THREADS))
         if loop.chunks == 1:
             _call_rows(outer, name, loop, [outer.pointer(b, body.buffers[b]) for b in passed], body, "0, 1")
             return
-        pools = {b: Buffer(f"{b.name} parts", b.dtype, b.shape) for b in loop.accumulators}
-        self.result.workspace.update(dict.fromkeys(pools.values(), loop.chunks - 1))
-        shared = self._task(name, loop, body, passed, pools)
+        shared = self._task(name, loop, body, passed)
         with outer.code.block():
             fields = [
                 *(outer.pointer(b, written) for b, written in shared.buffers.items()),
@@ -145,7 +117,7 @@ class _KernelPrinter:
                 *_wrapped(f"{name}_context context = {{", ["chunks", *fields], "};"),
                 f"call->runtime->parallel({name}_task, &context, chunks);",
             )
-            for buffer, pool in pools.items():
+            for buffer, pool in loop.pools.items():
                 combine, kind, size = (
                     loop.accumulators[buffer],
                     c_type(buffer.dtype),
@@ -160,16 +132,9 @@ class _KernelPrinter:
                         merged = combine.code.format(f"{total}[at]", "part[at]", T=kind)
                         outer.code.line(f"for (i64 at = 0; at < {size}; at++) {total}[at] = {merged};")
 
-    def _task(
-        self,
-        name: str,
-        loop: Parallel,
-        body: LoopPrinter,
-        passed: Sequence[Buffer],
-        pools: dict[Buffer, Buffer],
-    ) -> LoopPrinter:
+    def _task(self, name: str, loop: Parallel, body: LoopPrinter, passed: Sequence[Buffer]) -> LoopPrinter:
         """Prints the function that the pool calls for a chunk. Returns the printer that knows its needs."""
-        task = self._printer()
+        task, pools = self._printer(), loop.pools
         arguments = []
         own = {self._overwritten.get(buffer, buffer): buffer for buffer in pools}
         for buffer in passed:
@@ -186,7 +151,7 @@ class _KernelPrinter:
             self._name(b): f"{'' if w else 'const '}{c_type(b.dtype)} *" for b, w in task.buffers.items()
         }
         fields.update((self._name(symbol), "i64 ") for symbol in task.symbols)
-        code = Code()
+        code = self.code
         with code.block("typedef struct", f"}} {name}_context;"):
             code.line("i64 chunks;", *(f"{kind}{field};" for field, kind in fields.items()))
         code.line("")
@@ -194,7 +159,7 @@ class _KernelPrinter:
             code.line(f"const {name}_context *context = shared;")
             code.line(*(f"{kind}{field} = context->{field};" for field, kind in fields.items()))
             code.lines += task.code.lines
-        self.result.lines += [*code.lines, ""]
+        code.line("")
         return task
 
 

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 
 from symop.codegen.c.text import Names, c_literal, identifier
 from symop.codegen.c.values import Copy, Headers, ValuePrinter, shuffled
-from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import bounds
 from symop.loops.expressions import (
@@ -15,7 +14,6 @@ from symop.loops.expressions import (
     Expr,
     coefficient,
     unguarded,
-    walk,
 )
 from symop.loops.statements import (
     Assign,
@@ -31,21 +29,6 @@ from symop.loops.statements import (
     Steps,
     Store,
 )
-
-
-def _mostly_moves_lanes(loop: Loop) -> bool:
-    """Whether a vector loop is light and takes lanes one by one, so that its tail is better as scalars."""
-    stores = [statement for statement in loop.body if isinstance(statement, Store)]
-    parts = walk((store.value for store in stores), into_indices=False)
-    places = [
-        *((x.subject, x.point) for x in parts if x.kind == "load"),
-        *((s.buffer, s.point) for s in stores),
-    ]
-    return (
-        len(stores) == len(loop.body)
-        and sum(x.subject.cost for x in parts if x.kind == "call") <= CPU.light_tail
-        and any(coefficient(buffer.offset(point), loop.axis) not in (0, 1) for buffer, point in places)
-    )
 
 
 class LoopPrinter(ValuePrinter):
@@ -161,7 +144,7 @@ class LoopPrinter(ValuePrinter):
                     self.code.line(f"{names[0]} = {self._in_pairs(local, names)};")
         self._locals.update((local, names[:1]) for local, names in parts.items())
         self._gathered.update(parts)
-        if not loop.long and _mostly_moves_lanes(loop):
+        if loop.scalar_tail:
             self.bound[loop.axis] = index
             with self._block(f"for (; {index} < {stop}; {index}++)"):
                 self.statements(loop.body)

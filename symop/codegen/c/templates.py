@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from symop.codegen.c.text import Code, comment
 from symop.codegen.c.values import Headers
 from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type, is_float, itemsize
-from symop.graph.lengths import Length, at_most, depends_on_data
-from symop.loops.definitions import LEAST_FOR_LAPACK, Operand, Parameter, Template
+from symop.loops.definitions import Operand, Parameter, Template
 
 _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 
@@ -70,16 +69,6 @@ def note_vectors(template: Template, headers: Headers, vector_bytes: int) -> Non
     lanes = {_lanes(x, vector_bytes) for x in _vectorised(template)}
     headers.vectors.update(lanes)
     headers.maths.update(lanes if template.vectors == "maths" else ())
-
-
-def ask_for_lapack(sizes: Sequence[Length], c_length: Callable[[Length], str]) -> list[str]:
-    """The line of a plan that gets the call a LAPACK if one of its matrices, of these sizes, may be large."""
-    tests = [
-        "1" if depends_on_data(n) else f"{c_length(n)} >= {LEAST_FOR_LAPACK}"
-        for n in dict.fromkeys(sizes)
-        if not at_most(n, LEAST_FOR_LAPACK - 1)
-    ]
-    return [f"if ({' || '.join(tests)}) call->work = SO_HUGE;"] if tests else []
 
 
 def _print_caller(code: Code, template: Template, name: str) -> None:

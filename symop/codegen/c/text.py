@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from symop.graph.dtypes import c_type, is_float
@@ -14,8 +15,6 @@ from symop.graph.origin import Origin
 from symop.loops.expressions import Expr, Helper, Indirect
 
 _LONGEST_NAME, _LONGEST_COMMENT = 24, 100
-# What a letter and a number may spell: a type of runtime/types.h, or a macro of compilers for 32-bit x86.
-_RESERVED = re.compile(r"[biuf](8|16|32|64)|i[3-6]86")
 
 
 def c_literal(expr: Expr) -> str:
@@ -34,17 +33,18 @@ def c_literal(expr: Expr) -> str:
     return f"({c_type(expr.dtype)}){number if abs(number) < 2**31 else f'{number % 2**64}ULL'}"
 
 
+@lru_cache(maxsize=1024)
 def comment(text: str) -> str:
     """A one-line comment. Nothing in `text` can end it, continue it or change what follows."""
     safe = re.sub(r"[^ -~]|\\", " ", text[:_LONGEST_COMMENT])
     return "/* " + re.sub(r"(?<=[*/?])(?=[*/?])(?<!\*(?=\*))", " ", safe) + " */"
 
 
-def origin_comments(origins: Iterable[Origin], most: int = 12) -> list[str]:
-    """A comment for each of the user's lines."""
+def cited(origins: Iterable[Origin], most: int = 12) -> list[str]:
+    """What a remark says of each of the user's lines."""
     distinct = sorted(set(origins))
-    more = [comment(f"and {len(distinct) - most} more lines")] if len(distinct) > most else []
-    return [comment(f"{origin}  {origin.text}".rstrip()) for origin in distinct[:most]] + more
+    more = [f"and {len(distinct) - most} more lines"] if len(distinct) > most else []
+    return [f"{origin}  {origin.text}".rstrip() for origin in distinct[:most]] + more
 
 
 def identifier(text: str) -> str:
@@ -53,7 +53,11 @@ def identifier(text: str) -> str:
 
 
 class Names:
-    """Distinct C identifiers. Those made from a user's text end in an underscore, as no other name does."""
+    """Distinct C identifiers, none of which the headers or the compilers define.
+
+    One that is made from a user's text ends in an underscore, as nothing else does. Any other is a word of
+    ours, and takes a number only after an underscore, so that it cannot spell a type such as i32.
+    """
 
     def __init__(self) -> None:
         self._of: dict[Any, str] = {}
@@ -64,8 +68,8 @@ class Names:
         """A new name that starts with `stem`."""
         while True:
             count = self._counts[stem + suffix] = self._counts.get(stem + suffix, 0) + 1
-            name = f"{stem}{count if count > 1 or stem + suffix in ('t', 'v') else ''}{suffix}"
-            if name not in self._taken and not _RESERVED.fullmatch(name):
+            number = count if stem + suffix in ("t", "v") else f"_{count}" if count > 1 else ""
+            if (name := f"{stem}{number}{suffix}") not in self._taken:
                 self._taken.add(name)
                 return name
 
@@ -129,16 +133,47 @@ def c_size(factors: Shape, length: Callable[[Length], str]) -> str:
     return text
 
 
+class _Remark(str):
+    """A line that only a reader needs."""
+
+
 class Code:
-    """Indented lines."""
+    """Indented lines. `spans` has those of some things, by their numbers from 0."""
 
     def __init__(self, depth: int = 0) -> None:
         self.lines: list[str] = []
+        self.spans: dict[Any, range] = {}
         self._depth = depth
 
     def line(self, *texts: str) -> None:
         """Adds lines."""
         self.lines += ["    " * self._depth + text if text else "" for text in texts]
+
+    def remark(self, *texts: str) -> None:
+        """Adds comments that the compiler is not given."""
+        self.lines += [_Remark("    " * self._depth + comment(text)) for text in texts]
+
+    def extend(self, other: Code) -> None:
+        """Adds the lines of `other`, as they are indented there."""
+        shift = len(self.lines)
+        self.spans.update(
+            (thing, range(s.start + shift, s.stop + shift))
+            for thing, s in other.spans.items()
+            if thing not in self.spans
+        )
+        self.lines += other.lines
+
+    def text(self, bare: bool = False) -> str:
+        """The whole, with its remarks unless `bare`."""
+        return "\n".join([*(line for line in self.lines if not (bare and type(line) is _Remark)), ""])
+
+    @contextmanager
+    def span(self, thing: object) -> Iterator[None]:
+        """The lines added inside are those of `thing`, unless that is None."""
+        start = len(self.lines)
+        yield
+        if thing is not None:
+            self.spans[thing] = range(start, len(self.lines))
 
     @contextmanager
     def block(self, head: str = "", tail: str = "}") -> Iterator[None]:

@@ -214,7 +214,9 @@ class ValuePrinter:
         texts = [self._as_vector(v, x.dtype, mask) for v, x in zip(values, expr.operands, strict=True)]
         kind = self._vector(dtype, mask)
         code = "so_select_{T}({0}, {1}, {2})" if function is WHERE else function.code
-        if function.is_long:
+        if function.by_lanes:
+            code = self._by_lanes(function, dtype, self._loop.lanes, len(texts))
+        elif function.is_long:
             code = self._costly(function, kind, self._loop.lanes, len(texts))
         text = code.format(*texts, T=kind)
         if expr.dtype != "bool":
@@ -223,7 +225,7 @@ class ValuePrinter:
 
     def _scalar_call(self, function: Function, dtype: str, texts: Sequence[str]) -> str:
         """A long function of floats is one lane of a short vector, and so has the same bits as in a loop."""
-        if not function.is_long or not is_float(dtype):
+        if function.by_lanes or not function.is_long or not is_float(dtype):
             return function.code.format(*texts, T=c_type(dtype))
         lanes = _LEAST_VECTOR_BYTES // itemsize(dtype)
         kind = f"{c_type(dtype)}x{lanes}"
@@ -239,9 +241,17 @@ class ValuePrinter:
             self._inlined += 1
             headers.inlined += 1
             return function.code
-        name, parameters = f"call_{function.name}_{kind}", "abc"[:arity]
-        head = f"SO_OUTLINE {kind} {name}({', '.join(f'{kind} {p}' for p in parameters)})"
-        headers.wrappers[name] = f"{head} {{ return {function.code.format(*parameters, T=kind)}; }}"
+        return self._wrapper(function, kind, arity, f"return {function.code.format(*'abcdef', T=kind)};")
+
+    def _by_lanes(self, function: Function, dtype: str, lanes: int, arity: int) -> str:
+        each = function.code.format(*(f"{name}[l]" for name in "abcdef"), T=c_type(dtype))
+        body = f"for (int l = 0; l < {lanes}; l++) a[l] = {each}; return a;"
+        return self._wrapper(function, f"{c_type(dtype)}x{lanes}", arity, body)
+
+    def _wrapper(self, function: Function, kind: str, arity: int, body: str) -> str:
+        """The code that calls a function of vectors a, b, c and so on, which has this body."""
+        name, parameters = f"call_{function.name}_{kind}", (f"{kind} {p}" for p in "abcdef"[:arity])
+        self._headers.wrappers[name] = f"SO_OUTLINE {kind} {name}({', '.join(parameters)}) {{ {body} }}"
         return f"{name}({', '.join(f'{{{k}}}' for k in range(arity))})"
 
     def _vector_cast(self, value: Value, source: str, target: str) -> Value:

@@ -12,28 +12,24 @@ from itertools import groupby
 
 from symop.codegen.c.text import Code, Names, c_length
 from symop.codegen.cuda.job_text import parameter_name
-from symop.codegen.cuda.plan import (
-    FAILURE,
+from symop.codegen.plan.gpu import FAILURE, Either, Product, Run
+from symop.codegen.plan.steps import (
     Address,
     Argument,
     Base,
     Branch,
     Call,
+    Check,
     Commit,
-    Either,
     Loop,
-    Product,
-    Run,
+    ProgramStep,
     Step,
     Turn,
     all_steps,
-    parts_of,
 )
-from symop.codegen.cuda.steps import DeviceStep
 from symop.codegen.target import GPU
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import Atom, Length, at_most, product
-from symop.graph.requirements import Requirement
 from symop.loops.expressions import helper
 
 # A kernel's parameters may take 4 KB.
@@ -52,14 +48,14 @@ class Kernels:
     """The kernels of one program, each as its lines and the steps that it runs a part of."""
 
     def __init__(self) -> None:
-        self.texts: list[tuple[list[DeviceStep], list[str]]] = []
+        self.texts: list[tuple[list[ProgramStep], list[str]]] = []
         #: Whether something may have failed unknown to the host, so that a kernel has to look.
         self._wary = False
 
     def for_host(self, steps: Sequence[Step]) -> list[Step]:
         """`steps`, with launches in place of the calls."""
         result: list[Step] = []
-        for small, run in groupby(steps, lambda s: isinstance(s, Call) and s.sociable and s.blocks == 1):
+        for small, run in groupby(steps, lambda s: isinstance(s, Call) and not s.alone and s.blocks == 1):
             group = list(run)
             if not small:
                 result += [new for step in group for new in self._step(step)]
@@ -91,7 +87,7 @@ class Kernels:
 
     def _region(self, region: Loop | Branch) -> Step:
         inside = list(all_steps([region]))
-        requirements = [step for step in inside if isinstance(step, Requirement)]
+        requirements = [step.requirement for step in inside if isinstance(step, Check)]
         # An inner loop repeats its steps, so it has to suit on its own too.
         loops = [step for step in inside[1:] if isinstance(step, Loop)]
         when = product([_suits_one_block(each) for each in (region, *loops)])
@@ -103,7 +99,7 @@ class Kernels:
         driven = "the host launches its steps" + ", and waits to read each condition" * waits
         _note(region, f"one kernel of one block if its steps are small, or else {driven}" if run else driven)
         self._wary |= _fails([region])
-        first, second = map(self.for_host, parts_of(region))
+        first, second = map(self.for_host, region.parts)
         if isinstance(region, Loop):
             region = replace(region, condition=first, body=second)
         else:
@@ -138,7 +134,7 @@ class Kernels:
         )
         # No __launch_bounds__: with it ptxas spills to fit one more block, and one block always fits.
         head = f'extern "C" __global__ void {run.kernel}({declared}) {{'
-        owners = (getattr(step, "owner", None) for step in all_steps(steps))
+        owners = (step.owner for step in all_steps(steps))
         self.texts.append(([owner for owner in owners if owner], [head, *printer.code.lines, "}", ""]))
         return replace(run, parameters=list(printer.parameters))
 
@@ -160,7 +156,7 @@ def _suits_one_block(region: Loop | Branch) -> Length:
             cost += step.work // GPU.work_per_block
         elif isinstance(step, Loop | Branch):
             allowance += 2 * GPU.blocks_per_launch * (isinstance(step, Branch) or step.go_on is not None)
-        elif not isinstance(step, Requirement):
+        elif not isinstance(step, Check):
             return 0
     return 1 if at_most(cost, allowance) else helper(_is_at_most, cost, allowance)
 
@@ -186,7 +182,7 @@ class _KernelPrinter:
         if argument is None:
             return "nullptr"
         if isinstance(argument, Address):
-            start = f"({c_type(str(argument.dtype))} *){self._name(argument.base)}"
+            start = f"({c_type(argument.dtype)} *){self._name(argument.base)}"
             return start if argument.offset == 0 else f"{start} + ({self.length(argument.offset)})"
         if isinstance(argument, tuple):
             name = self.names.fresh("lengths")

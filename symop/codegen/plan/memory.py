@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from symop.codegen.layouts import Layout, dense_strides, view_layout
@@ -36,32 +36,35 @@ class Slot:
         return product(self.factors) * self.copies
 
 
+#: A slot; the number of an "input", a "constant" or a "result"; or the length of a "local" array.
+Place = Slot | tuple[str, int]
+
+
 class MemoryPlan:
-    """The memory of `graph`, whose nodes run in the order of `nodes`.
+    """The memory of `graph`, whose `nodes` are in the order in which they run.
 
     The plan of a region adds its constants and its slots to those of the plan `around` it. With
     `has_locals`, its small arrays are local variables.
     """
 
     def __init__(
-        self,
-        graph: FunctionGraph,
-        nodes: Sequence[Apply],
-        around: MemoryPlan | None = None,
-        has_locals: bool = True,
+        self, graph: FunctionGraph, around: MemoryPlan | None = None, has_locals: bool = False
     ) -> None:
-        self.around, self._has_locals = around, has_locals and around is not None
+        self.nodes, self.around, self._has_locals = graph.toposort(), around, has_locals
         updates = graph.updates
-        #: The updates that the program itself applies. One that changes a shape is returned instead.
+        #: The updates that the program itself applies. One that changes a shape is `resized`: it is returned.
         self.commits = {x: new for x, new in updates.items() if new.type == x.type and new is not x}
-        resized = [new for x, new in updates.items() if new.type != x.type]
-        self.results: list[Variable] = [*graph.outputs[: len(graph.outputs) - len(updates)], *resized]
+        self.resized = {x: new for x, new in updates.items() if new.type != x.type}
+        self.results: list[Variable] = [
+            *graph.outputs[: len(graph.outputs) - len(updates)],
+            *self.resized.values(),
+        ]
         self.constants: list[Constant] = around.constants if around else []
         self.slots: list[Slot] = around.slots if around else []
         self._layouts: dict[Variable, Layout] = {}
         self._owners: dict[Variable, Variable] = {}
         self._last_use: dict[Variable, Apply] = {}
-        for node in (*nodes, graph.sink):
+        for node in (*self.nodes, graph.sink):
             self._note(node)
         self._places: dict[Variable, int | Slot] = {x: i for i, x in enumerate(graph.inputs)}
         self._result_of = {self.owner(x): i for i, x in enumerate(self.results)}
@@ -91,9 +94,12 @@ class MemoryPlan:
         base = self._layouts[variable].base if variable in self._layouts else variable
         return self._owners.get(base, base)
 
-    def place(self, variable: Variable) -> tuple[str, int] | Slot:
-        """A variable's memory: a slot; the number of an "input", a "constant" or a "result"; or in a region,
-        the length of a "local" array."""
+    def offset(self, variable: Variable) -> Length:
+        """How many elements into its memory a variable starts."""
+        return self._layouts[variable].offset if variable in self._layouts else 0
+
+    def place(self, variable: Variable) -> Place:
+        """A variable's memory."""
         owner = self.owner(variable)
         if owner not in self._places:
             if isinstance(owner, Constant):

@@ -7,20 +7,20 @@ from typing import Any
 
 from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
-from symop.codegen.schedule.cpu.policy import Schedule
 from symop.codegen.verify.accesses import Access, Level, of_nests, of_statements, whole
 from symop.codegen.verify.dependences import check_dependences, named
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.lengths import Shape, symbols_of
 from symop.loops.definitions import Assembled
 from symop.loops.expressions import Axis, Buffer, load, within
+from symop.loops.statements import Statement
 
 # Clearing, transposing and folding make a few stores of each one that the nodes would do by themselves.
 _MOST_WORK_FACTOR, _FREE_WORK = 16, 4096
 
 
-def check_kernel(kernel: Kernel, schedule: Schedule | None, trials: Trials) -> None:
-    """Raises a Fault unless the kernel, and its schedule if it has one, keep to their memory."""
+def check_kernel(kernel: Kernel, statements: Sequence[Statement], trials: Trials) -> None:
+    """Raises a Fault unless the kernel, and any statements made of it, keep to their memory."""
     nests, top = kernel.ordered_nests(), Level(trials)
     shapes = (buffer.shape for nest in nests for stage in nest.stages for buffer in stage.accesses)
     top.repeats = top.repeats * trials.fit_in_memory(shapes)
@@ -28,8 +28,8 @@ def check_kernel(kernel: Kernel, schedule: Schedule | None, trials: Trials) -> N
     accesses = [*kept, *of_nests(nests, top)]
     written = dict.fromkeys([*kernel.outputs, *(a.buffer for a in accesses if a.kind != "load")])
     _check(kernel, [*accesses, *_beside_stores(accesses)], written, top)
-    if schedule is not None:
-        accesses = [*kept, *of_statements(schedule.statements, top)]
+    if statements:
+        accesses = [*kept, *of_statements(statements, top)]
         _check(kernel, accesses, kernel.outputs, top)
         _check_threads(accesses)
         _check_work(kernel, accesses, trials)

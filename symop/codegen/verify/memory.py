@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-from symop.codegen.c.file import ProgramStep
 from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
 from symop.codegen.layouts import routine_arguments
 from symop.codegen.plan.memory import MemoryPlan, Slot
-from symop.codegen.schedule.cpu.policy import THREADS
+from symop.codegen.plan.steps import ProgramStep
+from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Shape, depends_on_data, sum_of
+from symop.graph.lengths import Length, Shape, depends_on_data, substitute, sum_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
@@ -166,11 +166,12 @@ class Memory:
                 None,
             ):
                 raise Fault(f"it takes {describe(x)}, which is {x.type}, for an array of another type")
-        statements: Sequence[Any] = step.schedule.statements if step.schedule else ()
+        statements = step.code.statements if step.code else ()
         threaded = [s for s in statements if isinstance(s, Parallel) and s.chunks != 1]
-        for buffer, slot in step.workspace.items():
+        for buffer, slot in step.workspace.items() if statements else ():
             copies = THREADS if any(buffer in loop.scratch for loop in threaded) else slot.copies
-            self._check_room(slot, (*buffer.shape, buffer.itemsize), copies, "its scratch")
+            shape = (substitute(n, step.renaming) for n in buffer.shape)
+            self._check_room(slot, (*shape, buffer.itemsize), copies, "its scratch")
 
 
 def _is_view(x: Variable) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from symop.codegen.c.file import ProgramStep
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.memory import MemoryPlan, Slot
+from symop.codegen.plan.steps import Plan, ProgramStep
 from symop.codegen.verify.kernels import check_kernel
 from symop.codegen.verify.memory import Memory
 from symop.codegen.verify.trials import Condition, Fault, Trials, trials_under
@@ -24,10 +24,10 @@ from symop.graph.requirements import Requirement, describe
 always = False
 
 
-def verify(graph: FunctionGraph, plan: MemoryPlan, steps: Sequence[ProgramStep], asked: bool) -> None:
-    """If `asked` or `always`, raises CheckError unless the steps of `graph` keep to their memory."""
+def verify(plan: Plan, asked: bool) -> None:
+    """If `asked` or `always`, raises CheckError unless the steps of a plan keep to their memory."""
     if asked or always:
-        _verify_graph(graph, plan, steps)
+        _verify_graph(plan.graph, plan.memory, plan.steps)
 
 
 def _verify_graph(
@@ -53,8 +53,8 @@ def _verify_graph(
                 inner_slots += _verify_graph(inner, inner_plan, own, step, trials)
         with _blaming(step):
             memory.run(step, inner_slots)
-            if isinstance(op, Kernel):
-                check_kernel(op, step.schedule, trials)
+            if isinstance(op, Kernel) and step.code:
+                check_kernel(op, step.code.statements if step.code.kernel is op else (), trials)
     with _blaming(owner):
         if owner:
             _check_parameters(owner.node, graph, trials)

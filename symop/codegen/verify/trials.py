@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symop.codegen.schedule.cpu.policy import THREADS
+from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Symbol, symbols_of
 from symop.graph.nodes import Array
 from symop.loops.expressions import Axis, Helper, Within

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from symop.codegen.c.file import CProgram
 from symop.codegen.kernel import Kernel
+from symop.codegen.plan.cpu import CpuPlan
+from symop.codegen.plan.steps import Plan
 from symop.graph.errors import ArgumentError
 from symop.graph.files import replacing
 from symop.graph.nodes import Apply
@@ -17,15 +18,10 @@ from symop.inspect.report.page import page
 from symop.inspect.report.tables import Tables
 from symop.rewrite.trace import Trace
 
-if TYPE_CHECKING:
-    from symop.codegen.cuda.plan import DevicePlan
-
 _SCRIPTS = ("links.js", "rows.js", "steps.js", "sources.js", "details.js", "search.js")
 
 
-def write_report(
-    path: str | os.PathLike[str], name: str, trace: Trace, program: CProgram | DevicePlan | str
-) -> Path:
+def write_report(path: str | os.PathLike[str], name: str, trace: Trace, program: Plan | str) -> Path:
     """Writes the report and returns its full path. `program` is the C, or the listing that NumPy runs."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(located(f"a report needs the path of a file, not {path!r}"))
@@ -35,7 +31,7 @@ def write_report(
     if isinstance(program, str):
         code = {"target": "numpy", "source": program, "units": []}
     else:
-        target_name = "c" if isinstance(program, CProgram) else "cuda"
+        target_name = "c" if isinstance(program, CpuPlan) else "cuda"
         code = {"target": target_name, "source": program.source, "units": _units(tables, trace, program)}
     text = page("report", {"name": name, **history, **code, **tables.data()}, _SCRIPTS)
     target = Path(os.path.realpath(os.path.expanduser(path)))
@@ -72,7 +68,7 @@ def _history(tables: Tables, trace: Trace) -> dict[str, Any]:
     }
 
 
-def _units(tables: Tables, trace: Trace, program: CProgram | DevicePlan) -> list[dict[str, Any]]:
+def _units(tables: Tables, trace: Trace, program: Plan) -> list[dict[str, Any]]:
     """For each kernel or call in the C: its lines, its boxes (the last first), and those that it computes."""
     pure = {step.added[0]: step.removed[0] for step in trace if step.stage == "inplace" and step.added}
 
@@ -87,7 +83,11 @@ def _units(tables: Tables, trace: Trace, program: CProgram | DevicePlan) -> list
             {
                 "name": step.name or str(node.op),
                 "isKernel": isinstance(node.op, Kernel),
-                "spans": [[span.start, span.stop] for span in (step.definition, step.call) if span],
+                "spans": [
+                    [span.start, span.stop]
+                    for span in (step.code and step.code.definition, step.call)
+                    if span
+                ],
                 "forms": boxes([node, pure.get(node)]),
                 # With neither fusion nor inplace, the C is made from a copy of the trace's last graph.
                 "members": boxes(m if m in tables.box_of else m.outputs[0].unfused.owner for m in members),

@@ -11,9 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from symop.codegen.cuda import plan
-from symop.codegen.cuda.plan import FAILURE, Address, Base, DevicePlan, Step, Strided
+from symop.codegen.plan.gpu import FAILURE, Collect, Either, Host, Mark, Product, Run, Strided
 from symop.codegen.plan.memory import Slot
+from symop.codegen.plan.steps import (
+    Address,
+    Base,
+    Branch,
+    Check,
+    Commit,
+    Define,
+    Loop,
+    Plan,
+    Reserve,
+    Step,
+    Turn,
+    all_steps,
+)
 from symop.graph.interpreter import check_result_shape, measured, perform
 from symop.graph.lengths import Symbol
 from symop.graph.nodes import Array
@@ -55,12 +68,12 @@ Action = Callable[[Frame], None]
 class Execution:
     """A plan joined to its loaded kernels. `run` must be called with the device current."""
 
-    def __init__(self, program: DevicePlan, device: Device, module: Module) -> None:
+    def __init__(self, program: Plan, device: Device, module: Module) -> None:
         self.table, self._device, self._module = Table(), device, module
         self._failures, self._failure = program.failures, self.table.position(FAILURE)
-        products = (step for step in plan.all_steps(program.host) if isinstance(step, plan.Product))
+        products = (step for step in all_steps(program.body) if isinstance(step, Product))
         self._works = {self.table.position(step.work) for step in products}
-        self.run = self._sequence(program.host)
+        self.run = self._sequence(program.body)
 
     def size(self, slot: Slot) -> Callable[[Values], int]:
         """What gives the bytes in a slot."""
@@ -114,10 +127,10 @@ class Execution:
 
     # There is a method for each kind of step, named after it.
 
-    def _run(self, step: plan.Run) -> Action:
+    def _run(self, step: Run) -> Action:
         kernel, launch, can_fail = self._module.kernel(step.kernel), self._device.launch, step.can_fail
         blocks, rounds = map(self.table.position, (step.blocks, step.rounds))
-        counter = self.table.position(step.round or plan.Turn())
+        counter = self.table.position(step.round or Turn())
         parameters = [self.table.position(length) for length in step.parameters]
         pack = struct.Struct(f"={len(parameters)}q").pack
 
@@ -130,7 +143,7 @@ class Execution:
 
         return run
 
-    def _product(self, step: plan.Product) -> Action:
+    def _product(self, step: Product) -> Action:
         prepare, otherwise = self._sequence(step.prepare), self._sequence(step.otherwise)
         operands, work = (
             list(map(self._strided, (step.a, step.b, step.result))),
@@ -168,7 +181,7 @@ class Execution:
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)
 
-    def _loop(self, step: plan.Loop) -> Action:
+    def _loop(self, step: Loop) -> Action:
         condition, body = self._sequence(step.condition), self._sequence(step.body)
         go_on = step.go_on and self._scalar(step.go_on)
         count, turn = step.count and self.table.address(step.count), self.table.position(step.turn)
@@ -190,11 +203,11 @@ class Execution:
 
         return run
 
-    def _branch(self, step: plan.Branch) -> Action:
-        holds, if_true, if_false = self._scalar(step.predicate), *map(self._sequence, plan.parts_of(step))
+    def _branch(self, step: Branch) -> Action:
+        holds, if_true, if_false = self._scalar(step.predicate), *map(self._sequence, step.parts)
         return lambda frame: if_true(frame) if holds(frame) else if_false(frame)
 
-    def _either(self, step: plan.Either) -> Action:
+    def _either(self, step: Either) -> Action:
         when, broken = self.table.position(step.when), list(map(self._broken, step.requirements))
         whole, otherwise = self._run(step.run), self._sequence(step.otherwise)
 
@@ -204,7 +217,8 @@ class Execution:
 
         return run
 
-    def _requirement(self, step: Requirement) -> Action:
+    def _check(self, check: Check) -> Action:
+        step = check.requirement
         broken, sides = self._broken(step), list(map(self.table.position, (step.left, step.right)))
 
         def run(frame: Frame) -> None:
@@ -214,7 +228,7 @@ class Execution:
 
         return run
 
-    def _define(self, step: plan.Define) -> Action:
+    def _define(self, step: Define) -> Action:
         read, copy = self._scalar(step.source), self.table.address(step.copy)
 
         def run(frame: Frame) -> None:
@@ -224,7 +238,7 @@ class Execution:
 
         return run
 
-    def _reserve(self, step: plan.Reserve) -> Action:
+    def _reserve(self, step: Reserve) -> Action:
         slots = [(base, self.table.position(base), self.size(slot)) for base, slot in step.slots.items()]
 
         def run(frame: Frame) -> None:
@@ -234,7 +248,7 @@ class Execution:
 
         return run
 
-    def _host(self, step: plan.Host) -> Action:
+    def _host(self, step: Host) -> Action:
         node = step.node
         inputs = [self._strided(x) if isinstance(x, Strided) else self.table.position(x) for x in step.inputs]
 
@@ -257,7 +271,7 @@ class Execution:
 
         return run
 
-    def _collect(self, step: plan.Collect) -> Action:
+    def _collect(self, step: Collect) -> Action:
         outputs = list(map(self._strided, step.outputs))
 
         def run(frame: Frame) -> None:
@@ -269,7 +283,7 @@ class Execution:
 
         return run
 
-    def _commit(self, step: plan.Commit) -> Action:
+    def _commit(self, step: Commit) -> Action:
         def run(frame: Frame) -> None:
             self._raise_failure(frame)
             # Starting cuBLAS takes memory, and must not fail between two updates.
@@ -280,7 +294,7 @@ class Execution:
 
         return run
 
-    def _mark(self, step: plan.Mark) -> Action:
+    def _mark(self, step: Mark) -> Action:
         def run(frame: Frame) -> None:
             self._device.synchronize()
             frame.clock.append(time.perf_counter_ns())

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from symop.codegen.cuda.plan import FAILURE, DevicePlan
+from symop.codegen.plan.gpu import FAILURE
+from symop.codegen.plan.steps import Plan
 from symop.graph.cell import Cell
 from symop.graph.lengths import Symbol, depends_on_data
 from symop.graph.nodes import Array
@@ -42,18 +43,20 @@ class DeviceProgram:
     """Runs `plan` on `cells`. It updates those `written`, and gives its last results to those `resized`."""
 
     def __init__(
-        self, plan: DevicePlan, cells: Sequence[Cell], written: Sequence[Cell], resized: Sequence[Cell]
+        self, plan: Plan, cells: Sequence[Cell], written: Sequence[Cell], resized: Sequence[Cell]
     ) -> None:
         self._plan, self._cells, self._written, self._resized = plan, cells, written, resized
         self._device = device = get_device()
-        cubin = compiler.compile_cubin(plan.source, device.architecture)
+        cubin = compiler.compile_cubin(plan.bare_source, device.architecture)
         with device.current():
             self._execution = execution = Execution(plan, device, device.load(cubin))
         position = execution.table.position
         self._inputs = list(map(position, plan.inputs))
         constants = zip(plan.constants, plan.memory.constants, strict=True)
         self._constants = [(position(base), to_device(x.data)) for base, x in constants]
-        self._slots = [(position(base), execution.size(slot)) for base, slot in plan.slots.items()]
+        self._slots = [
+            (position(base), execution.size(slot)) for slot, base in plan.slots.items() if not slot.late
+        ]
         self._failure = position(FAILURE)
         types = [(np.dtype(y.dtype), y.type.shape) for y in plan.memory.results]
         self._results = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from symop.codegen.cuda.plan import Address, Turn
+from symop.codegen.plan.steps import Address, Turn
 from symop.graph.dtypes import itemsize
 from symop.graph.lengths import Length, Symbol, depends_on_data, evaluate, split_off, symbols_of
 

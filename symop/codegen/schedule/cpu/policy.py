@@ -1,20 +1,34 @@
-"""Schedules a kernel: cuts each nest's rows into strips and chunks, and finds memory for what it keeps."""
+"""Chooses a kernel's schedule: cuts rows into strips and chunks, and finds memory for the sums."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from symop.codegen.fuse.rows import alone
 from symop.codegen.kernel import Kernel
-from symop.codegen.schedule.cpu.loop_tree import LoopTree, Plan, Strip, may_be_narrow, plan_loops
+from symop.codegen.schedule.cpu.homes import homes_of
+from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops
+from symop.codegen.schedule.cpu.prefetch import worth_prefetching
+from symop.codegen.schedule.cpu.schedule import (
+    THREADS,
+    TICKS,
+    Blocks,
+    Rows,
+    Schedule,
+    Strip,
+    Traversal,
+    Tree,
+)
+from symop.codegen.schedule.cpu.sharing import LoopSharing
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.codegen.schedule.cpu.streaming import streamed
 from symop.codegen.schedule.cpu.vectors import VectorChoice, VectorPlanner, moved_last, step_along
 from symop.codegen.target import CPU
-from symop.graph.lengths import Length, Symbol, at_most, product, symbols_of, typical
+from symop.graph.lengths import Length, Symbol, at_most, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
     ADD,
     Axis,
@@ -30,21 +44,6 @@ from symop.loops.expressions import (
     total_dtype,
 )
 from symop.loops.stages import Nest, Stage, filling
-from symop.loops.statements import Parallel, Statement, Steps
-
-#: The number of threads, which the runtime knows.
-THREADS = Symbol(hint="threads")
-#: Work is counted in sixteenths of a cycle, so that it can be a length.
-TICKS = 16
-
-
-@dataclass
-class Schedule:
-    """A kernel's statements, and the buffers besides its inputs and outputs that they use."""
-
-    statements: list[Statement] = field(default_factory=list)
-    temporaries: list[Buffer] = field(default_factory=list)
-    work: Length = 0
 
 
 def schedule_kernel(kernel: Kernel, vector_bytes: int) -> Schedule:
@@ -56,9 +55,10 @@ def schedule_kernel(kernel: Kernel, vector_bytes: int) -> Schedule:
     written = dict.fromkeys(stage.buffer for nest in nests for stage in nest.stages)
     private = [buffer for buffer in written if buffer not in kernel.outputs]
     scheduler = _Scheduler(kernel.overwritten(), vector_bytes)
-    scheduler.result.temporaries += [buffer for buffer in private if users[buffer] > 1]
+    scheduler.temporaries += [buffer for buffer in private if users[buffer] > 1]
     for nest in nests:
         scheduler.add(nest, [b for b in private if users[b] == 1 and any(s.buffer is b for s in nest.stages)])
+    scheduler.place(scheduler.temporaries, 1)
     return scheduler.result
 
 
@@ -66,50 +66,85 @@ class _Scheduler:
     def __init__(self, memory: Mapping[Buffer, Buffer], vector_bytes: int) -> None:
         self.memory, self.vector_bytes = memory, vector_bytes
         self.result = Schedule()
+        #: The buffers that pass between nests, or belong to one that has no rows.
+        self.temporaries: list[Buffer] = []
+
+    def place(self, buffers: Sequence[Buffer], copies: Length) -> None:
+        """Puts those of one function's buffers that fit on its stack, and the others in the workspace."""
+        room = CPU.stack_bytes
+        for buffer in buffers:
+            if isinstance(size := product(buffer.shape), int) and size * buffer.itemsize <= room:
+                self.result.stack[buffer] = max(size, 1)
+                room -= size * buffer.itemsize
+            else:
+                self.result.workspace[buffer] = copies
 
     def add(self, nest: Nest, scratch: Collection[Buffer] = ()) -> None:
-        """Appends the statements of a nest, whose `scratch` nothing else uses."""
+        """Schedules a nest, whose `scratch` nothing else uses."""
         if nest.shared:
-            _RowNest(self, nest, scratch).emit()
+            _RowNest(self, nest, scratch).finish()
             return
         choices, innermost = VectorPlanner(nest.stages, {}, scratch, self.vector_bytes).plan()
         tree = self.tree({s: choices[s] for s in nest.stages}, None, {b: innermost.get(b) for b in scratch})
         self.result.work += _work(choices)
-        self.result.temporaries += tree.buffers
-        self.result.statements += tree.statements
+        self.temporaries += tree.scratch
+        self.result.nests.append(tree)
 
-    def serial(self, stages: Sequence[Stage]) -> list[Statement]:
-        """The statements of a few stages that need no scratch, on one thread."""
+    def serial(self, stages: Sequence[Stage]) -> Tree:
+        """The loops of a few stages that need no scratch, on one thread."""
         choices, _ = VectorPlanner(stages, {}, (), self.vector_bytes).plan()
-        return self.tree({stage: choices[stage] for stage in stages}, None, {}).statements
+        return self.tree({stage: choices[stage] for stage in stages}, None, {})
 
     def tree(
         self, choices: Mapping[Stage, VectorChoice], strip: Strip | None, scratch: Mapping[Buffer, int | None]
-    ) -> LoopTree:
-        plans: list[Plan] = []
+    ) -> Tree:
+        traversals: list[Traversal] = []
         rows = dict(strip.axes) if strip else {}
         single = strip is not None and strip.most == 1
         for stage, choice in choices.items():
             row, run = rows.get(stage), choice.run
-            plan = plan_loops(
+            traversal = ordered_loops(
                 stage, tuple(a for a in run if not (single and a is row)), row, self.vector_bytes
             )
-            if single and row and (row,) in plan.loops:
-                plan.loops.remove((row,))
-            if stage.start is not None and plan.revisits:
+            if single and row and (row,) in traversal.loops:
+                traversal.loops.remove((row,))
+            if stage.start is not None and traversal.revisits:
                 # The sum is kept in memory, which then needs clearing first.
                 axes = tuple(axis for axis in stage.axes if stage.moves_with(axis))
                 clear = Stage(axes, stage.buffer, stage.point, stage.start)
-                loops = [run for run in plan.loops if run[0] in axes]
-                vector = plan.vector if plan.vector in loops else ()
-                plans.append(Plan(clear, loops, vector, [axis for axis in plan.unrolled if axis in axes]))
-                plan.stage = replace(stage, start=None)
-                rows.update(dict.fromkeys([clear, plan.stage], row) if row else {})
-            plans.append(plan)
+                loops = [run for run in traversal.loops if run[0] in axes]
+                vector = traversal.vector if traversal.vector in loops else ()
+                traversals.append(
+                    Traversal(clear, loops, vector, [axis for axis in traversal.unrolled if axis in axes])
+                )
+                traversal.stage = replace(stage, start=None)
+                rows.update(dict.fromkeys([clear, traversal.stage], row) if row else {})
+            traversals.append(traversal)
         in_use = {*scratch, *self.memory.values()}
-        for plan, streams in streamed(plans, rows, in_use, self.vector_bytes).items() if strip else ():
-            plan.streams = streams
-        return LoopTree(plans, strip and replace(strip, axes=rows), scratch, self.memory, self.vector_bytes)
+        for traversal, streams in (
+            streamed(traversals, rows, in_use, self.vector_bytes).items() if strip else ()
+        ):
+            traversal.streams = streams
+        strip = strip and replace(strip, axes=rows)
+        branches = LoopSharing(traversals, strip, self.memory, self.vector_bytes).fuse(traversals, 0)
+        for traversal in traversals:
+            traversal.carried = _is_long_sum(traversal)
+            if traversal.stage.index_expressions:
+                traversal.prefetched = [
+                    b for b in traversal.stage.accesses if b not in scratch and worth_prefetching(b)
+                ]
+        return Tree(traversals, branches, homes_of(scratch, traversals, strip), strip)
+
+
+def _is_long_sum(traversal: Traversal) -> bool:
+    """Whether the local in which a stage accumulates would take too many addends for its dtype."""
+    stage, loops = traversal.stage, traversal.path[traversal.summing_depth :]
+    addends = math.prod(
+        -(-min(bounds(b.axis.extent)[1], 1e9) // (b.lanes * b.copies)) for b in loops if b.axis
+    )
+    # The extent of a ragged loop is only an average.
+    long = addends > 2 * CPU.carry_period or stage.ragged is not None
+    return long and total_dtype(stage.combine, stage.buffer.dtype) != stage.buffer.dtype
 
 
 def _work(choices: Mapping[Stage, VectorChoice]) -> Length:
@@ -170,7 +205,7 @@ class _RowNest:
         buffer = Buffer(
             like.name, dtype, like.shape, None if innermost is None else moved_last(like, innermost)
         )
-        self.scheduler.result.temporaries.append(buffer)
+        self.scheduler.temporaries.append(buffer)
         return buffer
 
     def _reading_packed(self, stage: Stage, choice: VectorChoice) -> Stage:
@@ -218,8 +253,8 @@ class _RowNest:
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
             if stage.buffer in self.partials:
-                plan = plan_loops(stage, run, row, vector_bytes)
-                if plan.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
+                traversal = ordered_loops(stage, run, row, vector_bytes)
+                if traversal.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
                     # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
                     # A wide one goes back to memory after a row or two, and a carry would only slow it.
                     longest = CPU.rows_per_block
@@ -257,43 +292,46 @@ class _RowNest:
                 point.append(first + axes[-1] if is_row else axes[-1])
         return tuple(axes), tuple(point)
 
-    def emit(self) -> None:
-        """Appends the nest's statements, and those that prepare for it and finish it."""
-        scheduler = self.scheduler
+    def _blocks(self, strip_length: Length) -> Blocks:
+        first, count = Symbol(hint="block"), Symbol(hint="block_rows")
+        clear, flush = [], []
+        for stage in (stage for stage in self.rows if stage.buffer in self.partials):
+            axes, point = self._in_block(stage, first, count)
+            clear.append(Stage(axes, stage.buffer, point, literal(0, stage.buffer.dtype)))
+            (axes, point), total = self._in_block(stage, first, count), self.partials[stage.buffer]
+            flush.append(Stage(axes, total, point, cast(load(stage.buffer, point), total.dtype), ADD))
+        length = helper(so_most, strip_length, CPU.rows_per_block)
+        return Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
+
+    def _chunks(self, strip_length: Length) -> Length:
+        merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
+        per_chunk = TICKS * CPU.least_chunk_cycles + round(TICKS * CPU.cycles_per_merged_byte) * merged
+        if at_most(self.work, 2 * per_chunk):
+            return 1
+        strips = (self.extent + strip_length - 1) // strip_length
+        return helper(
+            so_chunks, THREADS, product(a.extent for a in self.outer) * strips, self.work, per_chunk
+        )
+
+    def finish(self) -> None:
+        """Adds the nest to the schedule, with those that prepare for it and finish it."""
+        scheduler, schedule = self.scheduler, self.scheduler.result
         for stage in self.before:
             scheduler.add(alone(CPU, stage))
         length, longest = self._strip_length()
-        first, last, start = Symbol(hint="first"), Symbol(hint="last"), Symbol(hint="row")
         whole = length == 1 or (
             isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
         )
-        count = None if whole else Axis(longest + 1, "rows")
-        strip = Strip(self.rows, start, count or length, length)
+        strip = Strip(self.rows, Symbol(hint="row"), length if whole else Axis(longest + 1, "rows"), length)
         tree = scheduler.tree(self.choices, strip, self.scratch)
-        body: list[Statement] = [Steps(start, count, first, last, length, tree.statements)]
-        if self.partials:
-            block, size = Symbol(hint="block"), Symbol(hint="block_rows")
-            clear, flush = [], []
-            for stage in (stage for stage in self.rows if stage.buffer in self.partials):
-                axes, point = self._in_block(stage, block, size)
-                clear.append(Stage(axes, stage.buffer, point, literal(0, stage.buffer.dtype)))
-                axes, point = self._in_block(stage, block, size)
-                widened = cast(load(stage.buffer, point), self.partials[stage.buffer].dtype)
-                flush.append(Stage(axes, self.partials[stage.buffer], point, widened, ADD))
-            strips = Steps(start, count, block, block + size, length, tree.statements)
-            step = helper(so_most, length, CPU.rows_per_block)
-            inside = [*scheduler.serial(clear), strips, *scheduler.serial(flush)]
-            body = [Steps(block, size, first, last, step, inside)]
-        chunks: Length = 1
-        merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
-        per_chunk = TICKS * CPU.least_chunk_cycles + round(TICKS * CPU.cycles_per_merged_byte) * merged
-        if not at_most(self.work, 2 * per_chunk):
-            pieces = product(axis.extent for axis in self.outer) * ((self.extent + length - 1) // length)
-            chunks = helper(so_chunks, THREADS, pieces, self.work, per_chunk)
-        scheduler.result.work += self.work
-        scratch = [*tree.buffers, *self.partials]
-        scheduler.result.statements.append(
-            Parallel(self.extent, length, chunks, first, last, body, scratch, self.accumulators, self.outer)
+        blocks, chunks = self._blocks(length) if self.partials else None, self._chunks(length)
+        scratch = [*tree.scratch, *self.partials]
+        scheduler.place(scratch, 1 if chunks == 1 else THREADS)
+        pools = {b: Buffer(f"{b.name} parts", b.dtype, b.shape) for b in self.accumulators if chunks != 1}
+        schedule.workspace.update(dict.fromkeys(pools.values(), chunks - 1))
+        schedule.work += self.work
+        schedule.nests.append(
+            Rows(tree, self.extent, self.outer, chunks, scratch, self.accumulators, pools, blocks)
         )
         for stage in self.after:
             scheduler.add(alone(CPU, stage))

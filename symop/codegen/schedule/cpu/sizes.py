@@ -1,6 +1,6 @@
 """The Python twins of the functions in c_code/runtime/kernels.h that choose lengths and indices.
 
-They settle at compile time what static lengths allow, and let a memory plan be put into numbers.
+They settle at compile time what static lengths allow, and let a memory traversal be put into numbers.
 """
 
 _MOST_CHUNKS_PER_THREAD = 8

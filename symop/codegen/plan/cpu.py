@@ -1,0 +1,318 @@
+"""What a plan has on a CPU: local arrays, calls into Python, pauses, and the parts of a large program."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from symop.codegen.fuse.lowering import definition_of
+from symop.codegen.kernel import Kernel
+from symop.codegen.plan.memory import MemoryPlan, in_registers, runs_nothing
+from symop.codegen.plan.planner import Planner
+from symop.codegen.plan.steps import (
+    Address,
+    Base,
+    Branch,
+    Call,
+    Check,
+    Commit,
+    KernelCode,
+    Loop,
+    Plan,
+    Step,
+    all_steps,
+)
+from symop.codegen.schedule.cpu.policy import schedule_kernel
+from symop.codegen.schedule.cpu.schedule import THREADS, TICKS
+from symop.codegen.schedule.cpu.statements import statements_of
+from symop.codegen.target import CPU
+from symop.graph.cell import aligned_copy
+from symop.graph.dtypes import c_type, itemsize
+from symop.graph.forks import cached_property
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.interpreter import found_lengths
+from symop.graph.lengths import Length, Shape, Symbol, depends_on_data, product, sum_of, terms_of
+from symop.graph.nodes import Apply, Constant, Type, Variable
+from symop.graph.region import RegionOp
+from symop.graph.requirements import Requirement
+from symop.loops.definitions import Routine, Template
+
+# As in c_code/runtime/interrupts.h.
+_LEAST_PER_TURN, _WORK_PER_PAUSE = 1024, 2**22
+# No estimate has a larger factor, so that it is a literal that C can read.
+_MOST_WORK = 2**48
+_INLINED_NODES_PER_CALL, _OPERANDS_PER_CALL = 8, 6
+
+#: A node that finds lengths is run to "measure" them, and once its outputs have memory, a second call comes
+#: to "collect" its results. Any other is simply "run".
+Purpose = Literal["run", "measure", "collect"]
+
+
+@dataclass
+class CpuPlan(Plan):
+    """A plan, with what the runtime has to know to call it."""
+
+    vector_bytes: int = 16
+    callbacks: list[tuple[Apply, Purpose]] = field(default_factory=list)
+    #: The m * n * k of each GEMM, and the size of each matrix that may need LAPACK.
+    products: list[Length] = field(default_factory=list)
+    lapack_sizes: list[Length] = field(default_factory=list)
+    #: About how many operations a call takes.
+    work: Length = 0
+    #: Where a timed program writes the times.
+    clock: Constant | None = None
+    #: Whether a loop asks if the call is interrupted, and whether copies may stand in for cells meanwhile.
+    pauses: bool = False
+    stands_in: bool = False
+    #: The files of c_code that its source includes.
+    headers: list[str] = field(default_factory=list)
+    #: The source in pieces, for compilers that run side by side.
+    units: Callable[[int], list[str]] = lambda count: []
+
+
+@dataclass(eq=False)
+class Declare(Step):
+    """Brings a local array into being."""
+
+    address: Address
+
+
+@dataclass(eq=False)
+class Callback(Step):
+    """Calls Python with some arrays and their `shapes`. A last array takes the lengths that are `found`."""
+
+    number: int
+    operands: Sequence[Address]
+    shapes: Shape
+    found: Sequence[Symbol] = ()
+
+
+@dataclass(eq=False)
+class Part(Step):
+    """Steps that are a function of their own. A `plain` one is too long to be optimised."""
+
+    body: list[Step]
+    plain: bool
+
+    @property
+    def parts(self) -> list[list[Step]]:
+        return [self.body]
+
+
+@dataclass(eq=False)
+class StandIn(Step):
+    """Steps that write `cells`, and pause. If their `work` is long, copies stand in for the cells."""
+
+    body: list[Step]
+    cells: Mapping[Base, Shape]
+    work: Length
+
+    @property
+    def parts(self) -> list[list[Step]]:
+        return [self.body]
+
+
+def plan_for_cpu(graph: FunctionGraph, vector_bytes: int, timed: bool = False) -> CpuPlan:
+    """The plan for a graph in which every node that lowers to loops has become a kernel."""
+    plan = CpuPlan(graph, MemoryPlan(graph), timed, vector_bytes=vector_bytes)
+    if timed:
+        times = aligned_copy(np.zeros(len(graph.nodes) + 2, np.int64))
+        plan.clock = Constant(Type("int64", times.shape), times, "clock")
+        plan.files["clock.h", ()] = None
+    return _CpuPlanner(plan, graph).plan_function()
+
+
+def _weight(graph: FunctionGraph, inlined: bool) -> int:
+    """How much a graph adds to the function that runs it, in short calls. A region's kernels are inlined."""
+    total = 0
+    for node in graph.nodes:
+        if isinstance(node.op, RegionOp):
+            inner = (_weight(each, True) for each in node.op.graphs)
+            total += 4 + sum(each for each in inner if each <= CPU.most_optimised_calls)
+        elif inlined and isinstance(node.op, Kernel):
+            total += 1 + len(node.op.nodes) // _INLINED_NODES_PER_CALL
+        elif not runs_nothing(node):
+            total += 1 + (len(node.inputs) + len(node.outputs)) // _OPERANDS_PER_CALL
+    return total + len(graph.updated) // 2
+
+
+class _CpuPlanner(Planner[CpuPlan]):
+    @cached_property
+    def _marks(self) -> Iterator[int]:
+        return itertools.count()
+
+    @cached_property
+    def is_large(self) -> bool:
+        return _weight(self.graph, self.around is not None) > CPU.most_optimised_calls
+
+    @property
+    def has_locals(self) -> bool:
+        return self.around is not None and not self.is_large
+
+    def own_memory(self, dtype: str, count: int = 1, name: str | None = None) -> Address:
+        if self.is_large:
+            return super().own_memory(dtype, count)
+        return self._local(dtype, count, name)
+
+    def _local(self, dtype: str, count: int, name: str | None) -> Address:
+        self.add(Declare(address := Address(Base(("local", count), name), dtype)))
+        return address
+
+    def carry(self, final: Variable) -> Address:
+        count = in_registers(final.type.shape, itemsize(final.dtype))
+        return self._local(final.dtype, count, "carry") if count else self.address(final)
+
+    def compile_kernel(self, code: KernelCode) -> None:
+        kernel = code.kernel
+        schedule = code.schedule = schedule_kernel(kernel, self.plan.vector_bytes)
+        code.statements, code.inline = statements_of(schedule), self.has_locals
+        code.scratch = {buffer: (buffer.shape, copies) for buffer, copies in schedule.workspace.items()}
+        read = [buffer for buffer in kernel.inputs if buffer and buffer not in kernel.overwritten()]
+        work = schedule.work // TICKS * 4 if isinstance(schedule.work, int) else schedule.work
+        code.calls = [(Call(code.name, code.symbols, work=work), [*read, *kernel.outputs, *code.scratch])]
+
+    def copying(self, target: Address, source: Address | Length, count: Length) -> Step:
+        if isinstance(source, Address):
+            return Call("so_copy", [target, source, count * itemsize(target.dtype)])
+        return Call("so_set", [target, source])
+
+    def checking(self, requirement: Requirement) -> Step:
+        return Check(requirement, self.failure(lambda left, right, _: requirement.failure(left, right)))
+
+    def reading_clock(self) -> Step:
+        assert self.plan.clock is not None
+        return Call("so_note_time", [self.address(self.plan.clock), next(self._marks)])
+
+    def routine(self, node: Apply) -> None:
+        assert self.step is not None
+        plan = self.plan
+        if not isinstance(routine := definition_of(node), Routine):
+            self.step.kind = "Python"
+            self._in_python(node)
+            return
+        self.step.kind = "GEMM" if routine.product_size != 0 else "C routine"
+        scratch = [self.borrow(dtype, [count]) for dtype, count in routine.scratch]
+        scratch += [self.borrow(dtype, [count], THREADS) for dtype, count in routine.worker_scratch]
+        if isinstance(routine.template, Template):
+            function = self.instance(routine.template)
+        else:
+            types = {macro: c_type(dtype) for macro, dtype in routine.types.items()}
+            plan.files[routine.template, tuple(types.items())] = None
+            function = routine.function.format(**types)
+        plan.lapack_sizes.append(routine.lapack_size)
+        plan.products += [routine.product_size] if routine.product_size != 0 else []
+        if (work := routine.work) is None:
+            work = routine.product_size + 4 * sum_of(
+                product(x.type.shape) for x in (*node.inputs, *node.outputs)
+            )
+        measured = routine.work is not None or not isinstance(routine.template, Template)
+        arguments = self.arguments(node, routine.arguments, scratch)
+        self.add(Call(function, arguments, self.failure(routine.error), work, measured))
+
+    def _in_python(self, node: Apply) -> None:
+        def call_back(purpose: Purpose, variables: Sequence[Variable], found: Sequence[Symbol] = ()) -> None:
+            shapes = tuple(n for x in variables for n in x.type.shape)
+            self.add(Callback(len(self.plan.callbacks), list(map(self.address, variables)), shapes, found))
+            self.plan.callbacks.append((node, purpose))
+
+        if found := list(found_lengths(node)):
+            call_back("measure", node.inputs, found)
+            self.note_defined(found)
+            call_back("collect", node.outputs)
+        else:
+            call_back("run", [*node.inputs, *node.outputs])
+
+    def finish(self) -> None:
+        if self.is_large:
+            self.steps = [
+                new for _, steps in groupby(self.steps, lambda s: s.owner) for new in _apart(list(steps))
+            ]
+        if self.around is None:
+            self.plan.work = _paced(self.steps).planned
+            self.plan.pauses = _pauses(self.steps)
+            self._protect_cells()
+            self._hand_over_late_results()
+        if self.is_large:
+            self.steps = [Part(self.steps, plain=True)]
+
+    def _protect_cells(self) -> None:
+        """Lets loops pause after the first write to a shared variable too."""
+        steps, memory = self.steps, self.memory
+        start = next(i for i, step in enumerate(steps) if isinstance(step, Commit))
+        if pausing := {step.owner for step in steps[start:] if _pauses([step])}:
+            stop = max(i for i, step in enumerate(steps) if step.owner in pausing) + 1
+            written = (
+                memory.owner(y) for step in steps[start:stop] if step.owner for y in step.owner.node.outputs
+            )
+            cells = {
+                self.address(x).base: (*x.type.shape, itemsize(x.dtype))
+                for x in written
+                if x in memory.commits
+            }
+            steps[start:stop] = [StandIn(steps[start:stop], cells, _paced(steps[start:stop]).likely)]
+            self.plan.stands_in = True
+
+    def _hand_over_late_results(self) -> None:
+        """Tells the caller where those are whose shapes depend on data, and their shapes."""
+        memory = self.memory
+        first, position = (
+            len(self.graph.inputs) + len(memory.constants),
+            sum(x.ndim for x in self.graph.inputs),
+        )
+        for number, y in enumerate(memory.results, first):
+            if depends_on_data(*y.type.shape):
+                self.add(Call("so_hand_over", [number, self.address(y), position, y.ndim, y.type.shape]))
+            position += y.ndim
+
+
+def _apart(steps: list[Step]) -> list[Step]:
+    """The steps of one node of a large graph. Those of a region are still worth optimising."""
+    is_region = any(isinstance(step, Loop | Branch) for step in steps)
+    return [Part(steps, plain=False, owner=steps[0].owner)] if is_region else steps
+
+
+class _Work(NamedTuple):
+    """About how many operations something takes: as the plan is told, and with a guess at while loops."""
+
+    planned: Length
+    likely: Length
+
+
+def _paced(steps: Sequence[Step]) -> _Work:
+    """The work of some steps. It also settles how often each loop among them pauses."""
+    works = []
+    for step in steps:
+        if isinstance(step, Call):
+            planned, likely = step.work, step.work
+        else:
+            planned, likely = (
+                _paced([inner for part in step.parts for inner in part]) if step.parts else (0, 0)
+            )
+        if isinstance(step, Loop):
+            guessed = any(isinstance(call, Call) and not call.measured for call in all_steps([step]))
+            each, turns = planned + CPU.unknown_work // 4 * guessed, step.limit
+            short = (
+                isinstance(turns, int)
+                and isinstance(each, int)
+                and turns * max(each, _LEAST_PER_TURN) <= _WORK_PER_PAUSE
+            )
+            step.pausing = None if short else each
+            if step.go_on or isinstance(turns, Address):
+                planned, likely = CPU.unknown_work, _limited(CPU.likely_turns * likely + _WORK_PER_PAUSE)
+            else:
+                planned, likely = _limited(turns * planned), _limited(turns * (likely + 1))
+        works.append((CPU.unknown_work if depends_on_data(planned) else planned, likely))
+    return _Work(sum_of(planned for planned, _ in works), sum_of(likely for _, likely in works))
+
+
+def _limited(work: Length) -> Length:
+    return work if all(abs(factor) <= _MOST_WORK for _, factor in terms_of(work)) else _MOST_WORK
+
+
+def _pauses(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Loop) and step.pausing is not None for step in all_steps(steps))

@@ -1,0 +1,61 @@
+"""Chooses the order of one stage's loops, and which are unrolled."""
+
+from __future__ import annotations
+
+import math
+
+from symop.codegen.schedule.cpu.schedule import (
+    Traversal,
+)
+from symop.codegen.schedule.cpu.searches import is_search
+from symop.codegen.schedule.cpu.vectors import Run
+from symop.codegen.target import CPU
+from symop.graph.lengths import product, typical
+from symop.loops.expressions import Axis
+from symop.loops.stages import Stage
+
+
+def may_be_narrow(vector: Run, row: Axis) -> bool:
+    """Whether nothing hints at a row's width. An only unknown length is the batch's, which is long."""
+    width = product(axis.extent for axis in vector)
+    return not (isinstance(width, int) or isinstance(row.extent, int) or width == row.extent or row in vector)
+
+
+def ordered_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -> Traversal:
+    """Orders a stage's loops around its vector loop."""
+    unrolled: list[Axis] = []
+    operations = len(stage.expressions) + 1
+    streams, in_registers = 1, row is None and stage.size <= CPU.most_in_registers
+    for axis in reversed(() if stage.ordered or is_search(stage, vector) else stage.axes):
+        count = axis.extent
+        if (
+            isinstance(count, int)
+            and 0 < count <= CPU.short
+            and axis not in (*vector, row, *stage.scalar_axes)
+        ):
+            # Outside the vector loop, each unrolled turn is another stream through memory.
+            streams *= count if vector and stage.axes.index(axis) < stage.axes.index(vector[0]) else 1
+            if operations * count <= CPU.most_unrolled and (streams <= CPU.short or in_registers):
+                unrolled.insert(0, axis)
+                operations *= count
+    rest = [axis for axis in stage.axes if axis not in vector and axis not in unrolled]
+    if not stage.ordered:
+        rest.sort(key=lambda axis: (axis is not row, not stage.moves_with(axis)))
+    inside: list[Axis] = []
+    if vector and stage.combine and stage.moves_with(vector[-1]):
+        # A sum kept in registers walks across memory; one kept in memory walks along it.
+        width = product(axis.extent for axis in vector)
+        narrow = isinstance(width, int) and width * stage.buffer.itemsize <= CPU.most_copies * vector_bytes
+        summed = [axis for axis in rest if not stage.moves_with(axis)]
+        reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
+        few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= CPU.few_streams
+        narrow |= summed == [row] and may_be_narrow(vector, summed[0])
+        if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
+            inside = summed
+        elif few:
+            inside = [axis for axis in summed if axis is not row]
+    # Where a guard changes along the vector loop has to be known outside it.
+    tied = {s for guard in stage.guards if not set(vector).isdisjoint(guard.symbols) for s in guard.symbols}
+    inside = [axis for axis in inside if axis not in tied]
+    loops = [(axis,) for axis in rest if axis not in inside] + ([vector] if vector else [])
+    return Traversal(stage, loops + [(axis,) for axis in inside], vector, unrolled)

@@ -25,7 +25,6 @@ from symop.graph.op import Op
 from symop.graph.registry import entry_of
 from symop.loops import c_files
 from symop.rewrite.assumptions import Assumptions
-from symop.rewrite.rules import BUILT_IN
 from symop.runtime import cache as disk
 
 _IMPORTED = time.time()
@@ -50,7 +49,7 @@ class Remembered:
         The key is the recipe that `save` would write, less names and lines: a function can be made from that
         alone. With it go the assumptions, the options, the toolchain and the code that compiles.
         """
-        if any(BUILT_IN.get(rule.name) is not rule for rule in options.rules):
+        if not all(rule.built_in for rule in options.rules):
             return None
         recipe, numbering = recipe_of(signature, "list", None, {}), Numbering()
         try:

@@ -16,7 +16,7 @@ from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.admission import Admitted, admit
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.patterns import is_fenced
-from symop.rewrite.rules import BUILT_IN, Declined, Rule
+from symop.rewrite.rules import Declined, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
 from symop.tensor.views import Copy
@@ -69,7 +69,7 @@ def _wrong_type(rule: Rule, node: Apply, old: Variable, found: object) -> Rewrit
 def _with_right_types(rule: Rule, node: Apply, new: list[Variable]) -> list[Variable] | Declined | None:
     for old, variable in zip(node.outputs, new, strict=True):
         if variable.type != old.type:
-            if BUILT_IN.get(rule.name) is rule and _may_be_equal(variable, old):
+            if rule.built_in and _may_be_equal(variable, old):
                 return Declined("its result's lengths are not known to equal the node's")
             raise _wrong_type(rule, node, old, variable.type)
     return None if all(a is b for a, b in zip(new, node.outputs, strict=True)) else new
@@ -150,7 +150,7 @@ class Engine:
         return True
 
     def _try(self, rule: Rule, node: Apply) -> Admitted | Declined | None:
-        if BUILT_IN.get(rule.name) is rule:
+        if rule.built_in:
             result = try_rule(rule, node)
             return Admitted(self._with_plain_lengths(node, result)) if isinstance(result, list) else result
         if not isinstance(result := _call_rule(rule, node), list):

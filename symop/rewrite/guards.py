@@ -35,13 +35,16 @@ class Guards:
 
     def _found(self, x: Variable) -> Facts:
         if isinstance(x, Constant):
-            return Facts(int(x.data.max(initial=-1)) + 1 if x.data.min(initial=0) >= 0 else None)
+            data = x.data
+            are_starts = data.ndim == 1 and data[:1].tolist() == [0] and (data[1:] >= data[:-1]).all()
+            limit = int(data.max(initial=-1)) + 1 if data.min(initial=0) >= 0 else None
+            return Facts(limit, int(data[-1]) if are_starts else None)
         if (node := x.owner) is None:
             return Facts()
         if node.op == floor_divide:
-            limit, divisor = self.known(node.inputs[0]).limit, node.inputs[1].type.value
-            if isinstance(limit, int) and isinstance(divisor, int) and divisor > 0:
-                return Facts((limit - 1) // divisor + 1)
+            most, divisor = self.known(node.inputs[0]).limit, node.inputs[1].type.value
+            if isinstance(most, int) and isinstance(divisor, int) and divisor > 0:
+                return Facts((most - 1) // divisor + 1)
         return node.op.known_outputs(node, self).get(x.index, Facts())
 
     def index(self, index: Any, size: Any, name: str, axis: int) -> Any:

@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from symop.graph.errors import ArgumentError
@@ -55,6 +55,8 @@ class Rule:
     tracks: tuple[Op | type[Op], ...]
     function: Callable[[Apply], Replacement]
     doc: str
+    #: Whether it is ours, and so trusted to build nothing that can fail.
+    built_in: bool = False
 
     def __call__(self, node: Apply) -> Replacement:
         return self.function(node)
@@ -102,7 +104,7 @@ def built_in(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], 
     """`rule`, for symop's own rules."""
 
     def register(function: Callable[[Apply], Replacement]) -> Rule:
-        made = BUILT_IN[function.__name__] = rule(*tracks, stage=stage)(function)
+        made = BUILT_IN[function.__name__] = replace(rule(*tracks, stage=stage)(function), built_in=True)
         return made
 
     return register

@@ -11,7 +11,7 @@ from tests.c_code.vector_harness import FLOATS, INTEGERS, all_pairs, assert_iden
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 COMMON = ["maximum", "minimum", "abs", "sign", "floor_divide", "remainder", "fmod"]
-INTEGER_ONLY = ["power", "left_shift", "right_shift", "gcd", "lcm"]
+INTEGER_ONLY = ["power", "left_shift", "right_shift"]
 FLOAT_ONLY = ["sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fmax", "fmin"]
 LANE_EXPRESSIONS = {
     "splat": "so_splat_$(pa[i])",

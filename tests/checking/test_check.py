@@ -114,7 +114,7 @@ def test_a_wrong_rule_is_found_after_one_that_may_change_the_answer():
 # Kernels
 
 # Kept out of the table of built-in rows, which other tests go through.
-with mock.patch.dict(elemwise._ROWS):
+with mock.patch.object(elemwise, "enter"):
     wrong_tanh = dataclasses.replace(
         st.tanh, name="wrong_tanh", native=Function("sin", "so_sin_{T}({0})", 16)
     )

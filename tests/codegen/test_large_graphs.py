@@ -100,4 +100,4 @@ def test_program_in_parts_is_the_same_program(small_parts):
     lines, pending = f.source.splitlines(), list(f._main.program.generated.steps)
     while pending:
         pending += (each := pending.pop()).inner
-        assert not each.name or lines[each.call.stop - 1].strip().startswith(f"{each.name}(")
+        assert not each.name or any(re.search(rf"{each.name}\b", lines[k]) for k in each.call)

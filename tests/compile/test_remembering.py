@@ -23,9 +23,10 @@ X = np.arange(6.0).reshape(2, 3)
 
 
 @pytest.fixture
-def work(monkeypatch):
+def work(monkeypatch, tmp_path_factory):
     """Gives, for a call that makes a function: that, whether the passes ran, and whether the compiler did."""
     monkeypatch.setattr(verifier, "always", False)
+    monkeypatch.setenv("SYMOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     done = []
     for module, name in (pipeline, "specialize"), (build, "_CompilerRun"):
         real = getattr(module, name)

@@ -26,7 +26,7 @@ def model(rows, target="c", **options):
 def test_explain_names_the_kernels_and_their_lines(options):
     f, _ = model("batch", **options)
     text = f.explain()
-    defined = [name for pair in re.findall(DEFINITION, f.source) for name in pair if name]
+    defined = sorted(set(re.findall(r"/\* (kernel\d+):", f.source)), key=lambda name: int(name[6:]))
     assert re.findall(r"^(kernel\d+):", text, re.M) == defined != []
     assert "hidden = st.tanh(x @ w)" in text and text.count("GEMM: ") == 2 and "batch rows" in text
     assert re.search(r"peak workspace: .*batch \* \d+", text) and "so_" not in text

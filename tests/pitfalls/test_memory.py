@@ -105,7 +105,7 @@ def test_a_kernel_with_more_loops_than_a_type_has_bits():
     x, w = (st.tensor(shape=shape, dtype="float32") for shape in [(8, 32, 32, 96), (5, 5, 96)])
     y = sum(x[:, i : i + 28, j : j + 28] * w[i, j] for i in range(5) for j in range(5))
     f = so.function([x, w], so.grad((y**2).sum(), w))
-    assert "i64 i33 " in f.source
+    assert "i64 i_33 " in f.source
     found = f(np.ones(x.type.shape, "float32"), np.ones(w.type.shape, "float32"))
     assert_allclose(found, np.full(w.type.shape, 2 * 25 * 8 * 28 * 28), rtol=1e-6)
 

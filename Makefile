@@ -1,5 +1,10 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
+# The newest peers need Python 3.12 or later.
+BENCH_PYTHON ?= $(or $(shell for p in $(PYTHON) python3.12 python3.13 python3.14 \
+	"$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin/python; do \
+	"$$p" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$p" && break; done), \
+	$(error The benchmarks need Python 3.12 or later: set BENCH_PYTHON))
 # Passed on to pytest or to the benchmarks: make test ARGS="-k cosine"
 ARGS ?=
 
@@ -36,9 +41,10 @@ fuzz: .venv/.installed
 	$(SANITIZE) $(BIN)/python -m tests.fuzz $(ARGS)
 	$(if $(ARGS),,$(SANITIZE) FUZZ_FILES=0:200 SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest --capture=sys tests/saving/test_fuzz.py tests/saving/test_registry.py)
 
-bench: .venv-bench/.installed
-	.venv-bench/bin/python -m benchmarks $(ARGS)
-	$(if $(ARGS),,.venv-bench/bin/python -m benchmarks.gaussian_process)
+bench: .venv-peers/.installed
+	.venv-peers/bin/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks compile)
+	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks.gaussian_process)
 
 # The CUDA tests through the other binding, with neither cuda-bindings nor cffi installed.
 test-pycuda: .venv-pycuda/.built
@@ -58,13 +64,15 @@ gpu: .venv-gpu/.installed
 
 .venv-gpu/.installed: EXTRAS := cuda,test,bench-gpu
 .venv/.installed: EXTRAS := test,lint
-.venv-bench/.installed: EXTRAS := bench
+.venv-peers/.installed: EXTRAS := bench
+.venv-peers/.installed: INTERPRETER = $(BENCH_PYTHON)
+INTERPRETER = $(PYTHON)
 
 # pip cannot repair a package that it left half written. So a folder beside the environment marks an
 # installation in progress, and if a later run finds it there, that run starts afresh.
 %/.installed: setup.cfg
 	@if [ -d $*.partial ] || [ ! -x $*/bin/python ]; then \
-		mkdir -p $*.partial && $(PYTHON) -m venv --clear $*; \
+		mkdir -p $*.partial && $(INTERPRETER) -m venv --clear $*; \
 	fi
 	@mkdir -p $*.partial && rm -f $@
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"

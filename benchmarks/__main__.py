@@ -19,14 +19,22 @@ from typing import TypeVar
 
 from benchmarks import machine, tables
 from benchmarks.engines import ENGINES
-from benchmarks.modes import convolution, graph_sizes, memory, startup, table_sizes, throughput
+from benchmarks.modes import compiling, convolution, graph_sizes, memory, startup, table_sizes, throughput
 from benchmarks.process import ROOT
 from benchmarks.workloads import GROUPS, WORKLOADS
 from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Workload
 
 DEFAULT_CHART = ROOT / "docs" / "performance.png"
-DEFAULT_ROUNDS = {"throughput": 7, "startup": 3, "memory": 5, "tables": 7, "convolve": 5, "graphs": 1}
+DEFAULT_ROUNDS = {
+    "throughput": 7,
+    "startup": 3,
+    "compile": 3,
+    "memory": 5,
+    "tables": 7,
+    "convolve": 5,
+    "graphs": 1,
+}
 
 Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth, convolution.Comparison)
 
@@ -38,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         series = graph_sizes.measure(options.scale)
         print(machine.describe([ENGINES["symop"]]), graph_sizes.table(series), sep="\n\n")
         return 0
+    if options.mode == "compile":
+        rows = _collect(compiling.measure(options.rounds, options.scale, options.verbose))
+        print(machine.describe(startup.RUNS.values()), tables.start_up(rows, compiling.METHOD), sep="\n\n")
+        return int(any(row.timings[name].verdict for row in rows for name in (startup.EMPTY, startup.WARM)))
     if options.mode == "convolve":
         return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
@@ -70,7 +82,7 @@ def _throughput(workloads: list[Workload | Training], options: argparse.Namespac
 
 def _startup(workloads: list[Workload], options: argparse.Namespace) -> list[throughput.Timing]:
     rows = _collect(startup.measure(workloads, options.rounds, options.scale, options.verbose))
-    print(machine.describe(startup.RUNS.values()), tables.start_up(rows), sep="\n\n")
+    print(machine.describe(startup.RUNS.values()), tables.start_up(rows, startup.METHOD), sep="\n\n")
     return [row.timings[name] for row in rows for name in (startup.EMPTY, startup.WARM)]
 
 
@@ -134,7 +146,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--rounds and --scale must be positive")
     if options.mode != "throughput" and (options.engines or options.chart):
         parser.error("--engines and --chart apply to the throughput mode only")
-    if options.mode in ("convolve", "graphs") and options.only:
+    if options.mode in ("compile", "convolve", "graphs") and options.only:
         parser.error(f"the {options.mode} mode has cases of its own, and takes no --only")
     if options.chart and len({ENGINES[name].peer for name in options.engines or ENGINES}) < 2:
         parser.error("a chart needs both symop and a peer")

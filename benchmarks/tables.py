@@ -53,7 +53,7 @@ def throughput(rows: Sequence[Row]) -> str:
     return "\n\n".join([*parts, *problem_list(problems)])
 
 
-def start_up(rows: Sequence[Row]) -> str:
+def start_up(rows: Sequence[Row], method: str) -> str:
     caches = (startup.EMPTY, startup.WARM)
     body = [
         [
@@ -66,7 +66,7 @@ def start_up(rows: Sequence[Row]) -> str:
     means = [_mean([row.ratio(name, to=startup.JAX) for row in rows]) for name in caches]
     body.append(["**geometric mean**", *[""] * len(startup.RUNS), *means])
     parts = [
-        "Median seconds from the start of a fresh process to its first result.",
+        method,
         aligned(["workload", *startup.RUNS, "empty / JAX", "warm / JAX"], body),
     ]
     problems = ((f"{row.workload}, {name}", timing) for row in rows for name, timing in row.timings.items())

@@ -14,7 +14,7 @@ from benchmarks import place
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.engines.engine import Call, Variants
 from benchmarks.timing import time_call, wait_until_idle
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, networks
 from benchmarks.workloads.workload import Inputs
 
 PR_SET_THP_DISABLE = 41
@@ -60,6 +60,15 @@ class Worker:
         # Nothing is let go, since a later call could reuse that memory without the process growing.
         self.held += [call, call.function(*call.arguments)]
         return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+    def first_result(self, network: str, scale: float) -> tuple[float, list[float]]:
+        """Seconds from a network's graph to its first result; and its value and the norm of its gradient."""
+        workload = next(each for each in networks.WORKLOADS if each.name == network)
+        compile_and_call = self.engine.code().built_graph(workload, workload.inputs(scale))
+        start = time.perf_counter()
+        value, *gradients = compile_and_call()
+        seconds = time.perf_counter() - start
+        return seconds, [float(value), float(np.linalg.norm([np.linalg.norm(g) for g in gradients]))]
 
     def use_small_pages(self) -> None:
         """Huge pages would round every array's resident size up by as much as 2 MiB. Needs Linux."""

@@ -1,5 +1,6 @@
 """JAX: `jit` of `value_and_grad`, on device arrays."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -98,6 +99,14 @@ def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
         return results
 
     return Call(call, tuple(_device_array(argument.value) for argument in inputs.values()))
+
+
+def built_graph(workload: Workload, inputs: Inputs) -> Callable[[], list[Array]]:
+    """What compiles a workload's traced graph and calls it once."""
+    arguments = [_device_array(argument.value) for argument in inputs.values()]
+    model = partial(workload.model, Namespace(jnp, jax.nn))
+    traced = jax.jit(jax.value_and_grad(model, wrt_positions(inputs))).trace(*arguments)
+    return lambda: jax.block_until_ready(jax.tree.leaves(traced.lower().compile()(*arguments)))
 
 
 def wait_for_gpu() -> None:

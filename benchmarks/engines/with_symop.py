@@ -1,6 +1,6 @@
 """symop, with its defaults and every argument check. Layers are always written out, as a user's would be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -52,13 +52,23 @@ def build(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> Cal
 
 
 def value_and_gradients(workload: Workload, inputs: Inputs, *, any_batch: bool = False) -> so.Function:
+    return so.function(*_graph(workload, inputs, any_batch), **target())
+
+
+def built_graph(workload: Workload, inputs: Inputs) -> Callable[[], list[Array]]:
+    """What compiles a workload's graph and calls it once."""
+    graph = _graph(workload, inputs, any_batch=False)
+    return lambda: so.function(*graph)(*(argument.value for argument in inputs.values()))
+
+
+def _graph(workload: Workload, inputs: Inputs, any_batch: bool) -> tuple[list[Array], list[Array]]:
     variables = [
         st.tensor(name, shape=_shape(argument, any_batch), dtype=argument.value.dtype.name)
         for name, argument in inputs.items()
     ]
     value = workload.model(SymopNamespace(), *variables)
     gradients = so.grad(value, [variables[position] for position in wrt_positions(inputs)])
-    return so.function(variables, [value, *gradients], **target())
+    return variables, [value, *gradients]
 
 
 def _shape(argument: Input, any_batch: bool) -> tuple[int | str, ...]:

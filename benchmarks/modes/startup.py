@@ -14,6 +14,7 @@ from benchmarks.reference import Reference
 from benchmarks.timing import wait_until_idle
 from benchmarks.workloads.workload import Workload
 
+METHOD = "Median seconds from the start of a fresh process to its first result."
 EMPTY, WARM, JAX = "symop, empty cache", "symop, warm cache", "JAX"
 # The order matters: the first run fills the cache for the second.
 RUNS = {EMPTY: ENGINES["symop"], WARM: ENGINES["symop"], JAX: replace(ENGINES["jax"], environment={})}

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from symop.graph.lengths import Length, substitute
+from symop.graph.lengths import Length, dot, substitute
 from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp
 from symop.loops.definitions import Definition, Pointer, Routine, Stride
 from symop.loops.expressions import Axis, Buffer, Point, coefficient
 from symop.loops.stages import axes_over
-from symop.tensor.views import View
+from symop.tensor.views import DimShuffle, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +33,10 @@ def dense_strides(variable: Variable) -> Point:
 def view_layout(node: Apply, source: Layout) -> Layout | None:
     """The layout of a view of `source`, if strides can express it."""
     assert isinstance(node.op, View)
+    if isinstance(node.op, DimShuffle):
+        return replace(source, strides=tuple(0 if a is None else source.strides[a] for a in node.op.pattern))
     axes, point = axes_over(node.outputs[0].type.shape)
-    offset = source.offset
-    for index, stride in zip(node.op.source(node, point), source.strides, strict=True):
-        offset = offset + index * stride
+    offset = source.offset + dot(node.op.source(node, point), source.strides)
     steps = [coefficient(offset, index) if isinstance(index, Axis) else 0 for index in point]
     strides = tuple(step for step in steps if step is not None)
     if len(strides) < len(steps):
@@ -106,5 +106,10 @@ class Layouts:
                 for position, x in enumerate(node.inputs):
                     if position not in needed and x.type.value is not None:
                         continue
-                    if self.of(x).strides != dense_strides(x) and position not in strided:
+                    layout = self.of(x)
+                    if (
+                        position not in strided
+                        and layout.base is not x
+                        and layout.strides != dense_strides(x)
+                    ):
                         self.stored[x] = f"{node.op} reads it as one dense array"

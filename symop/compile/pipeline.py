@@ -74,6 +74,10 @@ def _without_cycle_collection() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if not gc.get_freeze_count():
+                # This moves everything to the oldest generation, which spares it the next two searches.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
             _pausing_collection.discard(thread)
 

@@ -52,13 +52,22 @@ class Symbolic:
         return self is other or (isinstance(other, Symbolic) and self.key == other.key)
 
     def __add__(self, other: Length) -> Length:
-        return self if type(other) is int and other == 0 else _from_terms(self.terms + terms_of(other))
+        if type(other) is int and other == 0:
+            return self
+        return _from_terms(self.terms + terms_of(other))
 
     __radd__ = __add__
 
     def __mul__(self, other: Length) -> Length:
-        if type(other) is int and other in (0, 1):
-            return self if other else 0
+        if type(other) is int:
+            # The terms keep their order.
+            return (
+                0
+                if other == 0
+                else self
+                if other == 1
+                else _of_sorted([(m, c * other) for m, c in self.terms])
+            )
         return _from_terms(
             (tuple(sorted(left + right, key=_key)), a * b)
             for left, a in self.terms
@@ -236,8 +245,8 @@ class Sum(Symbolic):
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        key = ("~", tuple((tuple(a.key for a in monomial), factor) for monomial, factor in terms))
-        self._identify(key, (s for monomial, _ in terms for atom in monomial for s in atom.symbols))
+        key = ("~", tuple([(tuple([a.key for a in monomial]), factor) for monomial, factor in terms]))
+        self._identify(key, [s for monomial, _ in terms for atom in monomial for s in atom.symbols])
 
 
 def _key(length: Length) -> tuple[Any, ...]:
@@ -249,6 +258,12 @@ def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Length:
     for monomial, factor in terms:
         collected[monomial] = collected.get(monomial, 0) + factor
     kept = [term for term in collected.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (not term[0], [atom.key for atom in term[0]]))
+    return _of_sorted(kept)
+
+
+def _of_sorted(kept: list[tuple[Monomial, int]]) -> Length:
     if not kept:
         return 0
     if len(kept) == 1:
@@ -257,7 +272,6 @@ def _from_terms(terms: Iterable[tuple[Monomial, int]]) -> Length:
             return factor
         if len(monomial) == 1 and factor == 1:
             return monomial[0]
-    kept.sort(key=lambda term: (not term[0], [atom.key for atom in term[0]]))
     return Sum(tuple(kept))
 
 
@@ -327,6 +341,14 @@ def product(lengths: Iterable[Length]) -> Length:
 def sum_of(lengths: Iterable[Length]) -> Length:
     """All the lengths added, in time that grows only with their number."""
     return _from_terms(term for length in lengths for term in terms_of(length))
+
+
+def dot(lengths: Iterable[Length], factors: Iterable[Length]) -> Length:
+    """The sum of the products of some pairs, such as indices and strides."""
+    terms: list[tuple[Monomial, int]] = []
+    for a, b in zip(lengths, factors, strict=True):
+        terms += [(m, c * b) for m, c in terms_of(a)] if type(b) is int else terms_of(a * b)
+    return _from_terms(terms)
 
 
 def split_off(length: Length, divisor: Length) -> tuple[Length, Length]:

@@ -39,7 +39,7 @@ class Op:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__eq__ in (object.__eq__, equal_ops):
+        if cls.__eq__ in (object.__eq__, equal_ops) and "__eq__" not in vars(cls):
             # A dataclass leaves alone the __eq__ that it finds. Its own would take 2 for 2.0.
             cls.__eq__ = equal_ops  # type: ignore[method-assign]
         for name in inspect.get_annotations(cls):

@@ -6,8 +6,7 @@ import linecache
 import os
 import sys
 import tokenize
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from types import FrameType
@@ -78,14 +77,19 @@ def current_origin() -> Origin:
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
-@contextmanager
-def inheriting(origin: Origin | None) -> Iterator[None]:
+class inheriting:
     """Nodes built inside take `origin`: a gradient or a rewrite belongs to the line it came from."""
-    token = _inherited.set(origin)
-    try:
-        yield
-    finally:
-        _inherited.reset(token)
+
+    __slots__ = ("_origin", "_token")
+
+    def __init__(self, origin: Origin | None) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._token = _inherited.set(self._origin)
+
+    def __exit__(self, *_: object) -> None:
+        _inherited.reset(self._token)
 
 
 def located(message: str, origin: Origin | None = None) -> str:

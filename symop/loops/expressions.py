@@ -18,6 +18,7 @@ from symop.graph.lengths import (
     Symbol,
     at_most,
     bounds,
+    dot,
     largest,
     split_off,
     substitute,
@@ -74,17 +75,14 @@ class Buffer:
 
     def offset(self, point: Point) -> Length:
         """How many elements `point` lies from the start."""
-        total: Length = 0
-        for index, stride in zip(point, self.strides(), strict=True):
-            total = total + index * stride
-        return total
+        return dot(point, self.strides())
 
 
 @dataclass(frozen=True)
 class Function:
     """A scalar function. `code` is a C expression of {0}, {1}, ..., in which {T} is the operands' type.
 
-    `cost` is roughly the time that it takes, in additions. One that goes `by_lanes` has code for scalars only.
+    `cost` is roughly the time that it takes, in additions. With `by_lanes`, its code is for scalars only.
     """
 
     name: str
@@ -320,6 +318,9 @@ def coefficient(length: Length, axis: Symbol) -> Length | None:
     """How much `length` grows with each step of `axis`, or None if that is not the same at every step."""
     if axis not in symbols_of(length):
         return 0
+    match [term for term in terms_of(length) if any(axis in atom.symbols for atom in term[0])]:
+        case [((Symbol(),), factor)]:
+            return factor
     step, rest = split_off(unguarded(length), axis)
     return None if axis in symbols_of(step) or axis in symbols_of(rest) else step
 

@@ -22,7 +22,7 @@ _ARCTANH_TERMS = [1 / n for n in range(19, 0, -2)]
 _SIN_TERMS = [(-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2)]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class _OfOneDtype(Elemwise):
     """A row of the scalar table whose operands and result all have `dtype`."""
 

@@ -16,7 +16,7 @@ from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.admission import Admitted, admit
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.patterns import is_fenced
-from symop.rewrite.rules import Declined, Rule
+from symop.rewrite.rules import Declined, Replacement, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
 from symop.tensor.views import Copy
@@ -28,7 +28,8 @@ _STEPS_PER_NODE, _SPARE_STEPS = 40, 1000
 
 def try_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
     """What `rule` makes of `node`, as variables of the right types."""
-    result = _call_rule(rule, node)
+    with inheriting(node.origin):
+        result = _call_rule(rule, node)
     return _with_right_types(rule, node, result) if isinstance(result, list) else result
 
 
@@ -39,8 +40,7 @@ def _raised(rule: Rule, node: Apply, error: Exception) -> RewriteError:
 
 def _call_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
     try:
-        with inheriting(node.origin):
-            result: Any = rule.function(node)
+        result: Any = rule.function(node)
     except MemoryError:
         raise
     except Exception as error:
@@ -127,7 +127,8 @@ class Engine:
             while self._queue:
                 node = self._queue.popleft()
                 if node in self.graph.nodes and not (self.merge and self._merge(node)):
-                    self._rewrite(node)
+                    with inheriting(node.origin):
+                        self._rewrite(node)
 
     def _merge(self, node: Apply) -> bool:
         if node.op.defines_length:
@@ -149,12 +150,10 @@ class Engine:
         )
         return True
 
-    def _try(self, rule: Rule, node: Apply) -> Admitted | Declined | None:
+    def _admitted(self, rule: Rule, node: Apply, result: list[Variable]) -> Admitted | Declined | None:
         if rule.built_in:
-            result = try_rule(rule, node)
-            return Admitted(self._with_plain_lengths(node, result)) if isinstance(result, list) else result
-        if not isinstance(result := _call_rule(rule, node), list):
-            return result
+            new = _with_right_types(rule, node, result)
+            return Admitted(self._with_plain_lengths(node, new)) if isinstance(new, list) else new
         try:
             admitted = admit(result, node, rule.name, self.graph, self._assume)
         except Exception as error:
@@ -176,9 +175,11 @@ class Engine:
 
     def _rewrite(self, node: Apply) -> None:
         for rule in self._rules_for(node.op):
-            result = self._try(rule, node)
+            result: Admitted | Replacement = _call_rule(rule, node)
+            if isinstance(result, list):
+                result = self._admitted(rule, node, result)
             if not isinstance(result, Admitted):
-                self.trace.declined[rule.name][node] = result.reason if result else None
+                self.trace.declined[rule.name][node] = result.reason if isinstance(result, Declined) else None
                 continue
             pairs = list(zip(node.outputs, result.outputs, strict=True))
             self.graph.requirements += result.requirements

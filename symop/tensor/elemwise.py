@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -84,13 +84,16 @@ class Elemwise(Broadcasting):
     """
 
     name: str
-    ufunc: Callable[..., Any] | str = field(compare=False)
-    native: Function = field(compare=False)
-    derivative: Callable[..., Any] | None = field(default=None, compare=False)
-    symbol: str | None = field(default=None, compare=False)
-    like: np.ufunc | None = field(default=None, compare=False)
-    for_integers: Callable[..., Expr] | None = field(default=None, compare=False)
-    on_lengths: Callable[..., Length | None] | None = field(default=None, compare=False)
+    ufunc: Callable[..., Any] | str
+    native: Function
+    derivative: Callable[..., Any] | None = None
+    symbol: str | None = None
+    like: np.ufunc | None = None
+    for_integers: Callable[..., Expr] | None = None
+    on_lengths: Callable[..., Length | None] | None = None
+
+    # A row is one object, and rules compare rows very often.
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __post_init__(self) -> None:
         enter(self, self.name)

@@ -135,7 +135,7 @@ def test_a_wrong_kernel_is_named(options):
 def test_a_wrong_routine_is_named():
     @dataclass(frozen=True)
     class Backwards(CumSum):
-        def lower(self, node):
+        def lowering(self, node):
             return self._routine(node, "cumsum", 1)
 
     x = st.vector("x")

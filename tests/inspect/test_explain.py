@@ -12,7 +12,6 @@ from symop.runtime import abi
 from tests.helpers import TARGETS, Double
 
 # A kernel is a function, or another name for an earlier one.
-DEFINITION = r"void (kernel\d+)\(|#define (kernel\d+) "
 
 
 def model(rows, target="c", **options):

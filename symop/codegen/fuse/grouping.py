@@ -118,7 +118,7 @@ class Grouping:
         if a.operations + b.operations > self.target.most_operations:
             return Refusal("the kernel would be too long")
         later = _reachable(a, lambda g: g.after, lambda g: g.position <= b.position)
-        earlier = _reachable(b, lambda g: g.before, lambda g: g.position >= a.position)
+        earlier = later and _reachable(b, lambda g: g.before, lambda g: g.position >= a.position)
         if later is None or earlier is None:
             return Refusal("too much has to run between it and its reader")
         members = sorted({a, b, *(later & earlier)}, key=lambda group: group.position)

@@ -215,7 +215,7 @@ class _RowNest:
         }
 
         def reload(buffer: Buffer, point: Point) -> Expr:
-            if buffer not in wanted or step_along(buffer, point, choice.run) in (0, 1):
+            if buffer not in wanted or step_along(buffer.offset(point), choice.run) in (0, 1):
                 return load(buffer, point)
             key = buffer, wanted[buffer]
             if key not in self._packed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.target import CPU
@@ -45,14 +46,18 @@ def moved_last(buffer: Buffer, dimension: int) -> tuple[int, ...]:
     return (*(d for d in range(len(buffer.shape)) if d != dimension), dimension)
 
 
-def step_along(buffer: Buffer, point: Point, run: Run) -> Length | None:
+def step_along(offset: Length, run: Run) -> Length | None:
     """How far an access moves with each step of `run`, or None if that is not one fixed amount."""
-    offset = buffer.offset(point)
     steps = [coefficient(offset, axis) for axis in run]
     for outer, inner, axis in zip(steps, steps[1:], run[1:], strict=False):
         if inner is None or outer != inner * axis.extent:
             return None
     return steps[-1]
+
+
+def _offset(buffer: Buffer, last: int | None, point: Point) -> Length:
+    """That of a point, if the dimension `last` is made the contiguous one."""
+    return (buffer if last is None else replace(buffer, layout=moved_last(buffer, last))).offset(point)
 
 
 def _plain_dimension(point: Point, axis: Axis) -> int | None:
@@ -83,6 +88,12 @@ class VectorPlanner:
     ) -> None:
         self.repeats = repeats
         self.stages, self.rows, self.scratch, self.vector_bytes = stages, rows, scratch, vector_bytes
+        # Each access is asked about many times over.
+        offset = cache(_offset)
+        self._step_along = cache(
+            lambda buffer, last, point, run: step_along(offset(buffer, last, point), run)
+        )
+        self._plain_dimension = cache(_plain_dimension)
         self._written = {stage.buffer for stage in stages}
         self._heaviest_first = sorted(stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads)))
 
@@ -199,15 +210,13 @@ class VectorPlanner:
         wanted: dict[Buffer, int],
     ) -> Length | None:
         """`step_along`, in the best layout that the buffer can have, which is noted in `wanted`."""
-        dimension = _plain_dimension(point, run[-1])
+        dimension = self._plain_dimension(point, run[-1])
         if buffer in self.scratch:
             chosen = innermost.get(buffer, wanted.get(buffer))
             if chosen is None and dimension is not None:
                 chosen = wanted[buffer] = dimension if len(run) == 1 else len(point) - 1
-            return step_along(
-                buffer if chosen is None else replace(buffer, layout=moved_last(buffer, chosen)), point, run
-            )
-        step = step_along(buffer, point, run)
+            return self._step_along(buffer, chosen, point, run)
+        step = self._step_along(buffer, None, point, run)
         if step in (0, 1) or dimension is None or len(run) > 1 or not self._can_pack(stage, buffer, point):
             return step
         return 1 if wanted.setdefault(buffer, dimension) == dimension else step

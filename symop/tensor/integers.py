@@ -10,7 +10,8 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.dtypes import is_integer
 from symop.graph.errors import IntegerOverflowError, InvalidValueError
-from symop.graph.lengths import may_overflow
+from symop.graph.lengths import at_most, may_overflow
+from symop.graph.nodes import Variable
 from symop.graph.requirements import describe
 from symop.tensor.checks import check, require
 from symop.tensor.variable import is_weak
@@ -56,8 +57,29 @@ def _is_exact(x: Any) -> bool:
     return isinstance(x, int) or (not isinstance(x, float) and (x.type.value is not None or x.exact))
 
 
-def exact(name: str, operands: Sequence[Any], result: Any) -> Any:
-    """What an operator, `st.<name>`, gave for weak operands; with a check wherever Python would differ."""
+def _as_number(x: Any) -> Any:
+    """A weak operand, with an int in place of a bool."""
+    if getattr(x, "dtype", None) != "bool":
+        return int(x) if isinstance(x, bool) else x
+    number = st.cast(x, "int64")
+    number.weak = number.exact = True
+    return number
+
+
+def as_in_python(name: str, operands: Sequence[Any]) -> Any:
+    """An operator, `st.<name>`, on what stands for Python numbers."""
+    are_bools = all(isinstance(x, bool) or getattr(x, "dtype", None) == "bool" for x in operands)
+    *first, last = operands if are_bools and name.startswith(("bit", "invert")) else map(_as_number, operands)
+    length = isinstance(last, Variable) and last.type.value
+    if name == "python_power" and length and at_most(length, 0):
+        last = last * 1.0
+    result = _exact(name, [*first, last], getattr(st, name)(*first, last))
+    setattr(result, "exact" if result.dtype == "bool" else "weak", True)
+    return result
+
+
+def _exact(name: str, operands: Sequence[Any], result: Any) -> Any:
+    """What an operator gave for weak operands, with a check wherever Python would differ."""
     if not is_integer(result.dtype) or not all(map(_is_exact, operands)):
         return result
     last = operands[-1]

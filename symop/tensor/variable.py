@@ -38,10 +38,11 @@ def _answers_itself(operand: Any) -> bool:
 
 def _operated(name: str, operands: Sequence[Any]) -> Any:
     """`st.<name>` of the operands, for the operator that calls this."""
+    # Where symop itself calculates with lengths, it sees to their size.
+    if all(is_weak(x) or getattr(x, "exact", 0) is True for x in operands) and not is_ours(sys._getframe(2)):
+        return st.integers.as_in_python(name, operands)
     result = getattr(st, name)(*operands)
     if result.dtype != "bool" and all(map(is_weak, operands)):
-        # Where symop itself calculates with lengths, it sees to their size.
-        result = result if is_ours(sys._getframe(2)) else st.integers.exact(name, operands, result)
         result.weak = True
     return result
 
@@ -79,6 +80,7 @@ class TensorVariable(Variable):
     #: Set on a length, and on what Python's operators make of lengths and Python numbers.
     weak = False
     #: Set on those of the latter that are integers with no formula, which may not wrap around either.
+    #: Also set on bools that compare them. Those are not weak, but count as 0 or 1 among Python numbers.
     exact = False
     # Makes an ndarray on the left hand over to the reflected operators.
     __array_ufunc__ = None

@@ -161,3 +161,30 @@ def test_a_huge_length_from_data_is_right_or_an_error(function):
     except MemoryError:
         found = [2**58] * 3
     assert_array_equal(found, [2**58] * 3)
+
+
+ON_BOOLS = [
+    lambda n: (n > 0) + (n > 1) + (n > 2),
+    lambda n: (n > 0) - (n > 5) - True - True,
+    lambda n: -(n > 0) + abs(n > 0) * +(n > 1),
+    lambda n: ((n > 0) & (n > 1)) + ((n > 0) | False) + ((n > 0) ^ (n > 5)),
+    lambda n: ((n > 0) << (n > 1)) // (n > 2) + 2 ** (n > 0) + ((n > 0) & 3),
+    lambda n: (n > 0) * 0.5 * st.ones(2, "float32"),
+    lambda n: (n > 0) / (n > 1) * st.ones(2, "float32"),
+    lambda n: (n > 0) + 1 + st.ones(2, "int8"),
+    lambda n: (n > 0) + st.ones(2, "bool"),
+    lambda n: (n > 0) * st.ones(2, "uint8"),
+    lambda n: (n / 2 > 1) + (n == 3),
+    lambda n: st.where(n > 0, n > 1, False),
+    lambda n: st.add(n > 0, n > 1),
+    lambda n: 2**-n,
+    lambda n: n ** (-n - 1) * st.ones(2, "float32"),
+]
+
+
+def test_comparisons_of_a_length_count_as_python_s_bools(function):
+    x = st.vector("x")
+    found = function([x], [st.as_tensor(formula(x.shape[0])) for formula in ON_BOOLS])(np.ones(3))
+    for formula, result in zip(ON_BOOLS, found, strict=True):
+        np.testing.assert_array_equal(result, st.as_tensor(formula(3)).eval(), strict=True)
+    assert (~(x.shape[0] > 5)).eval({x: [1]}).item() is True

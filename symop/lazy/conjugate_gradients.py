@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import symop.tensor as st
 from symop.control.repeat import while_loop
-from symop.graph.errors import LinAlgError
+from symop.graph.errors import InvalidValueError, LinAlgError
 from symop.graph.nodes import Apply
 from symop.graph.origin import located
 from symop.graph.parameters import TEXT
@@ -17,13 +17,17 @@ from symop.lazy.quadrature import Quadrature
 from symop.tensor.checks import Assert, Checked
 
 
+class UnsolvableError(LinAlgError, InvalidValueError):
+    """An operator that a solve cannot take. For a lopsided Dense, callers may catch either base."""
+
+
 @stable("assert_solvable", message=TEXT)
 @dataclass(frozen=True)
 class AssertSolvable(Assert):
     """An Assert that raises LinAlgError."""
 
     def _error(self, node: Apply) -> Exception:
-        return LinAlgError(located(self.message, node.origin))
+        return UnsolvableError(located(self.message, node.origin))
 
 
 def provided(value: Any, condition: Any, message: str) -> Any:

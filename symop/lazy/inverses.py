@@ -76,7 +76,7 @@ def _cholesky(a: Dense, action: str) -> Any:
     matrix.name = describe(a.tensor)
     scale = st.sqrt(abs(st.diagonal(matrix, 0, -2, -1)))
     lopsided = abs(tensor - matrix) > MOST_ASYMMETRY * scale[..., :, None] * scale[..., None, :]
-    matrix = st.check(
+    matrix = provided(
         matrix, ~lopsided, f"{describe(a.tensor)} must be symmetric: use linalg.solve for others"
     )
     matrix.name = describe(a.tensor)
@@ -102,7 +102,7 @@ def _solve(a: Operator, b: Any, settings: Settings, steps: list[Any]) -> Any:
         case Dense():
             return linalg.cho_solve(_cholesky(form, _SOLVE), b, lower=True)
         case Woodbury():
-            return form.solve(b)
+            return form.refined_solve(b)
         case Scaled():
             return inverse(form.base)(b) / form.factor
         case Kronecker():
@@ -167,7 +167,9 @@ def inv_quad_logdet(a: Operator, value: Any, key: Any, settings: Settings) -> tu
     a, batch = _in_dtype(a, b.dtype), common_batch(_SOLVE, (a, 2), (b, 2))
     # Probes beside a larger batch of columns would be solved for once in each of its entries.
     shares_batch = len(batch) == a.ndim - 2 and all(map(is_same, batch, a.batch_shape))
-    if shares_batch and _closed_form(a, _SOLVE) is None:
+    if isinstance(form := _closed_form(a, _SOLVE), Woodbury):
+        quadratic, total = form.inv_quad(b), logdet(a, key, settings)
+    elif shares_batch and form is None:
         b = st.broadcast_to(b, (*batch, *b.shape[-2:]))
         quadratic, total = iterative.inv_quad_logdet(a, b, key, settings)
     else:

@@ -47,3 +47,26 @@ def test_conjugate_gradients_refuse_a_lopsided_matrix(target):
     assert_allclose(f(np.eye(3), [1, 2, 3]), np.linalg.inv(a.to_dense().eval({m: np.eye(3)}))[0], 1e-7)
     with pytest.raises(so.linalg.LinAlgError, match="the matrix is not symmetric"):
         f(0.2 * np.eye(3, k=1), [1, 2, 3])
+
+
+@pytest.mark.parametrize("error", [so.linalg.LinAlgError, so.InvalidValueError])
+def test_a_lopsided_dense_matrix_raises_what_other_operators_do(target, error):
+    m = st.matrix("m")
+    with pytest.raises(error, match="m must be symmetric"):
+        so.function([m], Dense(m).solve(np.ones(2)), target=target)([[2, 1], [0, 2]])
+
+
+@pytest.mark.parametrize(("dtype", "jitter"), [("float32", 1e-4), ("float64", 1e-12)])
+def test_a_small_diagonal_beside_a_root_cancels_nothing(target, dtype, jitter):
+    """`y` is `u @ weights`, so the form is about `weights @ weights`, and `u.T @ solution` is `weights`."""
+    t, weights = np.linspace(0, 1, 1000), np.array([10, 20, 30], dtype)
+    u, y, scale = st.matrix("u", dtype=dtype), st.vector("y", dtype=dtype), st.scalar("scale", dtype=dtype)
+    k = so.lazy.Root(u) * scale + Diag(np.full(1000, jitter, dtype))
+    form = k.inv_quad_logdet(y)[0]
+    forms = [form, 2 * (k * 2).inv_quad_logdet(y)[0], y @ k.solve(y), -so.grad(form, scale)]
+    solutions = [k.solve(y), so.grad(form, y) / 2, so.grad(y @ k.solve(so.stop_gradient(y)), y)]
+    basis = np.stack([t**0, t, t * t], 1).astype(dtype)
+    f = so.function([u, y, scale], [st.stack(forms), st.stack(solutions) @ u], target=target)
+    forms, projections = f(basis, basis @ weights, 1)
+    assert_allclose(forms, 1400, rtol=1e-4)
+    assert_allclose(projections, [weights] * 3, rtol=1e-4)

@@ -77,7 +77,8 @@ class Differences:
 
             h = step / 2.0 ** math.frexp(np.max(abs(direction), initial=0.5))[1]
             if not draw:
-                return (moved(h) - moved(-h)) / (2 * h)
+                # The two sides may agree about a point where the function itself is undefined, as x / x is.
+                return np.where(np.isfinite(centre), (moved(h) - moved(-h)) / (2 * h), np.nan)[()]
             h *= math.copysign(1.5 + abs(draw) * 0.618 % 1, draw)
             # A slope too small to change the value's last bit is zero in every run.
             unseen = 2.0**-51 * centre * self.noise.uniform(centre.shape, -1)
@@ -91,7 +92,7 @@ class Differences:
     def jacobian(self, f, x):
         along = self._linearised(f, x)
         columns = [along(unit.reshape(x.shape)) for unit in np.eye(x.size)]
-        return np.stack(columns, -1).reshape(columns[0].shape + x.shape)
+        return np.stack(columns, -1).reshape(columns[0].shape + x.shape).astype(x.dtype)
 
     def hessian(self, f, x):
         return self.jacobian(lambda x: self.grad(f, x), x)

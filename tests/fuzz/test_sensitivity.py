@@ -56,3 +56,20 @@ def test_a_failure_is_shrunk_to_a_few_lines_that_run():
     assert report.count("\n") < 12
     with pytest.raises(WrongAnswerError):
         exec(report.replace(repr(rule), "rule"), {"rule": rule})
+
+
+def test_a_point_where_the_function_is_undefined_is_not_compared(monkeypatch):
+    """The zeros of `z` are exact only in the run without noise. Its diagonal is still compared."""
+    text = (
+        "z = jacobian(lambda x: x.copy(), given('float64', [2], 0))\n"
+        "output(jacobian(lambda p: jvp(lambda q: q / q, p, p), z))"
+    )
+    check(text, target="numpy")
+    right = in_symop.NAMES["jvp"]
+    monkeypatch.setitem(in_symop.NAMES, "jvp", lambda f, x, v: right(f, x, v) + 0.1 * x)
+    with pytest.raises(WrongAnswerError):
+        check(text, target="numpy")
+
+
+def test_a_jacobian_has_the_dtype_of_its_variable():
+    check("output(jacobian(lambda x: x * arange(2), given('float32', [2], 0)))", target="numpy")

@@ -1,6 +1,7 @@
 """Impossible states: logarithms of -inf, which no finite step moves, and which count for nothing in a sum.
 
-They get no mask. The -inf may be the logarithm of a 0 that does move, and that infinite slope has to show.
+The -inf may be the logarithm of a 0 that does move, and that infinite slope has to show. So only a 0 that a
+fixed factor puts there is masked.
 """
 
 from __future__ import annotations
@@ -15,10 +16,13 @@ from symop.autodiff.masks import varying_axes
 from symop.autodiff.reading import keeps_zeros
 from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp
+from symop.graph.reliance import is_literal
 from symop.graph.traversal import rebuild
-from symop.rewrite.patterns import made_by
+from symop.rewrite.logarithms import has_risky_factor
+from symop.rewrite.patterns import made_by, uniform_value
+from symop.tensor.broadcast import BroadcastTo
 from symop.tensor.comparisons import isinf
-from symop.tensor.elemwise import Where, where
+from symop.tensor.elemwise import Cast, Where, where
 from symop.tensor.reduce import Reduce, max_or_lowest
 from symop.tensor.scalars import (
     add,
@@ -29,6 +33,10 @@ from symop.tensor.scalars import (
     logaddexp,
     maximum,
     multiply,
+    raw_power,
+    sigmoid,
+    softplus,
+    sqrt,
     subtract,
 )
 from symop.tensor.views import Copy, DimShuffle, StopGradient, stop_gradient
@@ -38,15 +46,54 @@ def revised_for_impossible(nodes: Sequence[Apply], moving: Container[Variable]) 
     """How to revise the outputs of those `nodes` whose derivative an exponent of -inf would make NaN."""
     revisions: dict[Apply, Revision] = {}
     exponents: set[Variable] = set()
+    # A network's activations are spared all but a scalar divisor.
+    squashed: set[Variable] = set()
     for node in reversed(nodes):
         op, is_exponent = node.op, node.outputs[0] in exponents
         if op in (exp, logaddexp) or isinstance(op, RegionOp) or (is_exponent and keeps_zeros(node)):
             exponents.update(node.inputs)
+        elif op in (sigmoid, softplus) or (node.outputs[0] in squashed and keeps_zeros(node)):
+            squashed.update(node.inputs)
         elif op == log and _guarded_sum(node.inputs[0]):
             revisions[node] = _allowing_for_empty
         elif is_exponent and (position := _temperature(node, moving)) is not None:
             revisions[node] = partial(_allowing_for_infinite, position)
+        elif (
+            (is_exponent or node.outputs[0] in squashed)
+            and op == divide
+            and _is_scalar(node.inputs[1], moving)
+        ):
+            revisions[node] = partial(_allowing_for_infinite, 1)
+        elif _is_steep(node) and _pinned(node.inputs[0]):
+            revisions[node] = _allowing_for_pinned
     return revisions
+
+
+def _is_scalar(scale: Any, moving: Container[Variable]) -> bool:
+    """Whether `scale` is one number, perhaps repeated, that is differentiated for."""
+    return scale in moving and not varying_axes((made_by(scale, BroadcastTo) or [scale])[0])
+
+
+def _is_steep(node: Apply) -> bool:
+    """Whether its slope at 0 is infinite. A root is left alone where a logarithm might look through it."""
+    is_root = node.op == sqrt or (node.op == raw_power and 0 < (uniform_value(node.inputs[1]) or 0) < 1)
+    return node.op == log or (is_root and not has_risky_factor(node.inputs[0]))
+
+
+def _pinned(x: Any) -> list[Any]:
+    """The factors of `x` whose zeros no derivative of any order moves: bools and literals."""
+    return [
+        factor
+        for factor in made_by(x, multiply) or made_by(x, divide)[:1]
+        if any(y.dtype == "bool" for y in made_by(factor, Cast))
+        or (is_literal(factor) and not factor.data.all())
+    ]
+
+
+def _allowing_for_pinned(outputs: Sequence[Any]) -> list[Any]:
+    (result,) = outputs
+    factor = _pinned(result.owner.inputs[0])[0]
+    return [differentiated_as(result, where(factor == 0, stop_gradient(result), result))]
 
 
 def _temperature(node: Apply, moving: Container[Variable]) -> int | None:

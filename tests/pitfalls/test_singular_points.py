@@ -146,3 +146,25 @@ def test_a_zero_element_is_no_tip_of_a_higher_norm():
     x = st.vector("x")
     found = so.function([x], so.hessian(norm(x, 3), x), target="numpy")([0, 2])
     assert_allclose(found, 0, atol=1e-15)
+
+
+def test_a_scalar_temperature_beside_an_impossible_state(function):
+    x, heat = st.vector("x"), st.scalar("heat")
+    costs = [
+        so.scan(lambda c, u: (st.logaddexp(c, u / heat), None), 0.0, x)[0],
+        heat * st.logaddexp(x[0] / heat, x[1] / heat),
+        st.logsumexp(x / st.full(x.shape, heat)),
+        st.softplus(x / heat).sum(),
+        st.sigmoid(x / heat).sum(),
+    ]
+    p = 1 / (1 + np.exp(-0.5))
+    found = function([x, heat], [so.grad(cost, heat) for cost in costs])([1, -inf], 2)
+    assert_allclose(found, [-p / 4, 0, -0.25, -p / 4, -p * (1 - p) / 4], atol=1e-15)
+
+
+def test_a_zero_that_a_fixed_factor_pins_has_no_slope(function):
+    x, a = st.vector("x"), st.scalar("a")
+    inflated = st.logaddexp(st.log(a * (x == 0)), st.log(1 - a) - x).sum()
+    root = st.sum((np.array([0.0, 1]) / a) ** 0.5)
+    slopes = [so.grad(inflated, a), so.grad(root, a), so.hessian(root, a)]
+    assert_allclose(function([x, a], slopes)([0, 2], 0.3), [-1 / 0.7, -0.5 * 0.3**-1.5, 0.75 * 0.3**-2.5])

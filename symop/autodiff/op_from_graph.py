@@ -20,7 +20,7 @@ from symop.graph.reliance import is_literal, resizing
 from symop.graph.requirements import describe
 from symop.graph.traversal import inlined, leaves, rebuild
 from symop.rewrite.assumptions import Assumptions
-from symop.rewrite.replace import fitted, graph_replace
+from symop.rewrite.replace import exposing, fitted, graph_replace
 from symop.rewrite.specialize import specialize
 from symop.tensor.views import Identity
 
@@ -44,6 +44,7 @@ class OpFromGraph(Op):
             raise ArgumentError(located("an OpFromGraph needs at least one output"))
         self.name, self._custom_gradient, self._arity = name or "OpFromGraph", grad, len(inputs)
         given = set(inputs)
+        roots = exposing(given, roots, given)
         self._closed_over = [x for x in leaves(roots, given) if x not in given and not is_literal(x)]
         for x in self._closed_over:
             if not isinstance(x, Shared | Constant):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import symop.tensor as st
 from symop.autodiff import masks
-from symop.autodiff.flows import Cotangent, Flow, Need
+from symop.autodiff.flows import Cotangent, Flow, Need, tensors_of, with_tensors
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.impossible import revised_for_impossible
 from symop.autodiff.kinks import is_power_of_cone, revised_kinks
@@ -21,11 +23,13 @@ from symop.graph.origin import gradient_origin, inheriting, located
 from symop.graph.region import RegionOp
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
-from symop.graph.traversal import rebuild, toposort
+from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.engine import rewritten_copy
+from symop.rewrite.patterns import is_fenced
+from symop.rewrite.replace import Derivation, exposing, marks_in
 from symop.rewrite.rules import BUILT_IN
 from symop.tensor.checks import CheckIndex
-from symop.tensor.elemwise import coerce
+from symop.tensor.elemwise import Elemwise, coerce
 from symop.tensor.scalars import differentiated_as
 from symop.tensor.views import Identity, StopGradient
 
@@ -62,21 +66,38 @@ def checked_vjp(
     outputs: Sequence[Any], targets: Sequence[Any], seeds: Sequence[Flow], disconnected: str, stabilize: bool
 ) -> list[Any]:
     """The gradient for each target, or the error that tells a user why there is none."""
+    return Derivation(partial(gradients, outputs, targets, seeds, disconnected, stabilize), outputs).results
+
+
+def gradients(
+    outputs: Sequence[Any],
+    targets: Sequence[Any],
+    seeds: Sequence[Flow],
+    disconnected: str,
+    stabilize: bool,
+    kept: Collection[Variable],
+) -> tuple[list[Any], bool]:
+    """`checked_vjp` as the `Builder` of a derivation."""
     if disconnected not in ("raise", "zero"):
         raise ArgumentError(located(f'disconnected must be "raise" or "zero", not {disconnected!r}'))
     for x in targets:
         if not isinstance(x, Variable):
             raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
-    nodes = _downstream(outputs, targets)
+    written, parts = outputs, [outputs, targets, list(kept)]
+    outputs, exposed, stand_ins = _together(partial(exposing, [*targets, *kept]), parts)
+    nodes = _downstream(outputs, exposed)
     used = {*outputs, *(x for node in nodes for x in node.inputs)}
-    for x in targets:
+    for x in exposed:
         if x not in used and disconnected == "raise":
             message = f'the cost does not depend on {describe(x)}; pass disconnected="zero" to get zeros'
             raise DisconnectedError(located(message))
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
-    flows = partial_vjp(outputs, targets, seeds, stabilize=stabilize)
-    return [_result(x, flow) for x, flow in zip(targets, flows, strict=True)]
+    flows, revised = _backward(outputs, exposed, seeds, None, stabilize, stand_ins)
+    results = list(map(_result, targets, flows))
+    if kept:
+        results = rebuild(results, dict(zip(stand_ins, kept, strict=True)))
+    return results, revised or any(map(operator.is_not, outputs, written)) or any(map(marks_in, nodes))
 
 
 def partial_vjp(
@@ -87,34 +108,75 @@ def partial_vjp(
     stabilize: bool = True,
 ) -> list[Flow]:
     """What reaches each target from the seeds. With `needs`, this is part of a larger backward pass."""
+    return _backward(outputs, targets, seeds, needs, stabilize, [])[0]
+
+
+def _backward(
+    outputs: Sequence[Variable],
+    targets: Sequence[Variable],
+    seeds: Sequence[Flow],
+    needs: Sequence[Need] | None,
+    stabilize: bool,
+    kept: Sequence[Variable],
+) -> tuple[list[Flow], bool]:
+    """The flows, which read `kept` as written, and whether they are those of a revised formula."""
     is_part, needs = needs is not None, needs or [Need.GRADIENT] * len(targets)
     wanted = {x: need for x, need in zip(targets, needs, strict=True) if need and is_float(x.dtype)}
     seeded = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
-    outputs, stand_ins = _fenced([y for y, _ in seeded], list(wanted))
-    nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
+    # The fences of `kept` copy what no target moves, too. Unless that is undone, chains of gradients double.
+    moving = set(_downstream(outputs, targets)) if kept else set()
+    named = [*(y for node in toposort(outputs if kept else []) if node not in moving for y in node.outputs)]
+    fenced = [*(x for x in wanted if not is_fenced(x)), *(x for x in kept if x.type.value is None)]
+    own = [x for x in kept if _reads_itself(x)]
+    parts = _together(partial(_fenced, fenced), [[y for y, _ in seeded], list(wanted), [*named, *kept], own])
+    parts[3] = [fence.owner.inputs[0] for fence in parts[3]]
+
+    def active() -> tuple[list[Apply], dict[Variable, Need]]:
+        return _active(parts[0], dict(zip(parts[1], wanted.values(), strict=True)))
+
+    nodes, reached = active()
     if stabilize and any(map(is_power_of_cone, nodes)):
         # The revision would hide it from the rules for logarithms.
-        outputs, stand_ins = _stabilized(outputs, stand_ins)
-        nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
-    revised = masks.revised_supports(outputs, reached) | revised_kinks(nodes, reached, is_part)
+        parts = _stabilized(parts)
+        nodes, reached = active()
+    revised = masks.revised_supports(parts[0], reached) | revised_kinks(nodes, reached, is_part)
     if stabilize:
         revised |= revised_for_impossible(nodes, reached)
+    for y in parts[3]:
+        revised.pop(y.owner, None)
     if revised:
-        roots = rebuild([*outputs, *stand_ins], {}, lambda node, new: revised.get(node, list)(new))
-        outputs, stand_ins = roots[: len(outputs)], roots[len(outputs) :]
+        parts = _together(lambda roots: rebuild(roots, {}, lambda n, new: revised.get(n, list)(new)), parts)
     if stabilize:
-        outputs, stand_ins = _stabilized(outputs, stand_ins)
-    nodes, reached = _active(outputs, dict(zip(stand_ins, wanted.values(), strict=True)))
-    if stabilize:
-        constant = harmless_maxima(nodes, outputs)
-        nodes = [node for node in nodes if node not in constant]
-    totals = _Totals(reached)
-    for y, (_, seed) in zip(outputs, seeded, strict=True):
+        parts = _stabilized(parts)
+    nodes, reached = active()
+    exact = [*parts[0], *(x for y in parts[3] for x in y.owner.inputs)]
+    constant = harmless_maxima(nodes, exact) if stabilize else set()
+    totals, is_revised = _Totals(reached), bool(constant)
+    for y, (written, seed) in zip(parts[0], seeded, strict=True):
         totals.add(y, seed)
+        is_revised |= y is not written
     for node in reversed(nodes):
-        _step_back(node, totals)
-    found = {x: totals[stand_in] for x, stand_in in zip(wanted, stand_ins, strict=True)}
-    return [found.get(x) for x in targets]
+        if node not in constant:
+            _step_back(node, totals)
+    found = {x: totals[stand_in] for x, stand_in in zip(wanted, parts[1], strict=True)}
+    flows = [found.get(x) for x in targets]
+    if kept:
+        originals = dict(zip(parts[2] + parts[3], [*named, *kept, *own], strict=True))
+        flows = with_tensors(flows, rebuild(tensors_of(flows), originals))
+    return flows, is_revised
+
+
+def _reads_itself(x: Variable) -> bool:
+    """Whether the derivative of the op that makes `x` may be written in terms of `x`, as that of exp is."""
+    if x.owner is None or not is_float(x.dtype) or not isinstance(x.owner.op, Elemwise):
+        return x.owner is not None and x.type.value is None
+    partials = [p for p in x.owner.op.partials(x.owner, x.type.variable()) if p is not None]
+    return x in set(leaves(partials, {x, *x.owner.inputs}))
+
+
+def _together(change: Callable[[list[Any]], list[Any]], parts: Sequence[Sequence[Any]]) -> Any:
+    """What one change of a graph makes of several lists of its variables."""
+    return formed_like(parts, change(listed(parts)))
 
 
 def _seed(output: Any, cotangent: Any) -> Cotangent:
@@ -156,29 +218,26 @@ def _active(
     return nodes, needs
 
 
-def _fenced(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
-    """The outputs, and the variable among them that stands for each target, which is opaque.
+def _fenced(variables: Sequence[Variable], roots: Sequence[Variable]) -> list[Any]:
+    """`roots`, with an opaque stand-in for each of `variables`.
 
     Rules that could see what a target is made of might leave it out, and ops give constants no gradient.
     """
-    computed = {x for x in targets if x.owner is not None}
-    constants: dict[Variable, Variable] = {x: Identity()(x) for x in targets if isinstance(x, Constant)}
+    computed = {x for x in variables if x.owner is not None}
+    constants: dict[Variable, Variable] = {x: Identity()(x) for x in variables if isinstance(x, Constant)}
 
     def fence(node: Apply, current: Sequence[Variable]) -> list[Variable]:
         pairs = zip(node.outputs, current, strict=True)
         return [Identity()(new) if old in computed else new for old, new in pairs]
 
-    roots = [*outputs, *targets]
-    roots = rebuild(roots, constants, fence) if computed or constants else roots
-    return roots[: len(outputs)], roots[len(outputs) :]
+    return rebuild(roots, constants, fence) if computed or constants else list(roots)
 
 
-def _stabilized(outputs: Sequence[Variable], targets: Sequence[Variable]) -> tuple[list[Any], list[Any]]:
-    """The outputs in stable forms, and the variable among them that stands for each target."""
-    nodes = _downstream(outputs, targets)
+def _stabilized(parts: list[list[Any]]) -> Any:
+    """Four lists of variables, with stable forms between the first two. The ops of the last stay."""
+    nodes = set(_downstream(*parts[:2])).difference(y.owner for y in parts[3])
     rules = [rule for rule in BUILT_IN.values() if rule.stage == "stabilize"]
-    roots = rewritten_copy([*outputs, *targets], rules, set(nodes))
-    return roots[: len(outputs)], roots[len(outputs) :]
+    return _together(lambda roots: rewritten_copy(roots, rules, nodes), parts)
 
 
 class _Totals:

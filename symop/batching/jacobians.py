@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import symop.batching.masked
 import symop.batching.regions  # noqa: F401 (both register ways to batch)
 import symop.tensor as st
 from symop.autodiff import grad, vjp
+from symop.autodiff.flows import Cotangent
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.forward import linearized
+from symop.autodiff.reverse import gradients
 from symop.batching.axes import entry_of
 from symop.batching.graphs import batch_graph
 from symop.graph.dtypes import is_float
@@ -19,6 +22,7 @@ from symop.graph.lengths import at_most, product, typical
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.rewrite.replace import Derivation
 
 
 def jacobian(output: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:
@@ -33,9 +37,9 @@ def jacobian(output: Any, wrt: Any, *, disconnected: str = "raise", stabilize: b
     if not _is_tall(y, targets):
         return formed_like(wrt, _by_rows(y, targets, disconnected, stabilize))
     # The Jacobian of a gradient for its cotangent is the transpose of the one wanted.
-    stand_ins, gradients = linearized([y], targets, disconnected=disconnected, stabilize=stabilize)
+    stand_ins, slopes = linearized([y], targets, disconnected=disconnected, stabilize=stabilize)
     results = []
-    for x, gradient in zip(targets, gradients, strict=True):
+    for x, gradient in zip(targets, slopes, strict=True):
         (columns,) = _by_rows(gradient, stand_ins, "zero", False)
         results.append(
             st.cast(st.transpose(columns, [*range(x.ndim, columns.ndim), *range(x.ndim)]), x.dtype)
@@ -49,8 +53,8 @@ def hessian(cost: Any, wrt: Any, *, disconnected: str = "raise", stabilize: bool
     For a list, tuple or dict of variables, `result[i][j]` has the shape `wrt[i].shape + wrt[j].shape`.
     """
     targets = listed(wrt)
-    gradients = grad(cost, targets, disconnected=disconnected, stabilize=stabilize)
-    return formed_like(wrt, [formed_like(wrt, _by_rows(g, targets, "zero", stabilize)) for g in gradients])
+    slopes = grad(cost, targets, disconnected=disconnected, stabilize=stabilize)
+    return formed_like(wrt, [formed_like(wrt, _by_rows(g, targets, "zero", stabilize)) for g in slopes])
 
 
 def _is_tall(y: Any, targets: Sequence[Any]) -> bool:
@@ -66,12 +70,19 @@ def _by_rows(y: Any, targets: Sequence[Any], disconnected: str, stabilize: bool)
     """The Jacobians of `y`, from one vjp for each of its elements."""
     if y.ndim == 0:
         return listed(vjp(y, list(targets), 1, disconnected=disconnected, stabilize=stabilize))
+    return Derivation(partial(_stacked_rows, y, targets, disconnected, stabilize), [y]).results
+
+
+def _stacked_rows(
+    y: Any, targets: Sequence[Any], disconnected: str, stabilize: bool, kept: Collection[Variable]
+) -> tuple[list[Any], bool]:
     numbers = st.arange(y.size)
     number = entry_of(numbers)
     # Choosing the element, where a product with 0 would do, keeps an inf or NaN out of the other rows.
     chosen = st.where(st.reshape(numbers, y.shape) == number, y, 0)
-    rows = vjp(chosen, list(targets), 1, disconnected=disconnected, stabilize=stabilize)
+    seed = Cotangent(st.ones_like(chosen))
+    rows, bypasses = gradients([chosen], targets, [seed], disconnected, stabilize, kept)
     return [
         st.reshape(stack if mapped else st.broadcast_to(stack, (y.size, *x.shape)), (*y.shape, *x.shape))
         for x, stack, mapped in zip(targets, *batch_graph(rows, {number: numbers}), strict=True)
-    ]
+    ], bypasses

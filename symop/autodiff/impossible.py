@@ -92,7 +92,9 @@ def _pinned(x: Any) -> list[Any]:
 
 def _allowing_for_pinned(outputs: Sequence[Any]) -> list[Any]:
     (result,) = outputs
-    factor = _pinned(result.owner.inputs[0])[0]
+    product = result.owner.inputs[0]
+    # The product may have been revised for a temperature.
+    factor, *_ = _pinned((made_by(product, differentiated_as) or [product])[0])
     return [differentiated_as(result, where(factor == 0, stop_gradient(result), result))]
 
 

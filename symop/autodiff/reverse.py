@@ -125,10 +125,11 @@ def _backward(
     seeded = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
     # The fences of `kept` copy what no target moves, too. Unless that is undone, chains of gradients double.
     moving = set(_downstream(outputs, targets)) if kept else set()
-    named = [*(y for node in toposort(outputs if kept else []) if node not in moving for y in node.outputs)]
+    named = [y for node in toposort(outputs if kept else []) if node not in moving for y in node.outputs]
     fenced = [*(x for x in wanted if not is_fenced(x)), *(x for x in kept if x.type.value is None)]
     own = [x for x in kept if _reads_itself(x)]
     parts = _together(partial(_fenced, fenced), [[y for y, _ in seeded], list(wanted), [*named, *kept], own])
+    # The outputs, the targets, what is to be read as written, and the results of the ops that have to stay.
     parts[3] = [fence.owner.inputs[0] for fence in parts[3]]
 
     def active() -> tuple[list[Apply], dict[Variable, Need]]:

@@ -52,7 +52,7 @@ class Derivation:
         nodes = toposort(self._formulas, inputs_of=sources)
         return {*self._formulas, *(x for node in nodes for x in sources(node))} - self._kept
 
-    def renewed(self, mark: Apply, variables: set[Variable]) -> list[Any]:
+    def renewed(self, mark: Any, variables: set[Variable]) -> list[Any]:
         """What has to stand for a marked derivative, in a list, if it is to read `variables` as written."""
         if not (missed := frozenset(variables & self._at_risk)):
             return []

@@ -168,3 +168,5 @@ def test_a_zero_that_a_fixed_factor_pins_has_no_slope(function):
     root = st.sum((np.array([0.0, 1]) / a) ** 0.5)
     slopes = [so.grad(inflated, a), so.grad(root, a), so.hessian(root, a)]
     assert_allclose(function([x, a], slopes)([0, 2], 0.3), [-1 / 0.7, -0.5 * 0.3**-1.5, 0.75 * 0.3**-2.5])
+    scaled = a * np.array([0.0, 1])
+    assert_allclose(function([a], so.grad((st.exp(scaled) + st.sqrt(scaled)).sum(), a))(1), np.e + 0.5)

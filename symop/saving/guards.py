@@ -7,14 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symop.graph.lengths import (
-    Atom,
-    DataSymbol,
-    Length,
-    Symbol,
-    at_most,
-    terms_of,
-)
+from symop.graph.lengths import Atom, DataSymbol, Length, Symbol, at_most, terms_of
 from symop.graph.nodes import Apply
 from symop.graph.op import Facts, Op
 from symop.graph.region import RegionOp

@@ -11,18 +11,7 @@ from symop.codegen.c.tables import CallTables, Operand
 from symop.codegen.c.text import Code, Names, c_length, c_size, cited
 from symop.codegen.plan.cpu import Callback, CpuPlan, Declare, Part, StandIn
 from symop.codegen.plan.memory import Slot
-from symop.codegen.plan.steps import (
-    Address,
-    Argument,
-    Base,
-    Branch,
-    Call,
-    Check,
-    Define,
-    Loop,
-    Reserve,
-    Step,
-)
+from symop.codegen.plan.steps import Address, Argument, Base, Branch, Call, Check, Define, Loop, Reserve, Step
 from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.graph.dtypes import c_type, itemsize
 from symop.graph.lengths import Length, Symbol, terms_of

@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from symop.codegen.schedule.gpu.sweeps import (
-    Member,
-)
+from symop.codegen.schedule.gpu.sweeps import Member
 from symop.codegen.schedule.gpu.teams import Spread
 from symop.graph.lengths import Length, Symbol
-from symop.loops.expressions import (
-    Buffer,
-    Expr,
-)
+from symop.loops.expressions import Buffer, Expr
 
 #: Which block of its launch a block is, and which chunk of the terms it takes.
 BLOCK, CHUNK = Symbol(hint="block"), Symbol(hint="chunk")

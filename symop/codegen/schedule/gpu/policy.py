@@ -28,17 +28,7 @@ from symop.codegen.schedule.gpu.sweeps import (
 from symop.codegen.schedule.gpu.teams import spread
 from symop.codegen.target import GPU
 from symop.graph.lengths import Length, at_most, product, symbols_of
-from symop.loops.expressions import (
-    EQUAL,
-    MAXIMUM,
-    Axis,
-    Buffer,
-    call,
-    helper,
-    length_value,
-    literal,
-    load,
-)
+from symop.loops.expressions import EQUAL, MAXIMUM, Axis, Buffer, call, helper, length_value, literal, load
 from symop.loops.launches import BLOCK_THREADS, pieces
 from symop.loops.stages import Nest, Stage
 

@@ -20,17 +20,7 @@ from symop.codegen.schedule.gpu.sweeps import (
 from symop.codegen.schedule.gpu.teams import Rows, Spread, spread, unravelled
 from symop.codegen.target import GPU
 from symop.graph.lengths import Length, Symbol, at_most, product, typical
-from symop.loops.expressions import (
-    Axis,
-    Buffer,
-    Expr,
-    Point,
-    cast,
-    helper,
-    identity,
-    load,
-    total_dtype,
-)
+from symop.loops.expressions import Axis, Buffer, Expr, Point, cast, helper, identity, load, total_dtype
 from symop.loops.launches import BLOCK_THREADS, MOST_SHARED_BYTES, WARP, pieces
 from symop.loops.stages import Nest, Stage, dimensions_at, filling, typical_size
 

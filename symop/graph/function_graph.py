@@ -78,6 +78,11 @@ class FunctionGraph(Displayed):
         return self.sink.inputs[self._effect_count :]
 
     @property
+    def results(self) -> list[Any]:
+        """The outputs that are not updates."""
+        return self.sink.inputs[self._effect_count : len(self.sink.inputs) - len(self.updated)]
+
+    @property
     def updates(self) -> dict[Variable, Any]:
         """The new value of each updated input."""
         outputs = self.outputs

@@ -61,10 +61,9 @@ def print_plan(plan: CpuPlan, name: str) -> CpuPlan:
         setattr(thing, "definition" if isinstance(thing, KernelCode) else "call", span)
 
     def units(most: int) -> list[str]:
-        apart = {
-            printed.head: printed.code.text(bare=True) for code, printed in kernels.items() if not code.inline
-        }
-        rest = "".join(printed.code.text(bare=True) for code, printed in kernels.items() if code.inline)
+        texts = {code: printed.code.text(bare=True) for code, printed in kernels.items()}
+        apart = {kernels[code].head: text for code, text in texts.items() if not code.inline}
+        rest = "".join(text for code, text in texts.items() if code.inline)
         own = "".join([top.text(), *(f"{head};\n" for head in apart), rest, entries.text(bare=True)])
         return _shared_out(own, "\n".join([*common, ""]), list(apart.values()), most) or [plan.bare_source]
 
@@ -103,11 +102,8 @@ def _common_includes(plan: CpuPlan, headers: Headers) -> list[str]:
 
 def _routine_includes(plan: CpuPlan) -> list[str]:
     lines = []
-    for file, types in [
-        *plan.files,
-        *[("interrupts.h", ())] * plan.pauses,
-        *[("op.h", ())] * bool(plan.instances),
-    ]:
+    extras = [("interrupts.h", ())] * plan.pauses + [("op.h", ())] * bool(plan.instances)
+    for file, types in [*plan.files, *extras]:
         lines += [*_including(plan, file, **dict(types)), *(f"#undef {macro}" for macro, _ in types)]
     return lines
 
@@ -119,7 +115,7 @@ def _print_layout(scope: Scope, into: Code) -> None:
     _for_each(printer.code, sizes, "at[{0}] = so_reserve(&used, {1});")
     printer.code.line("return used;")
     into.remark("Where each slot of the workspace starts. Returns the bytes that they take.")
-    printer.define(into, "SO_INLINE i64 lay_out", "const so_call *call", "i64 *at")
+    printer.define(into, "SO_INLINE i64 lay_out", "const so_call *call, i64 *at")
 
 
 def _print_planning(scope: Scope, into: Code) -> None:

@@ -62,7 +62,7 @@ class FunctionPrinter:
         #: The positions in `values` of the operands that no table can hold.
         self.values: dict[Argument, int] = {}
 
-    def define(self, into: Code, head: str, *parameters: str, first: Sequence[str] = ()) -> list[Symbol]:
+    def define(self, into: Code, head: str, parameters: str, first: Sequence[str] = ()) -> list[Symbol]:
         """Adds the function to `into`. Returns what it takes after `parameters`, having no way to find it."""
         scope, needed, opening = self.scope, {}, list(first)
         for symbol, name in self._used.items():
@@ -71,10 +71,9 @@ class FunctionPrinter:
             elif isinstance(symbol, Base) and symbol not in scope.locals:
                 opening.append(f"void *const {name} = {scope.memory(symbol)};")
             elif symbol not in self._own:
-                needed[symbol] = (
-                    f"{scope.locals[symbol]} *{name}" if symbol in scope.locals else f"i64 {name}"
-                )
-        with into.block(f"{head}({', '.join([*parameters, *needed.values()])})"):
+                kind = f"{scope.locals[symbol]} *" if symbol in scope.locals else "i64 "
+                needed[symbol] = kind + name
+        with into.block(f"{head}({', '.join([parameters, *needed.values()])})"):
             into.line(*opening)
             into.extend(self.code)
         into.line("")
@@ -114,11 +113,8 @@ class FunctionPrinter:
     def _pointer(self, address: Address, typed: bool = False) -> str:
         base = address.base
         late = isinstance(base.place, Slot) and base.place.late
-        start = (
-            self.scope.memory(base)
-            if (self.plain or late) and base not in self.scope.locals
-            else self._name(base)
-        )
+        looked_up = (self.plain or late) and base not in self.scope.locals
+        start = self.scope.memory(base) if looked_up else self._name(base)
         start = f"({c_type(address.dtype)} *){start}" if typed or address.offset != 0 else start
         return start if address.offset == 0 else f"{start} + ({self.length(address.offset)})"
 
@@ -198,10 +194,8 @@ class FunctionPrinter:
                     self.steps(if_false, inner=True)
             case Define(symbol, source, copy):
                 name = self._name(symbol, new=True)
-                code.line(
-                    f"const i64 {name} = so_length({self._element(source)});",
-                    f"{self._element(copy)} = {name};",
-                )
+                code.line(f"const i64 {name} = so_length({self._element(source)});")
+                code.line(f"{self._element(copy)} = {name};")
             case Check(requirement, number):
                 sides = f"{self.length(requirement.left)}, {self.length(requirement.right)}"
                 code.line(f"if ({self.broken(requirement)}) return so_fail(call, {number - 1}, {sides});")
@@ -220,14 +214,8 @@ class FunctionPrinter:
                 printer.steps(body)
                 printer.code.line("return SO_OK;")
                 head = f"{'SO_PLAIN' if plain else 'SO_OUTLINE'} int {name}"
-                needed = printer.define(
-                    self.scope.parts,
-                    head,
-                    "so_call *call",
-                    "i64 *at",
-                    "i64 used",
-                    first=[f"SO_UNUSED i64 values[{len(printer.values) or 1}];"] * plain,
-                )
+                first = [f"SO_UNUSED i64 values[{len(printer.values) or 1}];"] * plain
+                needed = printer.define(self.scope.parts, head, "so_call *call, i64 *at, i64 used", first)
                 code.line(f"SO_TRY({name}({', '.join(['call', 'at', 'used', *map(self._name, needed)])}));")
 
     def _loop(self, loop: Loop) -> None:
@@ -262,14 +250,10 @@ class FunctionPrinter:
             code.line(f"SO_UNUSED const i64 {self._name(symbol, new=True)} = {found}[{k}];")
 
     def _stand_in(self, step: StandIn) -> None:
-        code, count, inputs = (
-            self.code,
-            len(step.cells),
-            {base: k for k, base in enumerate(self.scope.plan.inputs)},
-        )
-        rows = ", ".join(
-            f"{{{inputs[base]}, {c_size(size, self.length)}, 0}}" for base, size in step.cells.items()
-        )
+        code, count = self.code, len(step.cells)
+        inputs = {base: k for k, base in enumerate(self.scope.plan.inputs)}
+        sizes = {inputs[base]: c_size(size, self.length) for base, size in step.cells.items()}
+        rows = ", ".join(f"{{{position}, {size}, 0}}" for position, size in sizes.items())
         code.line(f"so_overwritten overwritten[] = {{{rows}}};")
         code.line(f"SO_TRY(so_stand_in(call, overwritten, {count}, used, {self.rough_length(step.work)}));")
         with nullcontext() if self.plain else code.block():

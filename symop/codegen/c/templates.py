@@ -1,4 +1,4 @@
-"""Prints one instantiation of a COp's template: its macros, its text, and the function that calls it."""
+"""Prints one instantiation of a COp's template, in C or CUDA: its macros, its text, and what calls it."""
 
 from __future__ import annotations
 
@@ -18,33 +18,57 @@ _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 def print_template(template: Template, name: str, first_line: int, vector_bytes: int) -> list[str]:
     """The lines that define the routine `name`, and that will start at `first_line` of the program."""
     macros = {"SO_OWN(name)": f"{name}_##name", "so_args": f"{name}_so_args"}
-    macros.update(template_macros(template, '__builtin_nan("")', "__builtin_inf()"))
+    macros.update(_template_macros(template, '__builtin_nan("")', "__builtin_inf()"))
     for x in _vectorised(template):
         macros[f"LANES_{x.name}"] = str(_lanes(x, vector_bytes))
         macros[f"VECTOR_{x.name}"] = f"{c_type(x.dtype)}x{_lanes(x, vector_bytes)}"
     code = Code()
     code.line(comment(f"{name}: {template.title}"))
     with code.block("typedef struct", f"}} {name}_so_args;"):
-        code.line("so_call *call;", "int threads;", *map(operand_member, template.operands))
-    print_text(code, template, macros, first_line, "program.c")
-    _print_caller(code, template, name)
+        code.line("so_call *call;", "int threads;", *map(_operand_member, template.operands))
+    _print_text(code, template, macros, first_line, "program.c")
+    parameters = ", ".join(["so_call *call", *_operand_parameters(template)])
+    members = ", ".join(["call", "call->runtime->threads", *_operand_values(template)])
+    with code.block(f"SO_INLINE int {name}({parameters})"):
+        code.line(f"const {name}_so_args args = {{{members}}};", "call->failure[1] = 0;")
+        code.line(f"return so_op_status(call, {name}_run(&args));")
     return [*code.lines, ""]
 
 
-def operand_member(x: Operand) -> str:
+def print_cuda_template(template: Template, namespace: str, first_line: int) -> list[str]:
+    """The lines that define `namespace`, and that will start at `first_line` of the program.
+
+    c_code/runtime/op.cuh and the files that the template includes must come before them.
+    """
+    macros = dict(_template_macros(template, "SO_NAN", "SO_INFINITY"))
+    code = Code()
+    code.line(comment(f"{namespace}: {template.title}"), f"namespace {namespace} {{")
+    with code.block("struct so_args", "};"):
+        code.line("const so_block *call;", *map(_operand_member, template.operands))
+    _print_text(code, template, macros, first_line, "program.cu")
+    parameters = ", ".join(["const so_block &so_own_block", *_operand_parameters(template)])
+    members = ", ".join(["&so_own_block" if template.can_fail else "nullptr", *_operand_values(template)])
+    for function in template.functions:
+        with code.block(f"SO_INLINE void so_launch_{function}({parameters})"):
+            code.line(f"const so_args so_own_args = {{{members}}};")
+            code.line(f"{namespace}::{function}(so_own_block, &so_own_args);")
+    return [*code.lines, "}", ""]
+
+
+def _operand_member(x: Operand) -> str:
     """The declaration of an operand in `so_args`."""
     fields = "i64 size;" if x.is_scratch else "const i64 *shape, *strides;"
     return f"struct {{ {_pointer_type(x)}data; {fields} }} {x.name};"
 
 
-def operand_parameters(template: Template) -> Iterator[str]:
+def _operand_parameters(template: Template) -> Iterator[str]:
     """The parameters that take the arguments of a COp's routine."""
     for i, x in enumerate(template.operands):
         rest = f"i64 size{i}" if x.is_scratch else f"const i64 *shape{i}, const i64 *strides{i}"
         yield f"{_pointer_type(x)}data{i}, {rest}"
 
 
-def operand_values(template: Template) -> Iterator[str]:
+def _operand_values(template: Template) -> Iterator[str]:
     """The initialisers of the operands in `so_args`, from those parameters."""
     for i, x in enumerate(template.operands):
         if x.role == "worker scratch":
@@ -53,7 +77,7 @@ def operand_values(template: Template) -> Iterator[str]:
             yield f"{{data{i}, size{i}}}" if x.is_scratch else f"{{data{i}, shape{i}, strides{i}}}"
 
 
-def print_text(
+def _print_text(
     code: Code, template: Template, macros: Mapping[str, str], first_line: int, program: str
 ) -> None:
     """Adds the text, under its macros, to code that starts at `first_line` of the file `program`."""
@@ -71,14 +95,6 @@ def note_vectors(template: Template, headers: Headers, vector_bytes: int) -> Non
     headers.maths.update(lanes if template.vectors == "maths" else ())
 
 
-def _print_caller(code: Code, template: Template, name: str) -> None:
-    parameters = ["so_call *call", *operand_parameters(template)]
-    members = ["call", "call->runtime->threads", *operand_values(template)]
-    with code.block(f"SO_INLINE int {name}({', '.join(parameters)})"):
-        code.line(f"const {name}_so_args args = {{{', '.join(members)}}};", "call->failure[1] = 0;")
-        code.line(f"return so_op_status(call, {name}_run(&args));")
-
-
 def _pointer_type(x: Operand) -> str:
     return f"{'const ' * (x.role == 'input')}{c_type(x.dtype)} *"
 
@@ -91,7 +107,7 @@ def _lanes(x: Operand, vector_bytes: int) -> int:
     return min(vector_bytes // itemsize(x.dtype), CPU.most_lanes)
 
 
-def template_macros(template: Template, nan: str, infinity: str) -> Iterator[tuple[str, str]]:
+def _template_macros(template: Template, nan: str, infinity: str) -> Iterator[tuple[str, str]]:
     """The names and values of the macros for operands and parameters, given the spelling of two floats."""
     for x in template.operands:
         yield f"TYPE_{x.name}", c_type(x.dtype)
@@ -122,9 +138,6 @@ def _literal(value: Parameter, nan: str, infinity: str) -> str:
 
 def c_string(text: str) -> str:
     """A string literal of any text."""
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in _encoded(text))
+    encoded = text.encode(errors="backslashreplace")
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in encoded)
     return f'"{"".join(plain)}"'
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from symop.graph.dtypes import c_type, is_float
@@ -14,7 +14,7 @@ from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, S
 from symop.graph.origin import Origin
 from symop.loops.expressions import Expr, Helper, Indirect
 
-_LONGEST_NAME, _LONGEST_COMMENT = 24, 100
+_LONGEST_NAME, _LONGEST_COMMENT, _MOST_CITED = 24, 100, 12
 
 
 def c_literal(expr: Expr) -> str:
@@ -40,11 +40,11 @@ def comment(text: str) -> str:
     return "/* " + re.sub(r"(?<=[*/?])(?=[*/?])(?<!\*(?=\*))", " ", safe) + " */"
 
 
-def cited(origins: Iterable[Origin], most: int = 12) -> list[str]:
+def cited(origins: Iterable[Origin]) -> list[str]:
     """What a remark says of each of the user's lines."""
     distinct = sorted(set(origins))
-    more = [f"and {len(distinct) - most} more lines"] if len(distinct) > most else []
-    return [f"{origin}  {origin.text}".rstrip() for origin in distinct[:most]] + more
+    more = [f"and {len(distinct) - _MOST_CITED} more lines"] if len(distinct) > _MOST_CITED else []
+    return [f"{origin}  {origin.text}".rstrip() for origin in distinct[:_MOST_CITED]] + more
 
 
 def identifier(text: str) -> str:
@@ -91,9 +91,6 @@ def c_length(
     `chosen` names the value of a helper, where that is not to be called.
     """
 
-    def text(part: Length) -> str:
-        return render(part, atom_text)
-
     def atom_text(atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return symbol(atom)
@@ -101,26 +98,21 @@ def c_length(
             return element(atom.expr)
         if isinstance(atom, Helper) and chosen:
             return chosen(atom)
-        arguments = [text(argument) for argument in atom.arguments]
+        arguments = [render(argument, atom_text) for argument in atom.arguments]
         if isinstance(atom, Quotient):
             dividend, divisor = atom.arguments
             if bounds(dividend)[0] >= 0 and isinstance(divisor, int) and divisor > 0:
-                return (
-                    f"(({arguments[0]}) / {divisor})"
-                    if isinstance(dividend, Sum)
-                    else f"({arguments[0]} / {divisor})"
-                )
+                above = f"({arguments[0]})" if isinstance(dividend, Sum) else arguments[0]
+                return f"({above} / {divisor})"
             return f"so_floor_divide_i64({', '.join(arguments)})"
         if isinstance(atom, Meet):
-            return (
-                "".join(f"so_meet({a}, " for a in arguments[:-1]) + arguments[-1] + ")" * (len(arguments) - 1)
-            )
+            return reduce(lambda rest, first: f"so_meet({first}, {rest})", reversed(arguments))
         if isinstance(atom, Positive):
             return f"so_most({arguments[0]}, 0)"
         assert isinstance(atom, Helper)
         return f"{atom.function.__name__}({', '.join(arguments)})"
 
-    return text(length)
+    return render(length, atom_text)
 
 
 def c_size(factors: Shape, length: Callable[[Length], str]) -> str:
@@ -156,11 +148,8 @@ class Code:
     def extend(self, other: Code) -> None:
         """Adds the lines of `other`, as they are indented there."""
         shift = len(self.lines)
-        self.spans.update(
-            (thing, range(s.start + shift, s.stop + shift))
-            for thing, s in other.spans.items()
-            if thing not in self.spans
-        )
+        for thing, span in other.spans.items():
+            self.spans.setdefault(thing, range(span.start + shift, span.stop + shift))
         self.lines += other.lines
 
     def text(self, bare: bool = False) -> str:

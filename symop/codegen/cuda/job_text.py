@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from symop.codegen.c.text import Code, Names, c_length, c_literal
 from symop.codegen.c.values import Headers, Value, ValuePrinter
@@ -33,8 +33,7 @@ from symop.loops.launches import BLOCK_THREADS
 _LONGEST_NARROW_LOOP = 2**30
 
 
-@dataclass(frozen=True)
-class PrintedJob:
+class PrintedJob(NamedTuple):
     """A function's text. After the block it takes the memory of `buffers`, and then `lengths`."""
 
     lines: list[str]
@@ -93,9 +92,8 @@ class _JobPrinter(ValuePrinter):
         return function.code.format(*texts, T=c_type(dtype))
 
     def _place(self, place: Expr) -> str:
-        return (
-            f"{self.pointer(place.subject, written=True)}[{self.length(place.subject.offset(place.point))}]"
-        )
+        buffer = place.subject
+        return f"{self.pointer(buffer, written=True)}[{self.length(buffer.offset(place.point))}]"
 
     def _store(self, member: Member, value: str) -> None:
         stage = member.stage
@@ -173,11 +171,11 @@ class _JobPrinter(ValuePrinter):
             with self._counting(sweep.point, f"{start}SO_THREAD", last, "SO_THREADS"):
                 self._point(sweep, {})
             return
-        team = self.length(sweep.team)
-        teams = (
-            str(BLOCK_THREADS // sweep.team) if isinstance(sweep.team, int) else f"(SO_THREADS / (int){team})"
-        )
-        team = team if isinstance(sweep.team, int) else f"(int){team}"
+        if isinstance(sweep.team, int):
+            team, teams = str(sweep.team), str(BLOCK_THREADS // sweep.team)
+        else:
+            team = f"(int){self.length(sweep.team)}"
+            teams = f"(SO_THREADS / {team})"
         quotient, rest = (f"SO_THREAD {sign} {team if sweep.terms_adjacent else teams}" for sign in "/%")
         which, rank = (quotient, rest) if sweep.terms_adjacent else (rest, quotient)
         # Every thread makes every turn, since all have to come to the folds.

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from symop.codegen.c.text import Code, Names, c_length
 from symop.codegen.cuda.job_text import parameter_name
@@ -74,11 +75,7 @@ class Kernels:
                 assert run is not None
                 return [run]
             case Product():
-                return [
-                    replace(
-                        step, prepare=self.for_host(step.prepare), otherwise=self.for_host(step.otherwise)
-                    )
-                ]
+                return [self._from_host(step)]
             case Loop() | Branch():
                 return [self._region(step)]
             case Commit():
@@ -99,20 +96,18 @@ class Kernels:
         driven = "the host launches its steps" + ", and waits to read each condition" * waits
         _note(region, f"one kernel of one block if its steps are small, or else {driven}" if run else driven)
         self._wary |= _fails([region])
-        first, second = map(self.for_host, region.parts)
-        if isinstance(region, Loop):
-            region = replace(region, condition=first, body=second)
-        else:
-            region = replace(region, if_true=first, if_false=second)
-        return Either(when, requirements, run, [region]) if run else region
+        launched = self._from_host(region)
+        return Either(when, requirements, run, [launched]) if run else launched
+
+    def _from_host(self, step: Step) -> Step:
+        """`step`, with launches in place of the calls inside it."""
+        parts: dict[str, Any] = dict(zip(step.nested, map(self.for_host, step.parts), strict=True))
+        return replace(step, **parts)
 
     def _kernel(self, steps: Sequence[Step], in_one_block: bool) -> Run | None:
         """Prints a kernel, unless it would have too many parameters."""
-        printer, fails = _KernelPrinter(), _fails(steps)
         calls = [step for step in all_steps(steps) if isinstance(step, Call)]
-        if shared := max((call.shared_bytes for call in calls), default=0):
-            printer.code.line(f"static __shared__ __align__(16) char shared[{shared}];")
-        printer.shared = "shared" if shared else "nullptr"
+        printer, fails = _KernelPrinter(max((call.shared_bytes for call in calls), default=0)), _fails(steps)
         if self._wary:
             # Where other blocks may be failing just now, the threads of this one have to agree.
             test = "so_has_failed({})" if fails else "{}->check"
@@ -164,8 +159,10 @@ def _suits_one_block(region: Loop | Branch) -> Length:
 class _KernelPrinter:
     """Prints the body of one kernel. Whatever its lengths and addresses are made of becomes a parameter."""
 
-    def __init__(self) -> None:
-        self.code, self.names, self.shared = Code(1), Names(), "nullptr"
+    def __init__(self, shared_bytes: int) -> None:
+        self.code, self.names, self.shared = Code(1), Names(), "shared" if shared_bytes else "nullptr"
+        if shared_bytes:
+            self.code.line(f"static __shared__ __align__(16) char shared[{shared_bytes}];")
         self.parameters: dict[Atom, str] = {}
         self._turns: dict[Atom, str] = {}
 
@@ -236,6 +233,5 @@ class _KernelPrinter:
                 self.code.line(f"if (!so_read({self._argument(loop.go_on)})) break;")
             self.steps(loop.body)
         if loop.count:
-            self.code.line(
-                f"if (SO_THREAD == 0) *({self._argument(loop.count)}) = {turn};", "__syncthreads();"
-            )
+            self.code.line(f"if (SO_THREAD == 0) *({self._argument(loop.count)}) = {turn};")
+            self.code.line("__syncthreads();")

@@ -98,10 +98,7 @@ class Part(Step):
 
     body: list[Step]
     plain: bool
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [self.body]
+    nested = ("body",)
 
 
 @dataclass(eq=False)
@@ -111,10 +108,7 @@ class StandIn(Step):
     body: list[Step]
     cells: Mapping[Base, Shape]
     work: Length
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [self.body]
+    nested = ("body",)
 
 
 def plan_for_cpu(graph: FunctionGraph, vector_bytes: int, timed: bool = False) -> CpuPlan:
@@ -155,9 +149,7 @@ class _CpuPlanner(Planner[CpuPlan]):
         return self.around is not None and not self.is_large
 
     def own_memory(self, dtype: str, count: int = 1, name: str | None = None) -> Address:
-        if self.is_large:
-            return super().own_memory(dtype, count)
-        return self._local(dtype, count, name)
+        return super().own_memory(dtype, count) if self.is_large else self._local(dtype, count, name)
 
     def _local(self, dtype: str, count: int, name: str | None) -> Address:
         self.add(Declare(address := Address(Base(("local", count), name), dtype)))
@@ -207,9 +199,8 @@ class _CpuPlanner(Planner[CpuPlan]):
         plan.lapack_sizes.append(routine.lapack_size)
         plan.products += [routine.product_size] if routine.product_size != 0 else []
         if (work := routine.work) is None:
-            work = routine.product_size + 4 * sum_of(
-                product(x.type.shape) for x in (*node.inputs, *node.outputs)
-            )
+            elements = sum_of(product(x.type.shape) for x in (*node.inputs, *node.outputs))
+            work = routine.product_size + 4 * elements
         measured = routine.work is not None or not isinstance(routine.template, Template)
         arguments = self.arguments(node, routine.arguments, scratch)
         self.add(Call(function, arguments, self.failure(routine.error), work, measured))
@@ -229,9 +220,8 @@ class _CpuPlanner(Planner[CpuPlan]):
 
     def finish(self) -> None:
         if self.is_large:
-            self.steps = [
-                new for _, steps in groupby(self.steps, lambda s: s.owner) for new in _apart(list(steps))
-            ]
+            by_node = groupby(self.steps, lambda step: step.owner)
+            self.steps = [new for _, steps in by_node for new in _apart(list(steps))]
         if self.around is None:
             self.plan.work = _paced(self.steps).planned
             self.plan.pauses = _pauses(self.steps)
@@ -246,24 +236,17 @@ class _CpuPlanner(Planner[CpuPlan]):
         start = next(i for i, step in enumerate(steps) if isinstance(step, Commit))
         if pausing := {step.owner for step in steps[start:] if _pauses([step])}:
             stop = max(i for i, step in enumerate(steps) if step.owner in pausing) + 1
-            written = (
-                memory.owner(y) for step in steps[start:stop] if step.owner for y in step.owner.node.outputs
-            )
-            cells = {
-                self.address(x).base: (*x.type.shape, itemsize(x.dtype))
-                for x in written
-                if x in memory.commits
-            }
+            outputs = (y for step in steps[start:stop] if step.owner for y in step.owner.node.outputs)
+            written = (x for x in map(memory.owner, outputs) if x in memory.commits)
+            cells = {self.address(x).base: (*x.type.shape, itemsize(x.dtype)) for x in written}
             steps[start:stop] = [StandIn(steps[start:stop], cells, _paced(steps[start:stop]).likely)]
             self.plan.stands_in = True
 
     def _hand_over_late_results(self) -> None:
         """Tells the caller where those are whose shapes depend on data, and their shapes."""
         memory = self.memory
-        first, position = (
-            len(self.graph.inputs) + len(memory.constants),
-            sum(x.ndim for x in self.graph.inputs),
-        )
+        first = len(self.graph.inputs) + len(memory.constants)
+        position = sum(x.ndim for x in self.graph.inputs)
         for number, y in enumerate(memory.results, first):
             if depends_on_data(*y.type.shape):
                 self.add(Call("so_hand_over", [number, self.address(y), position, y.ndim, y.type.shape]))
@@ -287,21 +270,15 @@ def _paced(steps: Sequence[Step]) -> _Work:
     """The work of some steps. It also settles how often each loop among them pauses."""
     works = []
     for step in steps:
-        if isinstance(step, Call):
-            planned, likely = step.work, step.work
-        else:
-            planned, likely = (
-                _paced([inner for part in step.parts for inner in part]) if step.parts else (0, 0)
-            )
+        planned = likely = step.work if isinstance(step, Call) else 0
+        if step.nested:
+            planned, likely = _paced([inner for part in step.parts for inner in part])
         if isinstance(step, Loop):
             guessed = any(isinstance(call, Call) and not call.measured for call in all_steps([step]))
             each, turns = planned + CPU.unknown_work // 4 * guessed, step.limit
-            short = (
-                isinstance(turns, int)
-                and isinstance(each, int)
-                and turns * max(each, _LEAST_PER_TURN) <= _WORK_PER_PAUSE
-            )
-            step.pausing = None if short else each
+            step.pausing = each
+            if isinstance(turns, int) and isinstance(each, int):
+                step.pausing = None if turns * max(each, _LEAST_PER_TURN) <= _WORK_PER_PAUSE else each
             if step.go_on or isinstance(turns, Address):
                 planned, likely = CPU.unknown_work, _limited(CPU.likely_turns * likely + _WORK_PER_PAUSE)
             else:

@@ -63,10 +63,7 @@ class Product(Step):
     work: Length
     prepare: list[Step]
     otherwise: list[Step]
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [self.prepare, self.otherwise]
+    nested = ("prepare", "otherwise")
 
 
 @dataclass(eq=False)
@@ -77,10 +74,7 @@ class Either(Step):
     requirements: Sequence[Requirement]
     run: Run
     otherwise: list[Step]
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [[self.run], self.otherwise]
+    nested = ("otherwise",)
 
 
 @dataclass(eq=False)
@@ -121,24 +115,19 @@ class _GpuPlanner(Planner[Plan]):
         for number, job in enumerate(schedule.jobs, 1):
             function = code.name + f"_{number}" * (len(schedule.jobs) > 1)
             alone = not self.around and job.blocks != 1
-            printed = print_job(function, job, schedule.aliases.memory, alone)
+            lines, used, lengths = print_job(function, job, schedule.aliases.memory, alone)
             buffers = []
-            for buffer in printed.buffers:
+            for buffer in used:
                 if buffer not in given and buffer not in code.scratch:
                     # What a job that may not run is the first to use has no size unless it does run.
-                    buffer = (
-                        buffer
-                        if job.when == 1
-                        else conditional.setdefault((job.when, buffer), replace(buffer))
-                    )
+                    if job.when != 1:
+                        buffer = conditional.setdefault((job.when, buffer), replace(buffer))
                     code.scratch[buffer] = (job.when, *buffer.shape), 1
                 buffers.append(buffer)
             shared = job.shared_bytes if isinstance(job, Strips) else 0
-            call = Call(
-                function, printed.lengths, blocks=job.when * job.blocks, shared_bytes=shared, alone=alone
-            )
+            call = Call(function, lengths, blocks=job.when * job.blocks, shared_bytes=shared, alone=alone)
             code.calls.append((call, buffers))
-            code.lines += printed.lines
+            code.lines += lines
             code.launches.append(_described(job))
 
     def copying(self, target: Address, source: Address | Length, count: Length) -> Step:
@@ -222,9 +211,8 @@ class _GpuPlanner(Planner[Plan]):
         node = step.node
         step.kind, step.uploads = "on the host", node.outputs
         step.downloads = [x for x in node.inputs if x.type.value is None]
-        self.add(
-            Host(node, [self._strided(x) if x.type.value is None else x.type.value for x in node.inputs])
-        )
+        inputs = [self._strided(x) if x.type.value is None else x.type.value for x in node.inputs]
+        self.add(Host(node, inputs))
         if found := found_lengths(node):
             self.note_defined(list(found))
         self.add(Collect(node, [self._strided(y) for y in node.outputs]))

@@ -55,10 +55,7 @@ class MemoryPlan:
         #: The updates that the program itself applies. One that changes a shape is `resized`: it is returned.
         self.commits = {x: new for x, new in updates.items() if new.type == x.type and new is not x}
         self.resized = {x: new for x, new in updates.items() if new.type != x.type}
-        self.results: list[Variable] = [
-            *graph.outputs[: len(graph.outputs) - len(updates)],
-            *self.resized.values(),
-        ]
+        self.results: list[Variable] = [*graph.results, *self.resized.values()]
         self.constants: list[Constant] = around.constants if around else []
         self.slots: list[Slot] = around.slots if around else []
         self._layouts: dict[Variable, Layout] = {}
@@ -66,7 +63,7 @@ class MemoryPlan:
         self._last_use: dict[Variable, Apply] = {}
         for node in (*self.nodes, graph.sink):
             self._note(node)
-        self._places: dict[Variable, int | Slot] = {x: i for i, x in enumerate(graph.inputs)}
+        self._places: dict[Variable, Place] = {x: ("input", i) for i, x in enumerate(graph.inputs)}
         self._result_of = {self.owner(x): i for i, x in enumerate(self.results)}
         self._free: list[Slot] = []
         #: Each request for room, with the slot that it got.
@@ -103,7 +100,7 @@ class MemoryPlan:
         owner = self.owner(variable)
         if owner not in self._places:
             if isinstance(owner, Constant):
-                self._places[owner] = len(self.constants)
+                self._places[owner] = "constant", len(self.constants)
                 self.constants.append(owner)
             elif owner in self._result_of and (self.around or not depends_on_data(*owner.type.shape)):
                 return "result", self._result_of[owner]
@@ -111,12 +108,7 @@ class MemoryPlan:
                 return "local", count
             else:
                 self._places[owner] = self.take((*owner.type.shape, itemsize(owner.dtype)))
-        found = self._places[owner]
-        return (
-            found
-            if isinstance(found, Slot)
-            else ("constant" if isinstance(owner, Constant) else "input", found)
-        )
+        return self._places[owner]
 
     def take(self, factors: Shape, copies: Length = 1) -> Slot:
         """A slot that is free now: one that was used before, if one is large enough or can be made so."""

@@ -165,11 +165,9 @@ class Planner(Generic[P]):
         owner = self.memory.owner(variable)
         if (start := self._addresses.get(owner)) is None:
             start = self._addresses[owner] = self._address_of(owner)
-        return (
-            start
-            if owner is variable
-            else Address(start.base, variable.dtype, start.offset + self.memory.offset(variable))
-        )
+        if owner is variable:
+            return start
+        return Address(start.base, variable.dtype, start.offset + self.memory.offset(variable))
 
     def _address_of(self, owner: Variable) -> Address:
         place, plan = self.memory.place(owner), self.plan
@@ -282,9 +280,8 @@ class Planner(Generic[P]):
             if isinstance(argument, Pointer):
                 if argument.role == "scratch":
                     return scratch[argument.position]
-                return self.address(
-                    (node.inputs if argument.role == "input" else node.outputs)[argument.position]
-                )
+                variables = node.inputs if argument.role == "input" else node.outputs
+                return self.address(variables[argument.position])
             if isinstance(argument, Stride):
                 return self.memory.layout(node.inputs[argument.position]).strides[argument.axis]
             return tuple(map(value, argument)) if isinstance(argument, tuple) else argument

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.memory import MemoryPlan, Place, Slot
@@ -107,11 +107,13 @@ class Step:
     """One thing that a call does, for the sake of `owner`."""
 
     owner: ProgramStep | None = field(default=None, kw_only=True)
+    #: The names of the fields that are lists of steps.
+    nested: ClassVar[tuple[str, ...]] = ()
 
     @property
     def parts(self) -> list[list[Step]]:
         """The lists of steps inside it."""
-        return []
+        return [getattr(self, name) for name in self.nested]
 
 
 @dataclass(eq=False)
@@ -147,10 +149,7 @@ class Loop(Step):
     count: Address | None = None
     #: On a CPU: the work of a turn, if the loop is long enough to pause and ask whether it is interrupted.
     pausing: Length | None = None
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [self.condition, self.body]
+    nested = ("condition", "body")
 
 
 @dataclass(eq=False)
@@ -160,10 +159,7 @@ class Branch(Step):
     predicate: Address
     if_true: list[Step]
     if_false: list[Step]
-
-    @property
-    def parts(self) -> list[list[Step]]:
-        return [self.if_true, self.if_false]
+    nested = ("if_true", "if_false")
 
 
 @dataclass(eq=False)

@@ -256,9 +256,7 @@ class _Walker:
         )
 
     def _buffer(self, local: Local) -> Buffer:
-        if local not in self._locals:
-            self._locals[local] = Buffer(local.name, local.dtype, ())
-        return self._locals[local]
+        return self._locals.setdefault(local, Buffer(local.name, local.dtype, ()))
 
     def _store(self, kind: Any, local: Local, level: Level) -> Access:
         self._assigned.add(local)

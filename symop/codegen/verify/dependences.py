@@ -48,17 +48,12 @@ class _Memory:
         self.unset: dict[Access, Any] = {
             a: True for a in accesses if a.buffer is buffer and a.kind in ("load", "combine", "result")
         }
+        sets = [a for a in accesses if a.kind == "set" and not a.indirect]
         #: The loops in each turn of which the buffer is set anew.
-        self.renewed = {
-            level for a in accesses if a.kind == "set" and not a.indirect for level in a.level.path
-        }
+        self.renewed = {level for a in sets for level in a.level.path}
         #: Those of them whose turns take the same memory one after another, as scratch.
         self.reused = {
-            level
-            for a in accesses
-            if a.kind == "set" and not a.indirect
-            for level in a.level.path
-            if a.buffer is buffer and level not in a.moves_with
+            level for a in sets if a.buffer is buffer for level in set(a.level.path) - a.moves_with
         }
 
     @cached_property

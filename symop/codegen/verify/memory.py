@@ -15,7 +15,7 @@ from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Shape, depends_on_data, substitute, sum_of
+from symop.graph.lengths import Length, Shape, depends_on_data, dot, substitute
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
@@ -82,7 +82,7 @@ class Memory:
 
     def _place(self, y: Variable) -> Hashable:
         """Where the plan puts an output, which has to fit there."""
-        place: Any = self.plan.place(y)
+        place = self.plan.place(y)
         shape, size = y.type.shape, itemsize(y.dtype)
         if isinstance(place, Slot):
             self._check_room(place, (*shape, size), 1, describe(y))
@@ -92,8 +92,7 @@ class Memory:
         elif place[0] != "constant":
             x = (self.graph.inputs if place[0] == "input" else self.plan.results)[place[1]]
             self._check_room(Slot((*x.type.shape, itemsize(x.dtype))), (*shape, size), 1, describe(y))
-        found: Hashable = place
-        return found
+        return place
 
     def _check_room(self, slot: Slot, factors: Shape, copies: Length, what: str) -> None:
         if (slot.factors, slot.copies) != (factors, copies):
@@ -146,7 +145,7 @@ class Memory:
             assert view.owner is not None and isinstance(view.owner.op, View)
             point, view = view.owner.op.source(view.owner, point), view.owner.inputs[0]
         true = Access("load", Buffer("", x.dtype, base.type.shape), point, element.level).offset(trials)
-        strided = sum_of(i * stride for i, stride in zip(element.point, layout.strides, strict=True))
+        strided = dot(element.point, layout.strides)
         assumed = trials(layout.offset) + (element.offset(trials) if dense else trials(strided))
         lengths = (*x.type.shape, *base.type.shape)
         wrong = (assumed != true) | (layout.base is not base)
@@ -156,15 +155,10 @@ class Memory:
 
     def _check_buffers(self, step: ProgramStep, kernel: Kernel) -> None:
         """Checks that each buffer of a kernel has the memory that its loops take it to have."""
-        operands = zip(
-            (*kernel.inputs, *kernel.outputs), (*step.node.inputs, *step.node.outputs), strict=True
-        )
-        for buffer, x in operands:
-            if buffer is not None and (buffer.dtype, buffer.shape, buffer.layout) != (
-                x.dtype,
-                x.type.shape,
-                None,
-            ):
+        buffers, operands = (*kernel.inputs, *kernel.outputs), (*step.node.inputs, *step.node.outputs)
+        for buffer, x in zip(buffers, operands, strict=True):
+            dense = x.dtype, x.type.shape, None
+            if buffer is not None and (buffer.dtype, buffer.shape, buffer.layout) != dense:
                 raise Fault(f"it takes {describe(x)}, which is {x.type}, for an array of another type")
         statements = step.code.statements if step.code else ()
         threaded = [s for s in statements if isinstance(s, Parallel) and s.chunks != 1]

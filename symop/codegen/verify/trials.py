@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -29,17 +30,16 @@ class Fault(Exception):
 
 
 class Condition(NamedTuple):
-    """That `left` is `right`, or at most that. It holds anyway where the length `if_any` is not positive."""
+    """That `left` is `right`, or at most that."""
 
     left: Length
     right: Length
     equal: bool = False
-    if_any: Length = 1
 
     @property
     def symbols(self) -> list[Symbol]:
         """Those that it involves."""
-        return [*dict.fromkeys(s for n in (self.left, self.right, self.if_any) for s in symbols_of(n))]
+        return [*dict.fromkeys(s for n in (self.left, self.right) for s in symbols_of(n))]
 
     def gap(self, trials: Trials) -> Any:
         """By how much the left side exceeds the right."""
@@ -48,7 +48,7 @@ class Condition(NamedTuple):
     def is_broken(self, trials: Trials) -> Any:
         """The trials in which it does not hold."""
         gap = self.gap(trials)
-        return (gap != 0 if self.equal else gap > 0) & (trials(self.if_any) > 0)
+        return gap != 0 if self.equal else gap > 0
 
 
 class Trials:
@@ -96,13 +96,7 @@ class Trials:
         return found
 
     def _sum(self, length: Any) -> Any:
-        total: Any = 0
-        for monomial, factor in length.terms:
-            term = _wrapped(factor)
-            for atom in monomial:
-                term = self(atom) * term
-            total = total + term
-        return total
+        return sum(math.prod(map(self, atoms), start=_wrapped(factor)) for atoms, factor in length.terms)
 
     def _atom(self, atom: Atom) -> Any:
         if isinstance(atom, Axis):
@@ -124,12 +118,8 @@ class Trials:
 
     def size(self, shape: Iterable[Length], least: int = 0) -> Any:
         """The product of some lengths, each taken as at least `least`, in floating point."""
-        total: Any = 1.0
-        for length in shape:
-            total = total * (
-                max(length, least) if isinstance(length, int) else np.maximum(self(length), least)
-            )
-        return total
+        lengths = (max(n, least) if isinstance(n, int) else np.maximum(self(n), least) for n in shape)
+        return math.prod(lengths, start=1.0)
 
     def fit_in_memory(self, shapes: Iterable[Shape]) -> Array:
         """The trials in which arrays of these shapes could exist."""

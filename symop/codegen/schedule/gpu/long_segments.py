@@ -60,10 +60,8 @@ def _cut(stage: Stage) -> tuple[list[Sweep], Stage] | None:
 
     # Every piece starts in exactly one segment, which says how much of it to sum.
     first, cut = _pieces_before(begin), Axis(pieces // (segment.extent + 1) + 2)
-    cuts, length = (
-        _pieces_before(end) - first,
-        minimum(end - (first + cut) * GPU.segment_piece, GPU.segment_piece),
-    )
+    cuts = _pieces_before(end) - first
+    length = minimum(end - (first + cut) * GPU.segment_piece, GPU.segment_piece)
     marking = Stage(
         (segment, cut), lengths, (first + cut,), length_value(length), ragged=(cut, length_value(cuts))
     )

@@ -11,15 +11,11 @@ from symop.loops.launches import BLOCK_THREADS, MOST_BLOCKS, WARP, count_blocks,
 
 def team_size(points: int, terms: int, terms_adjacent: int, threads: int) -> int:
     """How many threads share one point's terms, where `threads` are to be kept busy."""
-    if terms_adjacent:
-        size = (
-            1
-            if terms <= GPU.terms_per_thread
-            else min(max(power_of_two(terms // GPU.terms_per_thread), GPU.sector), WARP)
-        )
-        most = BLOCK_THREADS
-    else:
-        size, most = 1, BLOCK_THREADS // min(power_of_two(points), GPU.sector)
+    size, most = 1, BLOCK_THREADS
+    if not terms_adjacent:
+        most //= min(power_of_two(points), GPU.sector)
+    elif terms > GPU.terms_per_thread:
+        size = min(max(power_of_two(terms // GPU.terms_per_thread), GPU.sector), WARP)
     while size < most and points * size < threads and terms >= 2 * size * GPU.terms_per_thread:
         size *= 2
     return size

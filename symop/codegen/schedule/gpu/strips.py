@@ -109,9 +109,8 @@ class StripNest:
         #: The buffers of which a strip needs only its own rows, and the dimensions that are not rows.
         self.local: dict[Buffer, list[int]] = {}
         members = [member for sweep in self.sweeps for member in sweep.members]
-        for buffer in dict.fromkeys(
-            m.stage.buffer for m in members if m.stored and m.stage.buffer in private
-        ):
+        stored = dict.fromkeys(m.stage.buffer for m in members if m.stored and m.stage.buffer in private)
+        for buffer in stored:
             points = [point for m in members for point in m.stage.accesses.get(buffer, ())]
             found = [dimensions_at(points, axis) for axis in self.axes]
             if all(found):

@@ -161,9 +161,6 @@ def drop_needless_stores(sweeps: Sequence[Sweep], private: Collection[Buffer]) -
     """Leaves in registers the `private` buffers that only one sweep uses."""
     users = Counter(b for sweep in sweeps for b in {b for stage in sweep.stages for b in stage.accesses})
     for sweep in sweeps:
-        sweep.members[:] = [
-            replace(m, stored=False)
-            if m.stage.buffer in private and users[m.stage.buffer] == 1 and not m.stage.combine
-            else m
-            for m in sweep.members
-        ]
+        for k, stage in enumerate(sweep.stages):
+            if stage.buffer in private and users[stage.buffer] == 1 and not stage.combine:
+                sweep.members[k] = replace(sweep.members[k], stored=False)

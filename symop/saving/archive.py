@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import json
+import math
 import os
 import re
 import zipfile
@@ -16,9 +17,10 @@ import numpy as np
 
 from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
+from symop.graph.lengths import LARGEST_SIZE
 from symop.graph.nodes import Array
 from symop.graph.parameters import integer, members, unexpected
-from symop.saving import limits, values
+from symop.saving import limits
 
 FORMAT, VERSION = "symop function", 1
 _MANIFEST, _GRAPH = "manifest.json", "graph.json"
@@ -40,15 +42,31 @@ def _encoded(document: Any) -> bytes:
     return data
 
 
+def array_from_bytes(data: bytearray, name: str, shape: tuple[int, ...]) -> Array:
+    """The array whose little-endian elements, in C order, are `data`."""
+    limits.at_most(len(shape), limits.MOST_AXES, "axes in an array")
+    kind = np.dtype(name)
+    if math.prod(shape) * kind.itemsize != len(data) or math.prod(filter(None, shape)) >= LARGEST_SIZE:
+        raise FormatError(f"{len(data)} bytes are not an array of {name} with the shape {shape}")
+    if name == "bool" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
+        raise FormatError("an array of bools holds a byte that is neither 0 nor 1")
+    return np.frombuffer(data, kind.newbyteorder("<")).astype(kind, copy=False).reshape(shape)
+
+
+def little_endian(array: Array) -> Array:
+    """`array`, as a file holds it."""
+    if array.dtype == bool:
+        array = array.view(np.uint8) != 0
+    return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+
+
 def _npy(array: Array) -> list[Any]:
     """The header and the data of version 1.0 of NumPy's format."""
-    array = values.little_endian(array)
+    array = little_endian(array)
     header = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
     header += " " * (-(len(_NPY_MAGIC) + len(header) + 3) % 64) + "\n"
-    return [
-        _NPY_MAGIC + len(header).to_bytes(2, "little") + header.encode(),
-        array.reshape(-1).view(np.uint8),
-    ]
+    start = _NPY_MAGIC + len(header).to_bytes(2, "little") + header.encode()
+    return [start, array.reshape(-1).view(np.uint8)]
 
 
 def write_archive(file: IO[bytes], document: Any, arrays: Sequence[Array], release: str) -> None:
@@ -135,7 +153,7 @@ class Archive:
             raise FormatError(f"{name} is not a little-endian array of numbers in C order")
         del data[:end]
         shape = tuple(map(int, re.findall("[0-9]+", header[2])))
-        return values.array_from_bytes(data, _NPY_DTYPES[header[1]], shape)
+        return array_from_bytes(data, _NPY_DTYPES[header[1]], shape)
 
     def finish(self) -> None:
         """Raises unless every member has been read."""

@@ -63,9 +63,8 @@ class Assembler:
         key = (position, inputs[0].type.value, *((t, t.value) for t in types), *facts)
         if key not in self._made:
             parameters = [parameter_like(x, type) for x, type in zip(inputs[1:], types, strict=True)]
-            self.assume(parameters, facts)
-            outputs = [self._graph(graph, parameters) for graph in region.graphs]
-            self._made[key] = self.enclose(region.op, inputs, parameters, outputs)
+            outputs = self.inner_outputs(region, parameters, facts)
+            self._made[key] = region.op.around(inputs, [parameters] * len(outputs), outputs)
         made: ControlOp = self._made[key]
         return made
 
@@ -73,12 +72,9 @@ class Assembler:
         """What the region's graphs may take for granted about each parameter, beyond its type."""
         return ()
 
-    def assume(self, parameters: list[Any], facts: Sequence[Any]) -> None:
-        """Notes those facts."""
-
-    def enclose(self, op: ControlOp, inputs: list[Any], parameters: list[Any], outputs: list[Any]) -> Any:
-        """`op` with a graph from `parameters` to each list of `outputs`."""
-        return op.around(inputs, [parameters] * len(outputs), outputs)
+    def inner_outputs(self, region: Region, parameters: list[Any], facts: Sequence[Any]) -> list[Any]:
+        """The outputs of each of the region's graphs, on parameters of which those facts hold."""
+        return [self._graph(graph, parameters) for graph in region.graphs]
 
 
 def _picked(variables: Sequence[Variable], numbers: Sequence[int]) -> list[Any]:

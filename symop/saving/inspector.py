@@ -77,13 +77,12 @@ class Inspector(Assembler):
         count = op.sequences if isinstance(op, Scan) else 0
         return [*[Facts()] * op.carries, *(Facts(facts.limit) for facts in known[:count]), *known[count:]]
 
-    def assume(self, parameters: list[Any], facts: Sequence[Any]) -> None:
+    def inner_outputs(self, region: Region, parameters: list[Any], facts: Sequence[Any]) -> list[Any]:
         self._guards.facts.update(zip(parameters, facts, strict=True))
-
-    def enclose(self, op: ControlOp, inputs: list[Any], parameters: list[Any], outputs: list[Any]) -> Any:
-        if not op.accepts_graphs(outputs):
-            raise FormatError(f"the graphs of a {op} do not give what it needs")
-        return super().enclose(op, inputs, parameters, outputs)
+        outputs = super().inner_outputs(region, parameters, facts)
+        if not region.op.accepts_graphs(outputs):
+            raise FormatError(f"the graphs of a {region.op} do not give what it needs")
+        return outputs
 
 
 def _check_operands(op: Op, inputs: Sequence[Variable]) -> None:

@@ -18,14 +18,14 @@ from symop.graph.parameters import chosen, flag, integer, listed, members, optio
 from symop.graph.registry import BY_NAME, SUPERSEDED
 from symop.rewrite.rules import BUILT_IN, Rule
 from symop.saving import limits, values
+from symop.saving.archive import Archive
 from symop.saving.registry import registered, stored_fields
-from symop.saving.values import Store
 from symop.tensor.variable import SharedVariable, TensorType
 
 _FORMS = {form: form for form in ("single", "list", "tuple", "dict")}
 
 
-def read_recipe(document: Any, store: Store) -> Recipe:
+def read_recipe(document: Any, store: Archive) -> Recipe:
     """The recipe that a file's JSON and arrays describe."""
     name, options, inputs, shared, updated, form, keys, ops, graph, origins = members(
         document, "name", "options", "inputs", "shared", "updated", "form", "keys", "ops", "graph", "origins"
@@ -80,7 +80,7 @@ def _origin(value: Any) -> Origin:
 
 
 class _Reader:
-    def __init__(self, store: Store, origins: tuple[Origin, ...]) -> None:
+    def __init__(self, store: Archive, origins: tuple[Origin, ...]) -> None:
         self.ops: list[Operation] = []
         self._store, self._origins = store, origins
         self._unknowns: dict[int, Symbol] = {}

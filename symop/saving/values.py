@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from symop.graph.dtypes import DTYPES
 from symop.graph.errors import FormatError
-from symop.graph.lengths import LARGEST_SIZE
 from symop.graph.nodes import Array
 from symop.graph.parameters import chosen, integer, listed, members, text, unexpected
 from symop.saving import limits
+from symop.saving.archive import Archive, array_from_bytes, little_endian
 
 _MOST_BYTES_INLINE = 256
 _DEEPEST_VALUE = 16
@@ -22,31 +22,6 @@ _DEEPEST_VALUE = 16
 def dtype(value: Any) -> str:
     """The name of a dtype."""
     return chosen(value, {name: name for name in DTYPES})
-
-
-class Store(Protocol):
-    """Where the arrays that are too large for JSON come from."""
-
-    def take(self, number: int) -> Array:
-        """An array, which can be taken only once."""
-
-
-def array_from_bytes(data: bytearray, name: str, shape: tuple[int, ...]) -> Array:
-    """The array whose little-endian elements, in C order, are `data`."""
-    limits.at_most(len(shape), limits.MOST_AXES, "axes in an array")
-    kind = np.dtype(name)
-    if math.prod(shape) * kind.itemsize != len(data) or math.prod(filter(None, shape)) >= LARGEST_SIZE:
-        raise FormatError(f"{len(data)} bytes are not an array of {name} with the shape {shape}")
-    if name == "bool" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
-        raise FormatError("an array of bools holds a byte that is neither 0 nor 1")
-    return np.frombuffer(data, kind.newbyteorder("<")).astype(kind, copy=False).reshape(shape)
-
-
-def little_endian(array: Array) -> Array:
-    """`array`, as a file holds it."""
-    if array.dtype == bool:
-        array = array.view(np.uint8) != 0
-    return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
 
 
 def write_array(array: Array, store: list[Array]) -> Any:
@@ -58,7 +33,7 @@ def write_array(array: Array, store: list[Array]) -> Any:
     return len(store) - 1
 
 
-def read_array(value: Any, store: Store) -> Array:
+def read_array(value: Any, store: Archive) -> Array:
     """The reverse of `write_array`."""
     if type(value) is int:
         return store.take(value)
@@ -89,7 +64,7 @@ def write_value(value: Any, store: list[Array], depth: int = 0) -> Any:
     raise FormatError(f"a file cannot hold a {kind.__name__}, such as {value!r:.60}")
 
 
-def read_value(value: Any, store: Store) -> Any:
+def read_value(value: Any, store: Archive) -> Any:
     """The reverse of `write_value`."""
 
     def items(values: Any) -> tuple[Any, ...]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 from symop.compile.recipe import Fixed, Graph, Operation, Recipe, Region
 from symop.graph.cell import locked
@@ -33,22 +31,15 @@ def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
         document = writer.document(recipe)
         # What `load` would refuse is refused now, while its author can still do something about it.
         Inspector(recipe).arguments()
-        with _durably_replacing(path) as file:
+        if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+            raise FormatError(f"{os.fsdecode(path)!r} is not an ordinary file")
+        with replacing(path) as file:
             write_archive(file, document, writer.arrays, sys.modules["symop"].__version__)
+            file.flush()
+            # Else a power cut could leave the new name on a file whose data never arrived.
+            os.fsync(file.fileno())
     except FormatError as error:
         raise FormatError(located(f"cannot save {recipe.options['name']!r}: {error}")) from None
-
-
-@contextmanager
-def _durably_replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """As `replacing`, with the data on the disk before the file takes its name."""
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise FormatError(f"{os.fsdecode(path)!r} is not an ordinary file")
-    with replacing(path) as file:
-        yield file
-        file.flush()
-        # Else a power cut could leave the new name on a file whose data never arrived.
-        os.fsync(file.fileno())
 
 
 class _Writer:

@@ -125,12 +125,9 @@ def _hunt(
 
 
 def _title(node: Apply) -> str:
-    origin = node.origin
-    return (
-        f"{node.op}, in the gradient of {origin.gradient_of},"
-        if isinstance(origin, GradientOrigin)
-        else str(node.op)
-    )
+    if isinstance(node.origin, GradientOrigin):
+        return f"{node.op}, in the gradient of {node.origin.gradient_of},"
+    return str(node.op)
 
 
 def _error(source: _Source, label: str) -> CheckError:

@@ -28,7 +28,6 @@ class CheckedProgram:
     """Runs `program`, and raises CheckError, having changed nothing, unless its answer is right."""
 
     def __init__(self, program: Program, trace: Trace, options: Options) -> None:
-        self.source = program.source
         self.fast: Callable[..., Any] = never
         self._program, self._trace, self._options = program, trace, options
         self._native = options.target != "numpy"
@@ -38,7 +37,7 @@ class CheckedProgram:
         self._updated = {x.cell: positions[x] for x in graph.updated if isinstance(x, Shared)}
         self._original = trace.graph_at(0)
         self._rewrites = steps_before(trace, "lowering", "fusion", "inplace")
-        results = self._original.outputs[: len(graph.outputs) - len(graph.updated)]
+        results = self._original.results
         self._labels = [f"output {i}" + (f" ({y.name})" if y.name else "") for i, y in enumerate(results)]
         self._labels += [f"the update of {describe(x)}" for x in graph.updated]
 

@@ -128,10 +128,6 @@ class CompiledProgram:
         return self._generate()
 
     @property
-    def source(self) -> str:
-        return self.generated.source
-
-    @property
     def clock(self) -> list[int]:
         assert self.generated.clock is not None
         times: list[int] = self.generated.clock.data.tolist()

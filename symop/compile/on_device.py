@@ -50,7 +50,6 @@ class CudaProgram:
         check: bool = False,
     ) -> None:
         self.generated = print_device_program(graph, name, timed, check)
-        self.source = self.generated.source
         self.fast: Callable[..., Any] = never
         #: The clock of a timed program's last call.
         self.clock: list[int] = []

@@ -92,15 +92,10 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
     if not optimize:
         excluded += ["merge", "fusion", "inplace"]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
-    toolchain = _toolchain() if target == "c" else None
-    return Options(toolchain, rules, frozenset(excluded), name or "function", asked=asked)
-
-
-def _toolchain() -> Toolchain | None:
-    toolchain = find_toolchain()
-    if toolchain is None:
+    toolchain = find_toolchain() if target == "c" else None
+    if target == "c" and toolchain is None:
         _warn_of_no_compiler()
-    return toolchain
+    return Options(toolchain, rules, frozenset(excluded), name or "function", asked=asked)
 
 
 @cache

@@ -31,7 +31,6 @@ from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp
-from symop.graph.traversal import toposort
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.constants import fold_constants
 from symop.rewrite.engine import Engine, try_rule
@@ -95,14 +94,11 @@ if hasattr(os, "register_at_fork"):
 
 def build_variant(signature: Signature, assumptions: Assumptions, options: Options, form: Form) -> Variant:
     """Finds the program in the cache, or else runs every pass."""
-    passes, toolchain = (
-        cache(partial(_run_passes, signature, assumptions, options, options.machine)),
-        options.toolchain,
-    )
-    with _without_cycle_collection() if signature.size > _LARGE_GRAPH else nullcontext():
+    passes = cache(partial(_run_passes, signature, assumptions, options, options.machine))
+    with _without_cycle_collection() if len(signature.nodes) > _LARGE_GRAPH else nullcontext():
         if options.target == "numpy":
             return Variant(lambda: passes()[0], NumpyProgram(passes()[1], form))
-        if toolchain is None or options.check or verifier.always:
+        if (toolchain := options.toolchain) is None or options.check or verifier.always:
             return Variant(lambda: passes()[0], native_program(passes()[1], options, form))
         remembered = Remembered.of(signature, assumptions, options)
         manifest = remembered.load() if remembered else None
@@ -126,10 +122,8 @@ def _run_passes(
         from symop.runtime.support import prefetch  # It needs cffi, as no other target does.
 
         # The runtime's own parts build in the background meanwhile.
-        nodes = toposort([*signature.outputs, *signature.updates.values()])
-        prefetch(
-            options.toolchain, products=any(isinstance(n.op, MatMul) and uses_gemm(*n.inputs) for n in nodes)
-        )
+        products = any(isinstance(n.op, MatMul) and uses_gemm(*n.inputs) for n in signature.nodes)
+        prefetch(options.toolchain, products=products)
     inputs = [*signature.inputs, *signature.shared]
     trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
     passes = _Passes(options, assumptions, target)

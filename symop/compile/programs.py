@@ -25,10 +25,6 @@ class Program(Protocol):
     #: Takes any arguments, and serves those that need no conversion.
     fast: Callable[..., Any]
 
-    @property
-    def source(self) -> str:
-        """Its text."""
-
     def run(self, arrays: Sequence[Array]) -> Any:
         """Takes converted arguments, and serves the shapes that the program was built for."""
 

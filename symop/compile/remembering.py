@@ -62,17 +62,10 @@ class Remembered:
             for x in given
         ]
         checks = [(r.kind, numbering((r.left, r.right))) for r in assumptions.checks]
-        graph = (
-            ops,
-            _wiring(recipe.graph),
-            recipe.updated,
-            len(recipe.inputs),
-            types,
-            checks,
-            numbering.parts,
-        )
+        graph = (ops, _wiring(recipe.graph), recipe.updated, len(recipe.inputs))
+        lengths = (types, checks, numbering.parts)
         asked = ([rule.name for rule in options.rules], sorted(options.excluded), options.toolchain)
-        key = disk.make_key("graph", own, repr(asked), repr(graph))
+        key = disk.make_key("graph", own, repr(asked), repr(graph), repr(lengths))
         return cls(key, [op.data for op in recipe.ops if isinstance(op, Fixed)])
 
     def load(self) -> Manifest | None:
@@ -95,11 +88,8 @@ class Remembered:
 
 def _described(op: Operation) -> object:
     if isinstance(op, Fixed):
-        return (
-            op.data.dtype.str,
-            op.data.shape,
-            hashlib.sha256(op.data.ravel().view(np.uint8).data).hexdigest(),
-        )
+        digest = hashlib.sha256(op.data.ravel().view(np.uint8).data)
+        return op.data.dtype.str, op.data.shape, digest.hexdigest()
     if isinstance(op, Region):
         return _described(op.op), list(map(_wiring, op.graphs))
     if not isinstance(op, Op) or (entry := entry_of(op)) is None:

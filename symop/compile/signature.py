@@ -8,7 +8,7 @@ from typing import Any
 from symop.graph.conversion import convert_argument
 from symop.graph.errors import ArgumentError, MissingInputError, OpError, ShapeError
 from symop.graph.lengths import DataSymbol, Symbol, symbols_of
-from symop.graph.nodes import Apply, Array, Constant, Shared, Variable
+from symop.graph.nodes import Array, Constant, Shared, Variable
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 from symop.graph.traversal import inlined, leaves, toposort
@@ -42,23 +42,22 @@ class Signature:
         self.updates = dict(zip(pairs, roots[len(outputs) :], strict=True))
         starts = dict.fromkeys([*leaves(roots), *pairs])
         self.shared: list[Any] = [x for x in starts if isinstance(x, Shared)]
-        nodes = toposort(roots)
-        self.size = len(nodes)
-        self._check_complete(list(starts), nodes)
+        self.nodes = toposort(roots)
+        self._check_complete(list(starts))
         #: What the lengths must satisfy.
-        self.requirements = open_requirements(nodes)
+        self.requirements = open_requirements(self.nodes)
         names = [x.name for x in self.inputs]
         self._positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
 
-    def _check_complete(self, starts: Sequence[Variable], nodes: Sequence[Apply]) -> None:
+    def _check_complete(self, starts: Sequence[Variable]) -> None:
         inputs = set(self.inputs)
         for x in starts:
             if x not in inputs and not isinstance(x, Constant | Shared):
-                user = next((node.origin for node in nodes if any(x is y for y in node.inputs)), None)
+                user = next((node.origin for node in self.nodes if any(x is y for y in node.inputs)), None)
                 message = f"{describe(x)} is needed, but is not among the function's inputs"
                 raise MissingInputError(located(message, user))
         known = {s for x in (*self.inputs, *self.shared) for n in x.type.shape for s in symbols_of(n)}
-        for node in nodes:
+        for node in self.nodes:
             for length in (n for output in node.outputs for n in output.type.shape):
                 if any(s not in known and not isinstance(s, DataSymbol) for s in symbols_of(length)):
                     message = f"{node.op}.infer_shape gives a length that no input has: make it None"

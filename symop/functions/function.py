@@ -13,7 +13,8 @@ from symop.checking.program import CheckedProgram
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
 from symop.compile.pipeline import Variant, build_variant, lowered_for_c
-from symop.compile.programs import Form, NumpyProgram, never
+from symop.compile.programs import Form, NumpyProgram
+from symop.compile.recipe import Recipe, recipe_of
 from symop.compile.signature import Converter, Signature
 from symop.functions import profiling, questions
 from symop.functions.recording import record
@@ -22,16 +23,17 @@ from symop.graph.conversion import convert_argument
 from symop.graph.display import Displayed, printable
 from symop.graph.errors import CompileError, InvalidValueError, ShapeError
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.nodes import Array
+from symop.graph.nodes import Array, Variable
 from symop.graph.origin import located
+from symop.inspect.explain import explain_native, explain_numpy
 from symop.inspect.profile import Profile
 from symop.inspect.report.document import write_report
 from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
+from symop.rewrite.replace import as_pairs
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Trace
 
 if TYPE_CHECKING:
-    from symop.compile.recipe import Recipe
     from symop.export.cfunc import CFunc
 
 _MOST_SHAPES_REMEMBERED = 256
@@ -62,7 +64,6 @@ class Function(Displayed):
         self._cfuncs: list[CFunc] = []  # If two threads make one at once, both return the first.
         self._variants: dict[Any, Variant] = {assumptions.ones: self._main}
         self._by_shapes: dict[Any, Variant] = {}
-        self._fast: Callable[..., Any] = never
         self._prefer(self._main)
 
     @property
@@ -93,7 +94,8 @@ class Function(Displayed):
     @property
     def source(self) -> str:
         """The generated C or CUDA, or for the "numpy" target the listing that is interpreted."""
-        return self._main.program.source
+        program = self._main.program
+        return program.source if isinstance(program, NumpyProgram) else program.generated.source
 
     @property
     def cfunc(self) -> CFunc:
@@ -114,7 +116,9 @@ class Function(Displayed):
 
     def explain(self) -> str:
         """The kernels, what each fused and from which lines, their loops, and the memory that they use."""
-        return questions.explain(self.name, self._main)
+        if isinstance(program := self._main.program, NumpyProgram):
+            return explain_numpy(printable(self.name), self.graph, self.trace.labels)
+        return explain_native(printable(self.name), program.generated, self.trace.labels)
 
     def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
         """Times each kernel and routine over several runs on these arguments. No update is applied."""
@@ -160,8 +164,6 @@ class Function(Displayed):
         return _from_recipe, (self._recipe(),)
 
     def _recipe(self, skipped: Any = ()) -> Recipe:
-        from symop.compile.recipe import recipe_of
-
         options = {**self._options.asked, "check": self._options.check, "name": self.name}
         options |= {"device_results": True} if self._options.device_results else {}
         return recipe_of(self._signature, self._form, self._keys, options, skipped)
@@ -178,8 +180,7 @@ class Function(Displayed):
         variant = build_variant(self._signature, assumptions, self._options, self._form)
         if not self._options.check:
             return variant
-        checked = CheckedProgram(variant.program, variant.trace, self._options)
-        return replace(variant, checked=checked)
+        return replace(variant, checked=CheckedProgram(variant.program, variant.trace, self._options))
 
     def _prefer(self, variant: Variant) -> None:
         """Makes `variant` the first to be tried, since the next call is likely to be like the last."""
@@ -189,7 +190,7 @@ class Function(Displayed):
             results = fast(*arguments)
             return results if results is NotImplemented else dict(zip(keys or (), results, strict=True))
 
-        self._fast = fast if keys is None else as_dict
+        self._fast: Callable[..., Any] = fast if keys is None else as_dict
 
     def _run(self, arrays: Sequence[Array]) -> Any:
         latest = self._latest
@@ -266,3 +267,10 @@ def function(
     compiled = Function(signature, options, form, keys)
     record(compiled)
     return compiled
+
+
+def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Array:
+    """The value of `variable`. It runs in NumPy: for one call, a C compiler would be the slower way."""
+    pairs = as_pairs(values, "the values for eval")
+    result: Array = function(list(pairs), variable, target="numpy")(*pairs.values())
+    return result

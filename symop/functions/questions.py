@@ -1,25 +1,14 @@
-"""What `why_not` and `explain` say of a function, given its options."""
+"""What `why_not` says of a function, given its options."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from symop.codegen.fuse import kernels as fusion
-from symop.compile.options import Options, unknown_name
-from symop.compile.pipeline import Variant
-from symop.compile.programs import NumpyProgram
-from symop.graph.display import printable
+from symop.compile.options import Options, excludable, unknown_name
 from symop.inspect import why_not as answers
-from symop.inspect.explain import explain_native, explain_numpy
-from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.rewrite.rules import BUILT_IN, Rule
 from symop.rewrite.trace import Trace
 
-_PASSES = {
-    "merge": ("merge", answers.about_merge),
-    "fusion": (fusion.RULE, answers.about_fusion),
-    "inplace": (inplace.RULE, answers.about_inplace),
-}
 _LEFT_OUT = "was not tried: exclude or optimize=False left it out"
 
 
@@ -28,10 +17,10 @@ def why_not(trace: Trace, options: Options, name: Any) -> str:
     rules = list(dict.fromkeys([*options.rules, *BUILT_IN.values()]))
     if isinstance(name, Rule):
         return _about_rule(trace, options, name)
-    known = [*STAGES, fusion.RULE, inplace.RULE, *(rule.name for rule in rules)]
+    known = excludable(options.rules)
     if not isinstance(name, str) or name not in known:
         raise unknown_name(name, known)
-    for stage, (rule_name, answer) in _PASSES.items():
+    for stage, (rule_name, _, answer) in answers.PASSES.items():
         if name in (stage, rule_name):
             if stage != "merge" and options.target == "numpy":
                 return f'{stage} was not tried: the "numpy" target runs each node by itself'
@@ -46,10 +35,3 @@ def _about_rule(trace: Trace, options: Options, rule: Rule) -> str:
     if rule not in options.rules_of(rule.stage):
         return f"{rule.name} ({rule.stage}) {_LEFT_OUT}"
     return answers.about_rule(trace, rule)
-
-
-def explain(name: str, variant: Variant) -> str:
-    """The steps of a variant's program, and its memory."""
-    if not isinstance(variant.program, NumpyProgram):
-        return explain_native(printable(name), variant.program.generated, variant.trace.labels)
-    return explain_numpy(printable(name), variant.trace.graph, variant.trace.labels)

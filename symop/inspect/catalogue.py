@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from symop.codegen.fuse import kernels as fusion
-from symop.inspect.why_not import tracked
-from symop.rewrite import engine, inplace
+from symop.inspect.why_not import PASSES, tracked
 from symop.rewrite.rules import STAGES, Rule
 
 _INTRODUCTION = """\
@@ -16,12 +14,6 @@ The built-in rewrites, by [stage](api.md#rewrites). Within a stage they are trie
 `exclude` and [`why_not`](inspecting.md#why-not) take these names, which later releases keep.
 
 `make docs` generates this page from the rules' docstrings."""
-
-_PASSES = {
-    "merge": ("merge", engine.MERGE_DOC),
-    "fusion": (fusion.RULE, fusion.DOC),
-    "inplace": (inplace.RULE, inplace.DOC),
-}
 
 
 def _row(name: str, ops: str, doc: str) -> str:
@@ -33,10 +25,9 @@ def _row(name: str, ops: str, doc: str) -> str:
 
 def catalogue(rules: Iterable[Rule]) -> str:
     """The page for these rules, in Markdown."""
-    rows = {
-        stage: [_row(_PASSES[stage][0], "Op", _PASSES[stage][1])] if stage in _PASSES else []
-        for stage in STAGES
-    }
+    rows: dict[str, list[str]] = {stage: [] for stage in STAGES}
+    for stage, (name, doc, _) in PASSES.items():
+        rows[stage].append(_row(name, "Op", doc))
     for rule in rules:
         rows[rule.stage].append(_row(rule.name, tracked(rule), rule.doc))
     tables = [

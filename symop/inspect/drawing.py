@@ -42,9 +42,8 @@ def to_html(obj: Variable | Sequence[Variable] | FunctionGraph) -> str:
     if isinstance(obj, FunctionGraph):
         start += tables.results(obj, roots)
     else:
-        start += [
-            tables.result(f"output {i}" if len(roots) > 1 else "output", x) for i, x in enumerate(roots)
-        ]
+        titles = [f"output {i}" for i in range(len(roots))] if len(roots) > 1 else ["output"]
+        start += map(tables.result, titles, roots)
     document = _as_attribute(page("drawing", {**tables.data(), "start": start}))
     height = min(_MARGIN + _PIXELS_PER_ROW * (_depth(nodes) + 2), _TALLEST)
     return (

@@ -154,10 +154,8 @@ def explain_native(name: str, program: Plan, labels: Labels) -> str:
     language = "C" if isinstance(program, CpuPlan) else "CUDA"
     kernels = sum(isinstance(step.node.op, Kernel) for step in program.steps)
     others = len(program.steps) - kernels
-    head = (
-        f"{name} runs in {language} as {counted(kernels, 'kernel')}"
-        + f" and {counted(others, 'other step')}" * bool(others)
-    )
+    head = f"{name} runs in {language} as {counted(kernels, 'kernel')}"
+    head += f" and {counted(others, 'other step')}" if others else ""
     explainer = _Explainer(program, labels)
     parts = [[head], *map(explainer.step, program.steps), explainer.workspace()]
     return "\n\n".join("\n".join(part) for part in parts)

@@ -7,23 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from symop.graph.display import printable
-from symop.graph.nodes import Constant, Shared, Variable
+from symop.graph.nodes import Variable
 from symop.graph.region import RegionOp
-from symop.inspect.subjects import Subject, subject_of
+from symop.inspect.subjects import Subject, kind_of, subject_of
 
 _SHAPES = {"apply": "box", "shared": "cylinder", "constant": "plaintext"}
-
-
-def _kind(variable: Variable) -> str:
-    if variable.owner is not None:
-        return "value"
-    return (
-        "constant"
-        if isinstance(variable, Constant)
-        else "shared"
-        if isinstance(variable, Shared)
-        else "input"
-    )
 
 
 def _numbered(subject: Subject) -> dict[Variable, str]:
@@ -36,7 +24,7 @@ def _numbered(subject: Subject) -> dict[Variable, str]:
 def _vertices(subject: Subject, keys: dict[Variable, str]) -> Iterator[tuple[str, dict[str, Any]]]:
     outputs = {*subject.results, *subject.updates.values()}
     for x, key in keys.items():
-        facts = {"kind": _kind(x), "label": subject.labels(x), "type": str(x.type), "output": x in outputs}
+        facts = {"kind": kind_of(x), "label": subject.labels(x), "type": str(x.type), "output": x in outputs}
         yield key, facts | {"variable": x}
     for i, node in enumerate(subject.nodes):
         yield f"n{i}", {"kind": "apply", "label": str(node.op), "origin": str(node.origin), "node": node}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symop.graph.function_graph import FunctionGraph
@@ -24,6 +24,11 @@ def _text(text: str) -> str:
 
 def _folded(title: str, content: str) -> str:
     return f"<details><summary>{html.escape(title)}</summary>{content}</details>"
+
+
+def _side_by_side(graphs: Mapping[str, Any]) -> str:
+    halves = (f'<div style="flex:1"><b>{title}</b>{drawing.to_html(x)}</div>' for title, x in graphs.items())
+    return f'<div style="display:flex">{"".join(halves)}</div>'
 
 
 def _excerpt(trace: Trace, k: int, nodes: Sequence[Apply], results: Sequence[Variable]) -> list[Variable]:
@@ -50,22 +55,14 @@ def _step(step: Step) -> str:
         "before": _excerpt(step.trace, step.index, step.covered or step.removed, step.old),
         "after": _excerpt(step.trace, step.index + 1, step.added, step.new),
     }
-    halves = (f'<div style="flex:1"><b>{side}</b>{drawing.to_html(x)}</div>' for side, x in sides.items())
-    return (
-        f'{_text(str(step))}<p>{html.escape(step.doc)}</p><div style="display:flex">{"".join(halves)}</div>'
-    )
+    return f"{_text(str(step))}<p>{html.escape(step.doc)}</p>{_side_by_side(sides)}"
 
 
 def _trace(trace: Trace) -> str:
     steps = [_folded(f"{s.index}: {s.rule} at {s.origin}", _text(str(s))) for s in trace[:_MOST_STEPS]]
     steps += [f"<p>... and {len(trace) - _MOST_STEPS} more steps</p>"] * (len(trace) > _MOST_STEPS)
-    drawings = (
-        f'<div style="flex:1"><b>after {k} steps</b>{drawing.to_html(trace.graph_at(k))}</div>'
-        for k in dict.fromkeys([0, len(trace)])
-    )
-    return f'{_text(trace.summary())}<div style="display:flex">{"".join(drawings)}</div>' + _folded(
-        "steps", "".join(steps)
-    )
+    ends = {f"after {k} steps": trace.graph_at(k) for k in (0, len(trace))}
+    return _text(trace.summary()) + _side_by_side(ends) + _folded("steps", "".join(steps))
 
 
 def to_html(obj: Any) -> str:

@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from symop.codegen.kernel import Kernel
 from symop.graph.listing import Labels, node_line, region_lines
-from symop.graph.nodes import Apply, Shared
-from symop.inspect.subjects import subject_of
+from symop.graph.nodes import Apply
+from symop.inspect.subjects import kind_of, subject_of
 from symop.tensor.shapes import LengthValue
 
 
@@ -21,9 +21,7 @@ def to_text(obj: Any) -> str:
     """What `dprint` prints."""
     subject = subject_of(obj)
     labels = subject.labels
-    lines = [
-        f"{'shared' if isinstance(x, Shared) else 'input'} {labels(x)}: {x.type}" for x in subject.inputs
-    ]
+    lines = [f"{kind_of(x)} {labels(x)}: {x.type}" for x in subject.inputs]
     numbers = count(1)
 
     def lines_of(node: Apply) -> list[str]:

@@ -12,6 +12,7 @@ from symop.graph.origin import Origin
 from symop.graph.region import nested_nodes
 from symop.graph.requirements import describe
 from symop.rewrite import inplace
+from symop.rewrite.engine import MERGE_DOC
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Step, Trace
 
@@ -132,3 +133,11 @@ def about_inplace(trace: Trace) -> str:
     return "\n".join(
         [f"{head}, and could not overwrite an input of {counted(len(findings), 'node')}:", *_places(findings)]
     )
+
+
+#: The stages that are one pass each: what its steps are called, what it does, and its answer.
+PASSES = {
+    "merge": ("merge", MERGE_DOC, about_merge),
+    "fusion": (fusion.RULE, fusion.DOC, about_fusion),
+    "inplace": (inplace.RULE, inplace.DOC, about_inplace),
+}

@@ -99,20 +99,11 @@ class _RuleIndex:
             return [rule for rule in self._rules if rule.tracks_op(op)]
 
 
-def is_plain_length(variable: Variable) -> bool:
-    """Whether a length variable is in the one form that a compiled graph gives it."""
-    node = variable.owner
-    return node is None or isinstance(node.op, LengthValue) or defined_symbol(variable) is not None
-
-
 class Engine:
     """A worklist of nodes on which to try `rules`, and to merge if `merge`."""
 
-    def __init__(
-        self, trace: Trace, rules: Sequence[Rule], merge: bool, assume: Assumptions | None = None
-    ) -> None:
-        self._assume = assume or Assumptions(())
-        self.trace, self.graph, self.merge = trace, trace.graph, merge
+    def __init__(self, trace: Trace, rules: Sequence[Rule], merge: bool, assume: Assumptions) -> None:
+        self.trace, self.graph, self.merge, self._assume = trace, trace.graph, merge, assume
         self._rules_for = _RuleIndex(rules)
         self._seen: dict[tuple[Any, ...], Apply] = {}
         self._queue: deque[Apply] = deque()
@@ -159,11 +150,8 @@ class Engine:
         except Exception as error:
             raise _raised(rule, node, error) from error
         _with_right_types(rule, node, admitted.outputs)
-        changed = [
-            (old, new)
-            for old, new in zip(node.outputs, admitted.outputs, strict=True)
-            if old is not new and old.clients
-        ]
+        pairs = zip(node.outputs, admitted.outputs, strict=True)
+        changed = [(old, new) for old, new in pairs if old is not new and old.clients]
         # Other nodes' types are written in terms of a length, so it has to stay what it is.
         if any(old.type.value not in (None, new.type.value) for old, new in changed):
             message = f"the rule {rule.name} returned another value in place of a length, for {node.op}"
@@ -214,7 +202,9 @@ class Engine:
         """`outputs`, whose new nodes no longer hold on to tensors for the sake of their shapes."""
         for new in toposort(outputs, self.graph.variables):
             for position, x in enumerate(new.inputs):
-                if x.type.value is not None and not is_plain_length(x):
+                if x.type.value is None or x.owner is None:
+                    continue
+                if not isinstance(x.owner.op, LengthValue) and defined_symbol(x) is None:
                     with inheriting(node.origin):
                         new.inputs[position] = length_variable(x.type.value)
         return outputs

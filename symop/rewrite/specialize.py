@@ -166,7 +166,7 @@ class Copier:
                 with inheriting(node.origin):
                     inner.copy(node)
             except (ShapeError, IndexingError) as error:
-                return self._failing_graph(graph, types, error, node)
+                return self._failing_graph(graph, parameters, error, node)
         checked = {(r.kind, self.assume(r.left), self.assume(r.right)) for r in self.assume.checks}
         return FunctionGraph(
             parameters,
@@ -177,21 +177,16 @@ class Copier:
         )
 
     def _failing_graph(
-        self, graph: FunctionGraph, types: Sequence[Type], error: SymopError, node: Apply
+        self, graph: FunctionGraph, parameters: Sequence[Variable], error: SymopError, node: Apply
     ) -> FunctionGraph:
         """What stands for a graph that these lengths rule out. It raises `error`, but only if it runs."""
-        parameters = [x.clone(type) for x, type in zip(graph.inputs, types, strict=True)]
-        lengths = {
-            old: new
-            for x, type in zip(graph.inputs, types, strict=True)
-            for old, new in zip(
-                (*x.type.shape, x.type.value or 0), (*type.shape, type.value or 0), strict=True
-            )
-            if not isinstance(old, int)
-        }
+        before, after = (
+            [n for x in xs for n in (*x.type.shape, x.type.value or 0)] for xs in (graph.inputs, parameters)
+        )
+        lengths = {old: new for old, new in zip(before, after, strict=True) if not isinstance(old, int)}
         results = [
             zeros([length_variable(self.assume(substitute(n, lengths))) for n in y.type.shape], y.dtype)
-            for y in graph.outputs[: len(graph.outputs) - len(graph.updated)]
+            for y in graph.results
         ]
         message, carries = str(error).partition("\n")[0], parameters[: len(graph.updated)]
         never = Requirement("at_most", 1, 0, lambda *_: message, error.__class__, node.origin)

@@ -142,7 +142,7 @@ class TensorVariable(Variable):
 
     def eval(self, values: Mapping[Variable, Any] | None = None) -> Array:
         """The value of this variable, given those of its inputs."""
-        from symop.functions.evaluation import evaluate
+        from symop.functions.function import evaluate
 
         return evaluate(self, values or {})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ def _operations(shape: tuple[int, ...], dtype: str, rng: np.random.Generator) ->
     yield _Operation("diagonal", "A.diagonal()", lambda a: a.diagonal(), lambda a: a.diagonal(0, -2, -1))
     yield _Operation("sum", "A.sum()", lambda a: a.sum())
     for axis in range(len(shape)):
-        yield _Operation("sum", f"A.sum({axis})", _summing(axis), None, axis < len(batch))
+        yield _Operation("sum", f"A.sum({axis})", methodcaller("sum", axis), None, axis < len(batch))
 
     larger = (2, *(3 if length == 1 else length for length in batch))
     yield _lazily(
@@ -86,10 +87,6 @@ def _operations(shape: tuple[int, ...], dtype: str, rng: np.random.Generator) ->
     )
     yield _lazily("convert", "A.astype(float32)", lambda a: a.astype("float32"), lambda a: a)
     yield _Operation("convert", "A.to_dense()", lambda a: a.to_dense(), lambda a: a)
-
-
-def _summing(axis: int) -> Callable[[Any], Any]:
-    return lambda a: a.sum(axis)
 
 
 class _Result(NamedTuple):

@@ -109,10 +109,7 @@ def _check_perform(op: Callable[..., Any], arrays: Sequence[Array]) -> None:
         except TypeError:
             raise _failure(node, " cannot be hashed: make it a frozen dataclass of hashable fields") from None
     reference, labels = Reference(evaluation), [f"output {i}" for i in range(len(outcome))]
-    for note, run in [
-        ("a second time", perform),
-        ("on inputs with odd strides", _on_strided),
-    ]:
+    for note, run in [("a second time", perform), ("on inputs with odd strides", _on_strided)]:
         if mismatch := reference.mismatch(evaluation(run)):
             raise CheckError(located(f"when perform runs {note}, {mismatch.text(labels)}"), "op")
 

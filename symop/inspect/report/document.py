@@ -79,18 +79,14 @@ def _units(tables: Tables, trace: Trace, program: Plan) -> list[dict[str, Any]]:
     for step in program.steps:
         node = step.node
         members = node.op.nodes if isinstance(node.op, Kernel) else [pure.get(node, node)]
-        units.append(
-            {
-                "name": step.name or str(node.op),
-                "isKernel": isinstance(node.op, Kernel),
-                "spans": [
-                    [span.start, span.stop]
-                    for span in (step.code and step.code.definition, step.call)
-                    if span
-                ],
-                "forms": boxes([node, pure.get(node)]),
-                # With neither fusion nor inplace, the C is made from a copy of the trace's last graph.
-                "members": boxes(m if m in tables.box_of else m.outputs[0].unfused.owner for m in members),
-            }
-        )
+        spans = filter(None, (step.code.definition if step.code else None, step.call))
+        unit = {
+            "name": step.name or str(node.op),
+            "isKernel": isinstance(node.op, Kernel),
+            "spans": [[span.start, span.stop] for span in spans],
+            "forms": boxes([node, pure.get(node)]),
+            # With neither fusion nor inplace, the C is made from a copy of the trace's last graph.
+            "members": boxes(m if m in tables.box_of else m.outputs[0].unfused.owner for m in members),
+        }
+        units.append(unit)
     return units

@@ -10,8 +10,9 @@ from typing import Any
 from symop.codegen.kernel import Kernel
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.listing import Labels
-from symop.graph.nodes import Apply, Constant, Shared, Variable
+from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import Origin
+from symop.inspect.subjects import kind_of
 
 
 class Tables:
@@ -36,10 +37,7 @@ class Tables:
         if x not in self._values:
             self._values[x] = len(self._values)
             if x.owner is None and not (isinstance(x, Constant) and x.ndim == 0):
-                kind = (
-                    "constant" if isinstance(x, Constant) else "shared" if isinstance(x, Shared) else "input"
-                )
-                self._box(kind, self._labels(x), [], [x], x.origin)
+                self._box(kind_of(x), self._labels(x), [], [x], x.origin)
         return self._values[x]
 
     def node(self, node: Apply, inputs: Sequence[Variable]) -> int:
@@ -57,7 +55,7 @@ class Tables:
         """Boxes for the effects, outputs and updates of `graph`, whose values are `roots`."""
         titles = [
             *["check"] * len(graph.effects),
-            *(f"output {i}" for i in range(len(graph.outputs) - len(graph.updated))),
+            *(f"output {i}" for i in range(len(graph.results))),
             *(f"new {self._labels(x)}" for x in graph.updated),
         ]
         return [self.result(title, x) for title, x in zip(titles, roots, strict=True)]

@@ -67,3 +67,10 @@ def stable(
 def entry_of(op: Op) -> Entry | None:
     """The entry of a built-in op. A subclass of one is another op, and has none."""
     return _BY_OP.get(type(op)) or _BY_OP.get(id(op))
+
+
+class Named:
+    """For an op that listings call by its name in the register. Its subclasses go by that name too."""
+
+    def __str__(self) -> str:
+        return next(_BY_OP[cls].name for cls in reversed(type(self).__mro__) if cls in _BY_OP)

@@ -8,7 +8,7 @@ from typing import Any
 
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.loops.definitions import Assembled, Definition, Pass
 from symop.loops.expressions import literal
 from symop.tensor.primitive import Primitive
@@ -16,7 +16,7 @@ from symop.tensor.primitive import Primitive
 
 @stable("stored")
 @dataclass(frozen=True)
-class Stored(Primitive):
+class Stored(Named, Primitive):
     """Its input, in an array of its own. Rows that are gathered from a transposed view cannot be vectors."""
 
     def make_node(self, x: Any) -> Apply:
@@ -42,6 +42,3 @@ class Stored(Primitive):
         (x,) = node.inputs
         copy = Pass(x.type.shape, lambda operands, point: (point, operands[0](point)), None)
         return Assembled(literal(0, x.dtype), [copy])
-
-    def __str__(self) -> str:
-        return "stored"

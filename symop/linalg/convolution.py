@@ -15,7 +15,7 @@ from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Length, Shape, at_most, minimum, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.requirements import Requirement, describe
 from symop.linalg.convolution_cuda import device_convolution
 from symop.loops.launches import DeviceRoutine
@@ -35,7 +35,7 @@ _LARGEST_OWN_TRANSFORM = 2**18
 
 @stable("convolve")
 @dataclass(frozen=True)
-class Convolve(COp):
+class Convolve(Named, COp):
     """A window of the full convolution, on the inputs (a, v, start, length). Its gradients are such too.
 
     The window must lie inside the full convolution.
@@ -118,9 +118,6 @@ class Convolve(COp):
         return device_convolution(
             node, _MOST_DIRECT if _may_use_fft(node) else None, _most_loss(node.outputs[0].dtype)
         )
-
-    def __str__(self) -> str:
-        return "convolve"
 
     def format(self, *operands: str) -> str:
         return f"convolve({operands[0]}, {operands[1]})"

@@ -71,9 +71,6 @@ class Cholesky(MatrixOp):
     def device_routine(self, node: Apply) -> DeviceRoutine:
         return device_factors(node, pivoting=False)
 
-    def __str__(self) -> str:
-        return "cholesky"
-
 
 def cholesky(a: Any) -> Any:
     """The lower triangular `l` for which `l @ l.mT` is `a`. Only the lower triangle of `a` is read."""

@@ -99,9 +99,6 @@ class Det(_FromPivots, LongProduct):
         a = node.inputs[0] * st.where(sign == 0, st.constant(np.nan, dtype=sign.dtype), 1)[..., None, None]
         return SignedLog(differentiated_as(size, slogdet(a).logabsdet), sign < 0)
 
-    def __str__(self) -> str:
-        return "det"
-
 
 @stable("slogdet")
 @dataclass(frozen=True)
@@ -119,9 +116,6 @@ class Slogdet(_FromPivots):
     def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
         transposed_inverse = Solve(transposed=True)(*inputs, identity_like(inputs[0]))
         return [grads[1][..., None, None] * transposed_inverse, None, None]
-
-    def __str__(self) -> str:
-        return "slogdet"
 
 
 @stable("adjugate")
@@ -154,9 +148,6 @@ class Adjugate(System):
 
     def device_routine(self, node: Apply) -> DeviceRoutine:
         return device_solve(node, "adjugate", by_columns=True)
-
-    def __str__(self) -> str:
-        return "adjugate"
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]})"

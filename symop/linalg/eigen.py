@@ -91,9 +91,6 @@ class Eigh(MatrixOp):
     def device_routine(self, node: Apply) -> DeviceRoutine | None:
         return device_eigh(node, _LARGE)
 
-    def __str__(self) -> str:
-        return "eigh"
-
 
 def eigh_gradient(node: Apply, for_values: Any, for_vectors: Any, reads: Sequence[Any] = (None, None)) -> Any:
     """The gradient for the matrix. `for_vectors` is None if the cost reads no eigenvector.

@@ -55,9 +55,6 @@ class LU(MatrixOp):
     def device_routine(self, node: Apply) -> DeviceRoutine:
         return device_factors(node, pivoting=True)
 
-    def __str__(self) -> str:
-        return "lu"
-
 
 def factored(a: Any) -> list[Any]:
     """The matrix, its factors and its pivots: the first three inputs of an op that uses them."""

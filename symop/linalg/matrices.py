@@ -16,6 +16,7 @@ from symop.graph.errors import LinAlgError, RankError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
+from symop.graph.registry import Named
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Routine
 from symop.loops.launches import DeviceRoutine
@@ -58,7 +59,7 @@ def entries(batch: Sequence[int], matrices: Array) -> Iterator[tuple[int, ...]]:
     return np.ndindex(*batch) if matrices.size else iter(())
 
 
-class MatrixOp(COp):
+class MatrixOp(Named, COp):
     """An op whose first input, `a`, is a batch of square matrices. Its template includes matrices.h."""
 
     #: The function that the user called, for messages.

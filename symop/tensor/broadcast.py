@@ -14,7 +14,7 @@ from symop.graph.lengths import Length, Shape, meet
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.parameters import AXIS, TEXT
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.requirements import Requirement, describe, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise
 from symop.loops.expressions import ADD, Point, literal
@@ -47,7 +47,7 @@ def stretched(point: Point, shape: Shape) -> Point:
 
 @stable("broadcast_to")
 @dataclass(frozen=True)
-class BroadcastTo(View):
+class BroadcastTo(Named, View):
     """Stretches a tensor to the shape that the other inputs give."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
@@ -78,9 +78,6 @@ class BroadcastTo(View):
     def source(self, node: Apply, point: Point) -> Point:
         return stretched(point, node.inputs[0].type.shape)
 
-    def __str__(self) -> str:
-        return "broadcast_to"
-
 
 def _stretches(x: Variable, axis: int, shape: Shape) -> Requirement:
     return Requirement(
@@ -93,7 +90,7 @@ def _stretches(x: Variable, axis: int, shape: Shape) -> Requirement:
 
 @stable("sum_to")
 @dataclass(frozen=True)
-class SumTo(Primitive):
+class SumTo(Named, Primitive):
     """Sums over the axes along which the shape that the other inputs give was broadcast."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
@@ -130,9 +127,6 @@ class SumTo(Primitive):
             return Pointwise(lambda operands, point: operands[0](point))
         summing = Pass(source, lambda operands, point: (stretched(point, target), operands[0](point)), ADD)
         return Assembled(literal(0, node.outputs[0].dtype), [summing])
-
-    def __str__(self) -> str:
-        return "sum_to"
 
 
 @stable("common_length", action=TEXT, left_axis=AXIS, right_axis=AXIS)

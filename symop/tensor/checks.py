@@ -23,7 +23,7 @@ from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.op import Facts
 from symop.graph.origin import located
 from symop.graph.parameters import AXIS, FLAG, TEXT, one_of
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointer, Routine
@@ -168,7 +168,7 @@ def _counted(index: Any) -> Any:
 
 @stable("check_index", wrap=FLAG, name=TEXT, axis=AXIS)
 @dataclass(frozen=True)
-class CheckIndex(Primitive):
+class CheckIndex(Named, Primitive):
     """Indices as int64 in [0, size), the second input. Negative ones count from the end if `wrap`.
 
     `name` and `axis` say, for the error, what is being indexed.
@@ -246,9 +246,6 @@ class CheckIndex(Primitive):
         return DeviceRoutine(
             "checks.cuh", [launch], error=lambda value, length, *_: self._error(node, value, length)
         )
-
-    def __str__(self) -> str:
-        return "check_index"
 
     def format(self, *operands: str) -> str:
         return operands[0]

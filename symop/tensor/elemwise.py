@@ -16,7 +16,7 @@ from symop.graph.lengths import DEEPEST, Length, Shape, depth_of, terms_of
 from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.origin import located
 from symop.graph.parameters import one_of
-from symop.graph.registry import BY_NAME, enter, stable
+from symop.graph.registry import BY_NAME, Named, enter, stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops import expressions
 from symop.loops.definitions import Definition, Pointwise, Reader
@@ -274,7 +274,7 @@ def cast(x: Any, dtype: Any) -> Any:
 
 @stable("where")
 @dataclass(frozen=True)
-class Where(Broadcasting):
+class Where(Named, Broadcasting):
     """Chooses between two tensors, element by element."""
 
     def make_node(self, condition: Any, x: Any, y: Any) -> Apply:
@@ -296,9 +296,6 @@ class Where(Broadcasting):
 
     def scalar_value(self, node: Apply, operands: Sequence[Expr]) -> Expr:
         return call(WHERE, *operands)
-
-    def __str__(self) -> str:
-        return "where"
 
 
 def where(condition: Any, *choices: Any) -> Any:

@@ -15,7 +15,7 @@ from symop.graph.lengths import Shape, maximum, minimum, product, typical
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.graph.origin import located
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
 from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, helper, literal
@@ -112,7 +112,7 @@ def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -
 
 @stable("matmul")
 @dataclass(frozen=True)
-class MatMul(Primitive):
+class MatMul(Named, Primitive):
     """`a @ b`, for operands of one dtype with at least two axes each. Leading axes broadcast."""
 
     def make_node(self, a: Any, b: Any) -> Apply:
@@ -166,9 +166,6 @@ class MatMul(Primitive):
     def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU without cuBLAS, where `lower` gives a routine."""
         return _device_routine(node, 0, 1, [None] * 3)
-
-    def __str__(self) -> str:
-        return "matmul"
 
     def format(self, *operands: str) -> str:
         return " @ ".join(f"({text})" if " " in text else text for text in operands)

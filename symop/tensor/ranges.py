@@ -11,7 +11,7 @@ import numpy as np
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.op import Facts
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.requirements import Requirement
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @stable("arange")
 @dataclass(frozen=True)
-class Iota(Primitive):
+class Iota(Named, Primitive):
     """The int64 vector 0, 1, ..., n - 1."""
 
     def make_node(self, n: Any) -> Apply:
@@ -51,6 +51,3 @@ class Iota(Primitive):
 
     def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(point[0]))
-
-    def __str__(self) -> str:
-        return "arange"

@@ -16,7 +16,7 @@ from symop.graph.errors import IndexShapeError
 from symop.graph.lengths import Shape, Symbol, typical
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.parameters import FLAG, Kind, one_of
-from symop.graph.registry import BY_NAME, stable
+from symop.graph.registry import BY_NAME, Named, stable
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
@@ -60,7 +60,7 @@ class _Locator:
 
 @stable("gather")
 @dataclass(frozen=True)
-class Gather(Selection):
+class Gather(Named, Selection):
     """`x[i, j, ...]`, for int64 index arrays on the leading axes. Each must be a `checked_index`."""
 
     def make_node(self, x: Any, *indices: Any) -> Apply:
@@ -89,9 +89,6 @@ class Gather(Selection):
     def lowering(self, node: Apply) -> Definition:
         locate = _Locator(node.inputs[1:])
         return Pointwise(lambda operands, point: operands[0](locate(operands[1:], point)), cost=1)
-
-    def __str__(self) -> str:
-        return "gather"
 
     def format(self, *operands: str) -> str:
         return f"{operands[0]}[{', '.join(operands[1:])}]"

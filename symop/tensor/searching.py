@@ -15,7 +15,7 @@ from symop.graph.nodes import Apply, Array, Constant
 from symop.graph.op import Facts
 from symop.graph.origin import located
 from symop.graph.parameters import one_of
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.reliance import value_of
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointer, Routine
@@ -69,7 +69,7 @@ class _Positions(Primitive):
 
 @stable("argsort")
 @dataclass(frozen=True)
-class ArgSort(_Positions):
+class ArgSort(Named, _Positions):
     """The positions that sort the last axis. Equal elements keep their order, and NaN comes last."""
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
@@ -101,9 +101,6 @@ class ArgSort(_Positions):
             rounds=merges + 1,
         )
         return DeviceRoutine("sort.cuh", [launch], [("int64", 3 * rows * n * minimum(merges, 1))])
-
-    def __str__(self) -> str:
-        return "argsort"
 
     def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
         return {0: Facts(node.inputs[0].type.shape[-1])}

@@ -20,7 +20,7 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.op import Facts, Op
 from symop.graph.origin import located
 from symop.graph.parameters import TEXT
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.requirements import Requirement
 from symop.loops.definitions import Assembled, Definition, Pass, Pointer, Reader, Routine
 from symop.loops.expressions import ADD, SUBTRACT, Expr, Point, as_index, call, literal
@@ -44,7 +44,7 @@ _PUT = Scatter("set", distinct=True)
 
 @stable("segment_starts", name=TEXT)
 @dataclass(frozen=True)
-class SegmentStarts(Primitive):
+class SegmentStarts(Named, Primitive):
     """The `starts` of segments, whose lengths must be non-negative and add up to the second input."""
 
     name: str = label()
@@ -98,13 +98,10 @@ class SegmentStarts(Primitive):
             "segments.cuh", [launch], [tallies], lambda *found: self._error(node, *found[:3])
         )
 
-    def __str__(self) -> str:
-        return "segment_starts"
-
 
 @stable("segment_ids")
 @dataclass(frozen=True)
-class SegmentIds(Primitive):
+class SegmentIds(Named, Primitive):
     """For each element, the number of its segment. The inputs are `starts` and the number of elements."""
 
     def make_node(self, starts: Any, total: Any) -> Apply:
@@ -137,13 +134,10 @@ class SegmentIds(Primitive):
         arguments = [Pointer("input"), segments, total, Pointer("output")]
         return DeviceRoutine("segments.cuh", [Launch("so_segment_ids", arguments, blocks_for(total))])
 
-    def __str__(self) -> str:
-        return "segment_ids"
-
 
 @stable("segment_sum")
 @dataclass(frozen=True)
-class SegmentSum(Primitive):
+class SegmentSum(Named, Primitive):
     """The sum of each segment along the first axis of `values`. The second input is `starts`."""
 
     def make_node(self, values: Any, starts: Any) -> Apply:
@@ -190,13 +184,10 @@ class SegmentSum(Primitive):
         summing = Pass((segments, estimate, *rest), write, ADD, count=count, skewed_terms=skewed)
         return Assembled(literal(0, node.outputs[0].dtype), [summing])
 
-    def __str__(self) -> str:
-        return "segment_sum"
-
 
 @stable("group_by_row")
 @dataclass(frozen=True)
-class GroupByRow(Op):
+class GroupByRow(Named, Op):
     """Sorts checked indices by the row that they name.
 
     The inputs are the indices of several sources end to end, the number of rows, and each source's length.
@@ -261,9 +252,6 @@ class GroupByRow(Op):
         launch = sort_launch("so_group_by_row", arguments, count, key_bits(size), later_rounds=2)
         tallies = ("uint64", (len(lengths) + 1) * shares(count))
         return DeviceRoutine("segments.cuh", [launch], [sort_scratch(count), tallies])
-
-    def __str__(self) -> str:
-        return "group_by_row"
 
 
 def _part(x: Any, start: Any, count: Any, axis: int = 0) -> Any:

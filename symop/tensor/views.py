@@ -14,7 +14,7 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.op import Facts
 from symop.graph.origin import located
 from symop.graph.parameters import AXES, AXIS, SIGNED, Kind, list_of
-from symop.graph.registry import stable
+from symop.graph.registry import Named, stable
 from symop.graph.reliance import rely_on
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
@@ -120,7 +120,7 @@ def dimshuffle(x: Any, pattern: Sequence[int | str | None]) -> Any:
 
 @stable("reshape")
 @dataclass(frozen=True)
-class Reshape(View):
+class Reshape(Named, View):
     """The same elements, in C order, in the shape that the other inputs give."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
@@ -168,9 +168,6 @@ class Reshape(View):
             len(old) > 1 for old, _ in _segments(node.inputs[0].type.shape, node.outputs[0].type.shape)
         )
         return Pointwise(lambda operands, point: operands[0](self.source(node, point)), stored=(0,) * merges)
-
-    def __str__(self) -> str:
-        return "reshape"
 
     def format(self, *operands: str) -> str:
         return f"{operands[0]}.reshape({', '.join(operands[1:])})"
@@ -339,7 +336,7 @@ class StopGradient(Unchanged):
 
 @stable("specify_shape")
 @dataclass(frozen=True)
-class SpecifyShape(Unchanged):
+class SpecifyShape(Named, Unchanged):
     """Gives a tensor the lengths of the other inputs, which its own must equal."""
 
     transient: ClassVar[bool] = False
@@ -356,9 +353,6 @@ class SpecifyShape(Unchanged):
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         for axis, length in enumerate(values_of(node.inputs[1:])):
             yield _has_length(node.inputs[0], axis, length)
-
-    def __str__(self) -> str:
-        return "specify_shape"
 
 
 def to_shape(op: View, x: Any, lengths: Sequence[Any]) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.registry import Named, stable
 from symop.loops.definitions import Assembled, Definition, Pass
@@ -19,14 +18,8 @@ from symop.tensor.primitive import Primitive
 class Stored(Named, Primitive):
     """Its input, in an array of its own. Rows that are gathered from a transposed view cannot be vectors."""
 
-    def make_node(self, x: Any) -> Apply:
-        return self.node([x], x.dtype)
-
     def accepts(self, x: Any) -> bool:
         return True
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [input_shapes[0]]
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [inputs[0].copy()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,14 @@ from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array
 from symop.graph.registry import stable
 from symop.graph.requirements import Requirement
-from symop.linalg.lu import factored, with_own_factors
-from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries
+from symop.linalg.lu import UsesFactors, factored
+from symop.linalg.matrices import as_floats, as_matrices, entries
 from symop.linalg.matrices_cuda import device_determinant, device_solve
 from symop.linalg.systems import Solve, System, identity_like
 from symop.loops.launches import DeviceRoutine
 from symop.rewrite.logarithms import LongProduct, SignedLog
 from symop.tensor.operands import are_matrices, ascending
 from symop.tensor.scalars import differentiated_as
-
-if TYPE_CHECKING:
-    from symop.rewrite.guards import Guards
 
 
 class SlogdetResult(NamedTuple):
@@ -33,12 +30,11 @@ class SlogdetResult(NamedTuple):
     logabsdet: Any
 
 
-class _FromPivots(MatrixOp):
+class _FromPivots(UsesFactors):
     """An op of determinant.c, on the inputs (a, its factors, its pivots)."""
 
     c_template: ClassVar[str] = "determinant.c"
     c_inputs: ClassVar[Sequence[str]] = ("a", "lu", "pivots")
-    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
     can_fail: ClassVar[bool] = False
     uses_lapack: ClassVar[bool] = False
     action: ClassVar[str] = "take the determinant"
@@ -48,9 +44,6 @@ class _FromPivots(MatrixOp):
 
     def accepts(self, a: Any, lu: Any, pivots: Any) -> bool:
         return are_matrices(a)
-
-    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
-        return self.make_node(*with_own_factors(*inputs))
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[0][:-2]] * len(self.c_outputs)
@@ -63,9 +56,6 @@ class _FromPivots(MatrixOp):
 
     def device_routine(self, node: Apply) -> DeviceRoutine:
         return device_determinant(node)
-
-    def format(self, *operands: str) -> str:
-        return f"{self}({operands[0]})"
 
 
 def _signed_pivots(lu: Array, pivots: Array) -> Array:
@@ -120,11 +110,10 @@ class Slogdet(_FromPivots):
 
 @stable("adjugate")
 @dataclass(frozen=True)
-class Adjugate(System):
+class Adjugate(System, UsesFactors):
     """det(a) times the inverse of `a`, or its limit, on the inputs (a, its factors, its pivots, identity)."""
 
     c_inputs: ClassVar[Sequence[str]] = ("a", "lu", "pivots", "b")
-    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
     can_fail: ClassVar[bool] = False
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
@@ -149,15 +138,9 @@ class Adjugate(System):
     def device_routine(self, node: Apply) -> DeviceRoutine:
         return device_solve(node, "adjugate", by_columns=True)
 
-    def format(self, *operands: str) -> str:
-        return f"{self}({operands[0]})"
-
     def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
         n = inputs[0].type.shape[-1]
         return ascending(inputs[0], n, inputs[-1].type.shape[-1], n)
-
-    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
-        return self.make_node(*with_own_factors(*inputs))
 
     def accepts(self, a: Any, lu: Any, pivots: Any, identity: Any) -> bool:
         return are_matrices(a, identity) and identity.ndim <= a.ndim

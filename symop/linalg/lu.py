@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from symop.linalg.matrices_cuda import device_factors
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.operands import are_matrices
 from symop.tensor.views import bare
+
+if TYPE_CHECKING:
+    from symop.rewrite.guards import Guards
 
 
 @stable("lu")
@@ -61,8 +64,17 @@ def factored(a: Any) -> list[Any]:
     return [a, *LU()(a)]
 
 
-def with_own_factors(a: Any, lu: Any, pivots: Any, *others: Any) -> list[Any]:
-    """The inputs of an op that follows pivots, once those are sure to be the pivots of `a`."""
-    node = bare(lu).owner
-    own = node and isinstance(node.op, LU) and node.inputs[0] is a and bare(pivots) is node.outputs[1]
-    return [a, *((lu, pivots) if own and bare(lu).index == 0 else LU()(a)), *others]
+class UsesFactors(MatrixOp):
+    """An op whose first three inputs are those that `factored` gives."""
+
+    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        # The op follows the pivots, so they have to be those of `a`.
+        a, lu, pivots, *others = inputs
+        node = bare(lu).owner
+        own = node and isinstance(node.op, LU) and node.inputs[0] is a and bare(pivots) is node.outputs[1]
+        return self.make_node(a, *((lu, pivots) if own and bare(lu).index == 0 else LU()(a)), *others)
+
+    def format(self, *operands: str) -> str:
+        return f"{self}({operands[0]})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,15 +17,12 @@ from symop.graph.origin import located
 from symop.graph.parameters import FLAG, one_of
 from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe, matching
-from symop.linalg.lu import factored, with_own_factors
+from symop.linalg.lu import UsesFactors, factored
 from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, scipy_routine, static_or_unknown
 from symop.linalg.matrices_cuda import device_solve
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
 from symop.tensor.operands import are_matrices
-
-if TYPE_CHECKING:
-    from symop.rewrite.guards import Guards
 
 Triangle = Literal["lower", "upper"]
 
@@ -124,13 +121,12 @@ class SolveTriangular(System):
 
 @stable("solve", transposed=FLAG)
 @dataclass(frozen=True)
-class Solve(System):
+class Solve(System, UsesFactors):
     """Solves with `a` or its transpose, on the inputs (a, its factors, its pivots, b)."""
 
     transposed: bool = False
 
     c_inputs: ClassVar[Sequence[str]] = ("a", "lu", "pivots", "b")
-    c_contiguous: ClassVar[Sequence[str]] = ("lu", "pivots")
 
     def problem(self, row: int) -> str:
         return f"is singular (column {row} has no pivot)"
@@ -163,9 +159,6 @@ class Solve(System):
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]}, {operands[-1]})"
-
-    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
-        return self.make_node(*with_own_factors(*inputs))
 
     def accepts(self, a: Any, lu: Any, pivots: Any, b: Any) -> bool:
         return are_matrices(a, b)

@@ -20,8 +20,8 @@ from symop.loops.definitions import Assembled, Definition, Pass, Pointwise
 from symop.loops.expressions import ADD, Point, literal
 from symop.tensor.inputs import as_tensor
 from symop.tensor.operands import are_axes, are_lengths, are_numbers
-from symop.tensor.primitive import Primitive, first_only
-from symop.tensor.shapes import LengthOp, as_lengths, non_negative, values_of
+from symop.tensor.primitive import first_only
+from symop.tensor.shapes import LengthOp, Shaped, as_lengths, non_negative, values_of
 from symop.tensor.views import View, to_shape
 
 
@@ -47,21 +47,14 @@ def stretched(point: Point, shape: Shape) -> Point:
 
 @stable("broadcast_to")
 @dataclass(frozen=True)
-class BroadcastTo(Named, View):
+class BroadcastTo(Named, Shaped, View):
     """Stretches a tensor to the shape that the other inputs give."""
 
     def make_node(self, x: Any, *shape: Any) -> Apply:
         if x.ndim > len(shape):
-            raise RankError(
-                located(f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}")
-            )
-        return self.node([x, *as_lengths(shape)], x.dtype)
-
-    def accepts(self, x: Any, *shape: Any) -> bool:
-        return are_lengths(*shape)
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [values_of(node.inputs[1:])]
+            message = f"cannot broadcast {describe(x)}, of rank {x.ndim}, to rank {len(shape)}"
+            raise RankError(located(message))
+        return super().make_node(x, *shape)
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         x, shape = node.inputs[0], values_of(node.inputs[1:])
@@ -90,17 +83,11 @@ def _stretches(x: Variable, axis: int, shape: Shape) -> Requirement:
 
 @stable("sum_to")
 @dataclass(frozen=True)
-class SumTo(Named, Primitive):
+class SumTo(Named, Shaped):
     """Sums over the axes along which the shape that the other inputs give was broadcast."""
-
-    def make_node(self, x: Any, *shape: Any) -> Apply:
-        return self.node([x, *as_lengths(shape)], x.dtype)
 
     def accepts(self, x: Any, *shape: Any) -> bool:
         return are_lengths(*shape) and len(shape) <= x.ndim and are_numbers(x)
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [values_of(node.inputs[1:])]
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         for m, n in zip(values_of(node.inputs[:0:-1]), node.inputs[0].type.shape[::-1], strict=False):

@@ -191,9 +191,6 @@ class CheckIndex(Named, Primitive):
     def known_outputs(self, node: Apply, guards: Guards) -> Mapping[int, Facts]:
         return {0: Facts(node.inputs[1].type.value)}
 
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [input_shapes[0]]
-
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         index, size = node.inputs
         if (count := _counted(index)) is not None:

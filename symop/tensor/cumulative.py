@@ -44,9 +44,6 @@ class _Sweep(Primitive):
 
     axis: int
 
-    def make_node(self, *inputs: Any) -> Apply:
-        return self.node(inputs, inputs[-1].dtype)
-
     def accepts(self, x: Any, *others: Any) -> bool:
         return are_axes([self.axis], x) and are_numbers(x, *others) and all(y.ndim == x.ndim for y in others)
 

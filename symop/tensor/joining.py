@@ -37,9 +37,6 @@ class Concatenate(Selection):
 
     axis: int
 
-    def make_node(self, *parts: Any) -> Apply:
-        return self.node(parts, parts[0].dtype)
-
     def accepts(self, x: Any, *others: Any) -> bool:
         return are_axes([self.axis], x) and all(is_of(y, x.dtype, x.ndim) for y in others)
 

@@ -16,7 +16,7 @@ from symop.tensor.variable import TensorType
 
 
 class Primitive(Op):
-    """An op with one output and a lowering to the loop IR."""
+    """An op with one output and a lowering to the loop IR. By default the output is like the first input."""
 
     can_fail: ClassVar[bool] = False
 
@@ -24,8 +24,11 @@ class Primitive(Op):
         """The node on `inputs`. Its output has `dtype`, and the shape that `infer_shape` gives."""
         return Apply(self, inputs, [TensorType(dtype, ()).variable()])
 
+    def make_node(self, *inputs: Any) -> Apply:
+        return self.node(inputs, inputs[0].dtype)
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> Sequence[Shape]:
-        return [node.outputs[0].type.shape]
+        return [input_shapes[0]]
 
     def output_types(self, node: Apply) -> list[Type]:
         (shape,) = self.infer_shape(node, [x.type.shape for x in node.inputs])

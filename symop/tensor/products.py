@@ -115,9 +115,6 @@ def _device_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -
 class MatMul(Named, Primitive):
     """`a @ b`, for operands of one dtype with at least two axes each. Leading axes broadcast."""
 
-    def make_node(self, a: Any, b: Any) -> Apply:
-        return self.node([a, b], a.dtype)
-
     def accepts(self, a: Any, b: Any) -> bool:
         return are_numbers(a, b) and min(a.ndim, b.ndim) >= 2
 

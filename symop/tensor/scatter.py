@@ -63,9 +63,6 @@ class _Locator:
 class Gather(Named, Selection):
     """`x[i, j, ...]`, for int64 index arrays on the leading axes. Each must be a `checked_index`."""
 
-    def make_node(self, x: Any, *indices: Any) -> Apply:
-        return self.node([x, *indices], x.dtype)
-
     def accepts(self, x: Any, *indices: Any) -> bool:
         return 1 <= len(indices) <= x.ndim and all(index.dtype == "int64" for index in indices)
 
@@ -103,9 +100,6 @@ class Scatter(Primitive):
     #: That the indices are vectors which, taken together, name no place twice.
     distinct: bool = False
 
-    def make_node(self, x: Any, values: Any, *indices: Any) -> Apply:
-        return self.node([x, values, *indices], x.dtype)
-
     def accepts(self, x: Any, values: Any, *indices: Any) -> bool:
         rank = max((index.ndim for index in indices), default=0) + x.ndim - len(indices)
         return Gather().accepts(x, *indices) and is_of(values, x.dtype, rank)
@@ -114,9 +108,6 @@ class Scatter(Primitive):
         x, values, *indices = inputs
         distinct = self.distinct and len(indices) == 1 and guards.are_distinct(indices[0])
         return Scatter(self.mode, distinct).make_node(x, values, *guards.indices(indices, x))
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [input_shapes[0]]
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         x, values, *indices = node.inputs
@@ -192,9 +183,6 @@ class UpdateSlice(Primitive):
     def preconditions(self, inputs: Sequence[Any]) -> Iterator[Requirement]:
         counts = tuple(inputs[1].type.shape[axis] for axis in self.part.axes)
         return self.part.inside(inputs[0], values_of(inputs[2:]), counts)
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [input_shapes[0]]
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         x, values = node.inputs[:2]

@@ -23,7 +23,7 @@ from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Pointwise
 from symop.loops.expressions import length_value
 from symop.tensor.inputs import as_tensor, constant
-from symop.tensor.operands import are_axes, is_of
+from symop.tensor.operands import are_axes, are_lengths, is_of
 from symop.tensor.primitive import Primitive, is_sequence
 
 if TYPE_CHECKING:
@@ -47,6 +47,20 @@ class LengthOp(Primitive):
 
     def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(node.outputs[0].type.value))
+
+
+class Shaped(Primitive):
+    """An op whose output has the dtype of its first input, and the shape that the other inputs give."""
+
+    def make_node(self, x: Any, *shape: Any) -> Apply:
+        x = as_tensor(x)
+        return self.node([x, *as_lengths(shape)], x.dtype)
+
+    def accepts(self, x: Any, *shape: Any) -> bool:
+        return are_lengths(*shape)
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
+        return [values_of(node.inputs[1:])]
 
 
 @stable("length", axis=AXIS)

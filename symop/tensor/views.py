@@ -22,7 +22,7 @@ from symop.loops.expressions import Point
 from symop.tensor.inputs import as_tensor
 from symop.tensor.operands import are_axes, are_lengths, ascending
 from symop.tensor.primitive import Primitive, first_only, is_sequence, normalize_axes, normalize_axis
-from symop.tensor.shapes import as_length, as_lengths, non_negative, values_of
+from symop.tensor.shapes import Shaped, as_length, as_lengths, non_negative, values_of
 
 if TYPE_CHECKING:
     from symop.rewrite.guards import Guards
@@ -120,17 +120,8 @@ def dimshuffle(x: Any, pattern: Sequence[int | str | None]) -> Any:
 
 @stable("reshape")
 @dataclass(frozen=True)
-class Reshape(Named, View):
+class Reshape(Named, Shaped, View):
     """The same elements, in C order, in the shape that the other inputs give."""
-
-    def make_node(self, x: Any, *shape: Any) -> Apply:
-        return self.node([x, *as_lengths(shape)], x.dtype)
-
-    def accepts(self, x: Any, *shape: Any) -> bool:
-        return are_lengths(*shape)
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [values_of(node.inputs[1:])]
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         x, shape = node.inputs[0], values_of(node.inputs[1:])
@@ -270,9 +261,6 @@ class Unchanged(View):
         x = as_tensor(x)
         return self.node([x, *others], x.dtype)
 
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [input_shapes[0]]
-
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [inputs[0]]
 
@@ -336,19 +324,13 @@ class StopGradient(Unchanged):
 
 @stable("specify_shape")
 @dataclass(frozen=True)
-class SpecifyShape(Named, Unchanged):
+class SpecifyShape(Named, Shaped, Unchanged):
     """Gives a tensor the lengths of the other inputs, which its own must equal."""
 
     transient: ClassVar[bool] = False
 
-    def make_node(self, x: Any, *shape: Any) -> Apply:
-        return super().make_node(x, *as_lengths(shape))
-
     def accepts(self, x: Any, *shape: Any) -> bool:
         return are_lengths(*shape) and len(shape) == x.ndim
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
-        return [values_of(node.inputs[1:])]
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         for axis, length in enumerate(values_of(node.inputs[1:])):

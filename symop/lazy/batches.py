@@ -24,8 +24,6 @@ class Picked(Operator):
         self._inner_sums = base._inner_sums
 
     def matmul(self, x: Any) -> Any:
-        if not self.positions:
-            return times(self.base, x)
         # The base can only multiply by its whole batch, so each operand meets all of that.
         batch = common_batch("multiply matrices", (self, 2), (x, 2))
         every = times(self.base, x[(..., *[None] * len(self.positions), slice(None), slice(None))])

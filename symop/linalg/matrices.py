@@ -41,11 +41,10 @@ def as_floats(*operands: Any) -> list[Any]:
     return [st.cast(x, dtype) for x in operands]
 
 
-def fold_into_triangle(gradient: Any, lower: bool = True) -> Any:
-    """The gradient for the one triangle from which a symmetric matrix is read, given that for the matrix."""
-    both = gradient + gradient.mT
+def fold_into_triangle(gradient: Any) -> Any:
+    """The gradient for the lower triangle that a symmetric matrix is read from, given that for the matrix."""
     identity = st.eye(gradient.shape[-1], dtype="bool")
-    return st.where(identity, gradient, st.tril(both) if lower else st.triu(both))
+    return st.where(identity, gradient, st.tril(gradient + gradient.mT))
 
 
 def scipy_routine(name: str, dtype: Any, library: str = "lapack") -> Any:

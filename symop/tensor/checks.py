@@ -248,12 +248,12 @@ class CheckIndex(Named, Primitive):
         return operands[0]
 
 
-def checked_index(index: Any, x: Any, axis: int, *, wrap: bool = True, name: str | None = None) -> Any:
+def checked_index(index: Any, x: Any, axis: int, *, wrap: bool = True) -> Any:
     """An integer tensor made fit for Gather and Scatter along an axis of `x`. A call raises if it is not."""
     index = as_tensor(index)
     if not is_integer(index.dtype):
         raise IndexingError(located(f"indices must be integers, but {describe(index)} is {index.dtype}"))
-    result = CheckIndex(wrap, name or describe(x), axis)(index, x.shape[axis])
+    result = CheckIndex(wrap, describe(x), axis)(index, x.shape[axis])
     if isinstance(index, Constant) and isinstance(size := x.type.shape[axis], int):
         (checked,) = result.owner.op.perform(result.owner, [index.data, np.array(size)])
         return constant(checked) if is_literal(index) else result

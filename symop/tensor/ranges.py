@@ -46,8 +46,5 @@ class Iota(Named, Primitive):
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         return [np.arange(int(inputs[0]), dtype=np.int64)]
 
-    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
-        return [None]
-
     def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(point[0]))

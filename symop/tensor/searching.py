@@ -63,9 +63,6 @@ class _Positions(Primitive):
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [input_shapes[-1]]
 
-    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
-        return [None] * len(inputs)
-
 
 @stable("argsort")
 @dataclass(frozen=True)

@@ -231,9 +231,6 @@ class GroupByRow(Named, Op):
         order = np.concatenate([np.argsort(source, kind="stable") for source in sources])
         return [np.int64(len(distinct)), rows, starts, order]
 
-    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
-        return [None] * len(inputs)
-
     def lowering(self, node: Apply) -> Definition:
         (count,), (size, *lengths) = node.inputs[0].type.shape, values_of(node.inputs[1:])
         outputs = [Pointer("output", position) for position in range(4)]

@@ -42,9 +42,6 @@ class LengthOp(Primitive):
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [()]
 
-    def grad(self, inputs: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
-        return [None] * len(inputs)
-
     def lowering(self, node: Apply) -> Definition:
         return Pointwise(lambda operands, point: length_value(node.outputs[0].type.value))
 

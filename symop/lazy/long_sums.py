@@ -16,14 +16,14 @@ BLOCK = 16
 MOST_INNER_SUMS = 3
 
 
-def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
-    """`terms(arange(size)).sum(-1)`, which also takes its gradient block by block."""
+def sum_over_blocks(
+    block: LinearMap, size: Any, term: Callable[[Any], Any], gradients: Callable[..., list[Any]]
+) -> Any:
+    """The sum of `term(start)`, made with `block`, over the starts of the blocks that cover `size`.
 
-    def block_sum(start: Any) -> Any:
-        positions = start + st.arange(BLOCK)
-        return st.sum(st.where(positions < size, terms(st.minimum(positions, size - 1)), 0), -1)
-
-    block = LinearMap(block_sum, zero := st.constant(0))
+    Its gradient for the tensors of `block` is the sum of `gradients(grad, start, tensors)`.
+    """
+    zero = st.constant(0)
 
     def summed(parts: Callable[[Any], list[Any]]) -> Any:
         def step(carry: Any) -> Any:
@@ -34,12 +34,21 @@ def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
         return while_loop(lambda carry: carry[0] < size, step, first, max_steps=size)[1]
 
     def rule(_: Any, grad: Any, tensors: Sequence[Any]) -> list[Any]:
-        totals = iter(
-            summed(lambda start: [g for g in block.gradients(grad, start, tensors) if g is not None])
-        )
-        return [None if g is None else next(totals) for g in block.gradients(grad, zero, tensors)]
+        totals = iter(summed(lambda start: [g for g in gradients(grad, start, tensors) if g is not None]))
+        return [None if g is None else next(totals) for g in gradients(grad, zero, tensors)]
 
-    return Implicit(rule)(summed(lambda start: [block(start)])[0], *block.tensors)
+    return Implicit(rule)(summed(lambda start: [term(start)])[0], *block.tensors)
+
+
+def sum_in_blocks(terms: Callable[[Any], Any], size: Any) -> Any:
+    """`terms(arange(size)).sum(-1)`, which also takes its gradient block by block."""
+
+    def block_sum(start: Any) -> Any:
+        positions = start + st.arange(BLOCK)
+        return st.sum(st.where(positions < size, terms(st.minimum(positions, size - 1)), 0), -1)
+
+    block = LinearMap(block_sum, st.constant(0))
+    return sum_over_blocks(block, size, block, block.gradients)
 
 
 def entries_by_products(a: Operator, *indices: Any) -> Any:

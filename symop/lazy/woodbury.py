@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import symop.tensor as st
 from symop import linalg, random
-from symop.control import while_loop
 from symop.lazy.combinations import Scaled, Sum
 from symop.lazy.elementary import Dense, Diag
-from symop.lazy.implicit import Implicit, LinearMap, Product, frozen
+from symop.lazy.implicit import LinearMap, Product, frozen
 from symop.lazy.interpolated import Interpolated
+from symop.lazy.long_sums import BLOCK, sum_over_blocks
 from symop.lazy.nesting import any_depth
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
-
-# How many columns of a lazy root are formed at a time.
-_BLOCK = 16
 
 
 def signs(key: Any, shape: Sequence[Any], dtype: str) -> Any:
@@ -33,25 +30,20 @@ def _formed(product: Product, size: int, dtype: str) -> Any:
 
     The gradient goes in the same way. A scan would do neither, since its rules batch independent steps.
     """
-    matrix = LinearMap(product, model := st.zeros((size, _BLOCK), dtype))
+    matrix = LinearMap(product, st.zeros((size, BLOCK), dtype))
 
-    def summed(term: Callable[[Any], list[Any]]) -> Any:
-        def step(carry: Any) -> Any:
-            start, totals = carry
-            units = st.cast(st.arange(size)[:, None] == start + st.arange(_BLOCK), dtype)
-            return start + _BLOCK, list(map(st.add, totals, term(units)))
+    def units_from(start: Any) -> Any:
+        return st.cast(st.arange(size)[:, None] == start + st.arange(BLOCK), dtype)
 
-        first = st.constant(0), list(map(st.zeros_like, term(model)))
-        return while_loop(lambda carry: carry[0] < size, step, first, max_steps=size)[1]
+    def term(start: Any) -> Any:
+        units = units_from(start)
+        return matrix(units) @ units.mT
 
-    def rule(_: Any, grad: Any, tensors: Sequence[Any]) -> list[Any]:
-        def gradients(units: Any) -> list[Any]:
-            return matrix.gradients(grad @ units, units, tensors)
+    def gradients(grad: Any, start: Any, tensors: Sequence[Any]) -> list[Any]:
+        units = units_from(start)
+        return matrix.gradients(grad @ units, units, tensors)
 
-        totals = iter(summed(lambda units: [g for g in gradients(units) if g is not None]))
-        return [None if g is None else next(totals) for g in gradients(model)]
-
-    return Implicit(rule)(summed(lambda units: [matrix(units) @ units.mT])[0], *matrix.tensors)
+    return sum_over_blocks(matrix, size, term, gradients)
 
 
 class Woodbury:

@@ -7,8 +7,8 @@ from typing import Any
 
 from symop.graph.display import Displayed
 from symop.graph.errors import MissingInputError
-from symop.graph.lengths import DataSymbol, symbols_of
-from symop.graph.nodes import Apply, Constant, Variable
+from symop.graph.lengths import DataSymbol
+from symop.graph.nodes import Apply, Constant, Variable, symbols_in
 from symop.graph.op import Op
 from symop.graph.origin import Origin, located
 from symop.graph.requirements import Requirement, describe
@@ -54,9 +54,7 @@ class FunctionGraph(Displayed):
         self.inputs = list(inputs)
         self.requirements = list(requirements)
         #: The symbols that are known when the graph starts.
-        self.given_symbols = {
-            s for x in inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)
-        }
+        self.given_symbols = symbols_in(inputs)
         self.nodes: set[Apply] = set()
         self.variables: set[Variable] = set(inputs)
         #: Once set, the order in which the nodes must run.

@@ -13,8 +13,8 @@ import numpy as np
 
 from symop.graph.conversion import as_array
 from symop.graph.errors import OpError, TooLargeError
-from symop.graph.lengths import DataSymbol, Symbol, evaluate, symbols_of
-from symop.graph.nodes import Apply, Array, Constant, Variable
+from symop.graph.lengths import DataSymbol, Symbol, evaluate
+from symop.graph.nodes import Apply, Array, Constant, Variable, symbols_in
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe, take_ready
 
@@ -49,7 +49,7 @@ def found_lengths(node: Apply) -> dict[DataSymbol, tuple[int, int]]:
                 found.setdefault(n, (i, axis))
     if not found:
         return found
-    given = {s for x in node.inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+    given = symbols_in(node.inputs)
     return {symbol: place for symbol, place in found.items() if symbol not in given}
 
 

@@ -60,14 +60,10 @@ class Symbolic:
 
     def __mul__(self, other: Length) -> Length:
         if type(other) is int:
+            if other in (0, 1):
+                return self if other else 0
             # The terms keep their order.
-            return (
-                0
-                if other == 0
-                else self
-                if other == 1
-                else _of_sorted([(m, c * other) for m, c in self.terms])
-            )
+            return _of_sorted([(m, c * other) for m, c in self.terms])
         return _from_terms(
             (tuple(sorted(left + right, key=_key)), a * b)
             for left, a in self.terms
@@ -332,10 +328,7 @@ def depends_on_data(*lengths: Length) -> bool:
 
 def product(lengths: Iterable[Length]) -> Length:
     """All the lengths multiplied."""
-    result: Length = 1
-    for length in lengths:
-        result = result * length
-    return result
+    return math.prod(lengths)
 
 
 def sum_of(lengths: Iterable[Length]) -> Length:

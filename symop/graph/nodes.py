@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from symop.graph.cell import Cell
 from symop.graph.display import Displayed
 from symop.graph.errors import OpError
-from symop.graph.lengths import Length, Shape, Symbol
+from symop.graph.lengths import Length, Shape, Symbol, symbols_of
 from symop.graph.origin import Origin, current_origin, located
 from symop.graph.pickling import ancestors_first
 
@@ -106,6 +106,11 @@ class Variable(Displayed):
     def __getstate__(self) -> dict[str, Any]:
         # Following readers would lead a pickler through the whole graph. A FunctionGraph finds them again.
         return {**self.__dict__, "clients": {}}
+
+
+def symbols_in(variables: Iterable[Variable]) -> set[Symbol]:
+    """The symbols in the shapes of `variables`, and in the lengths that they hold."""
+    return {s for x in variables for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
 
 
 class Constant(Variable):

@@ -12,7 +12,7 @@ from symop.graph.equality import equal_ops
 from symop.graph.errors import OpError
 from symop.graph.lengths import DataSymbol, Length, Shape, Symbol, Symbolic, symbols_of
 from symop.graph.markers import grad_undefined
-from symop.graph.nodes import Apply, Array, Type, Variable
+from symop.graph.nodes import Apply, Array, Type, Variable, symbols_in
 from symop.graph.origin import located
 from symop.graph.requirements import Requirement, describe
 
@@ -66,7 +66,7 @@ class Op:
         By default it is the shape that `make_node` declared, where an unknown length that no input has
         depends on data. Outputs that declare the same one must agree on it.
         """
-        known = {s for x in node.inputs for n in (*x.type.shape, x.type.value or 0) for s in symbols_of(n)}
+        known = symbols_in(node.inputs)
         found: dict[Length, Length] = {}
         return [
             [

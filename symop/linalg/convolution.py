@@ -91,12 +91,8 @@ class Convolve(Named, COp):
         return _may_use_fft(node)
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
-        single = node.outputs[0].dtype == "float32"
-        fixed = {
-            "single": single,
-            "most_direct": _MOST_DIRECT,
-            "most_loss": _most_loss(node.outputs[0].dtype),
-        }
+        dtype = node.outputs[0].dtype
+        fixed = {"single": dtype == "float32", "most_direct": _MOST_DIRECT, "most_loss": _most_loss(dtype)}
         return {"fft": _may_use_fft(node), **fixed}
 
     def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:

@@ -136,12 +136,8 @@ def device_convolution(node: Apply, most_direct: int | None, most_loss: int) -> 
     if most_direct is not None:
         peaks = Pointer("scratch", 1)
         scratch.append(("int64", 3 * planned("tiles")))
-        arguments = [
-            *operands,
-            *map(planned, ("bits", "step", "passes", "filters")),
-            Pointer("scratch"),
-            peaks,
-        ]
+        transform = map(planned, ("bits", "step", "passes", "filters"))
+        arguments = [*operands, *transform, Pointer("scratch"), peaks]
         shared = 2 * size * _PADDED_TILE + _SEGMENT_END_BYTES
         blocks = planned("fft_blocks")
         launches.append(Launch(f"so_convolve_by_fft{types}", arguments, blocks, shared, 2 * passes + 1))

@@ -12,14 +12,7 @@ import symop.tensor as st
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.registry import stable
-from symop.linalg.matrices import (
-    MatrixOp,
-    as_floats,
-    as_matrices,
-    entries,
-    fold_into_triangle,
-    scipy_routine,
-)
+from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle, scipy_routine
 from symop.linalg.matrices_cuda import device_factors
 from symop.linalg.systems import SolveTriangular, solve_for_columns, triangle_named
 from symop.loops.launches import DeviceRoutine

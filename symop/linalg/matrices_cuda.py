@@ -142,12 +142,8 @@ def device_eigh(node: Apply, large: float) -> DeviceRoutine | None:
         return None
     count, each_bytes = product(batch), 8 * (2 * n * (n | 1) + n + n % 2 + 1)
     team = helper(_team_size, count, n * n // 2, each_bytes, _EIGH_BYTES)
-    operands: list[Any] = [
-        Pointer("input"),
-        strides_within(len(batch), 0, a.ndim),
-        Pointer("output"),
-        Pointer("output", 1),
-    ]
+    strides = strides_within(len(batch), 0, a.ndim)
+    operands: list[Any] = [Pointer("input"), strides, Pointer("output"), Pointer("output", 1)]
     launch = Launch(
         f"so_eigh<{c_type(a.dtype)}, {len(batch)}, {n}>",
         [tuple(batch), *operands, team, round(100 * large)],

@@ -88,6 +88,8 @@ def round(a: Any, decimals: int = 0) -> Any:
 
 def _no_further(limit: Any, end: int, nearer: Elemwise) -> Any:
     """A limit of `clip`. One that stands for a Python int is moved to this `end` of a dtype's range."""
+    if type(limit) is int and (limit >= end if nearer is scalars.minimum else limit <= end):
+        return None  # A Python int beyond the dtype's range limits nothing.
     if not (isinstance(limit, Variable) and is_weak(limit) and limit.dtype == "int64" and abs(end) < 2**62):
         return limit
     moved = nearer(limit, end)
@@ -101,16 +103,9 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         raise ArgumentError(located("clip got one limit under both of its names"))
     a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
     if is_integer(a.dtype):
-        # A Python int beyond the dtype's range limits nothing.
         limits = np.iinfo(a.dtype)
-        low = (
-            None if type(low) is int and low <= limits.min else _no_further(low, limits.min, scalars.maximum)
-        )
-        high = (
-            None
-            if type(high) is int and high >= limits.max
-            else _no_further(high, limits.max, scalars.minimum)
-        )
+        low = _no_further(low, limits.min, scalars.maximum)
+        high = _no_further(high, limits.max, scalars.minimum)
     a = coerce(a, result_type(a, *(limit for limit in (low, high) if limit is not None)))
     a = a if low is None else scalars.maximum(a, low)
     return a if high is None else scalars.minimum(a, high)

@@ -117,11 +117,8 @@ class COp(Op):
         allowed = self._variant(True).destroy_map
         for output, position in pairs.items():
             if position not in allowed.get(output, ())[:1]:
-                return (
-                    f"the op cannot overwrite its input {position}"
-                    if allowed
-                    else "the op has no inplace variant"
-                )
+                problem = f"cannot overwrite its input {position}" if allowed else "has no inplace variant"
+                return f"the op {problem}"
         return self._variant(tuple(sorted(pairs)) if 0 < len(pairs) < len(allowed) else bool(pairs))
 
     def _variant(self, inplace: bool | tuple[int, ...]) -> Op:

@@ -21,12 +21,7 @@ from symop.graph.requirements import Requirement, describe
 from symop.loops import expressions
 from symop.loops.definitions import Definition, Pointwise, Reader
 from symop.loops.expressions import WHERE, Expr, Function, Point, call
-from symop.tensor.broadcast import (
-    broadcast_requirements,
-    broadcast_shape,
-    stretched,
-    sum_like,
-)
+from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched, sum_like
 from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.primitive import Primitive

@@ -72,12 +72,8 @@ class Concatenate(Selection):
 
             return Pass(node.inputs[position].type.shape, write)
 
-        start: Length = 0
-        passes = []
-        for position, part in enumerate(node.inputs):
-            passes.append(piece(position, start))
-            start = start + part.type.shape[self.axis]
-        return Assembled(None, passes)
+        starts = itertools.accumulate((x.type.shape[self.axis] for x in node.inputs[:-1]), initial=0)
+        return Assembled(None, [piece(position, start) for position, start in enumerate(starts)])
 
     def __str__(self) -> str:
         return f"concatenate{{axis={self.axis}}}"

@@ -32,11 +32,8 @@ def public(function: F, *, copies: bool = True) -> F:
             return function(*arguments, **keywords)
         start, results = next_serial(), function(*arguments, **keywords)
         if isinstance(results, Variable) and results.owner and results.owner.serial > start:
-            return (
-                st.integers.fitting(results)
-                if getattr(results, "weak", False) and results.type.value
-                else results
-            )
+            is_length = getattr(results, "weak", False) and results.type.value
+            return st.integers.fitting(results) if is_length else results
         return _handed_over(results, start if copies else None)
 
     return cast(F, wrapper)

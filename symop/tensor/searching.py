@@ -74,13 +74,8 @@ class ArgSort(Named, _Positions):
 
     def lowering(self, node: Apply) -> Definition:
         x = node.inputs[0].type
-        arguments = [
-            Pointer("input"),
-            product(x.shape[:-1]),
-            x.shape[-1],
-            Pointer("scratch"),
-            Pointer("output"),
-        ]
+        rows, n = product(x.shape[:-1]), x.shape[-1]
+        arguments = [Pointer("input"), rows, n, Pointer("scratch"), Pointer("output")]
         scratch = [("uint64", _SCRATCH_PER_ELEMENT * product(x.shape))]
         return Routine("sort.h", "so_argsort_{T}", arguments, {"T": x.dtype}, scratch)
 

@@ -77,10 +77,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
     shifts, axes = (list(x) if is_sequence(x) else [x] for x in (shift, axis))
-    shifts, axes = (
-        shifts * (len(axes) if len(shifts) == 1 else 1),
-        axes * (len(shifts) if len(axes) == 1 else 1),
-    )
+    shifts = shifts * len(axes) if len(shifts) == 1 else shifts
+    axes = axes * len(shifts) if len(axes) == 1 else axes
     if len(shifts) != len(axes):
         raise ShapeError(located(f"cannot roll {describe(a)} by {len(shifts)} shifts along {len(axes)} axes"))
     for places, along in zip(shifts, axes, strict=True):

@@ -1,102 +1,63 @@
 """symop: a symbolic tensor compiler. Build a graph with `symop.tensor`, and compile it with `function`."""
 
-from symop import distributed, lazy, linalg, nn, optim, random, rewrite, tensor, testing
-from symop.autodiff import grad, jvp, vjp
-from symop.autodiff.op_from_graph import OpFromGraph
-from symop.batching.jacobians import hessian, jacobian
-from symop.batching.mapping import vmap
-from symop.control import cond, scan, while_loop
-from symop.functions.function import Function, function
-from symop.functions.loading import load
-from symop.graph.errors import (
-    ArgumentError,
-    AxisError,
-    CheckError,
-    CompileError,
-    DeviceError,
-    DisconnectedError,
-    DTypeError,
-    FormatError,
-    GradientError,
-    IndexingError,
-    InvalidValueError,
-    MissingInputError,
-    OpError,
-    RewriteError,
-    ShapeError,
-    SymopError,
-)
-from symop.graph.function_graph import FunctionGraph
-from symop.graph.markers import grad_undefined
-from symop.graph.nodes import Apply, Type, Variable
-from symop.graph.op import Op
-from symop.inspect.exports import to_dot, to_networkx
-from symop.inspect.printing import dprint
-from symop.rewrite.replace import graph_replace
-from symop.runtime.cuda.arrays import DeviceArray, to_device
-from symop.saving.registry import register
-from symop.tensor.c_op import COp
-from symop.tensor.inputs import shared
+from symop import distributed as distributed
+from symop import lazy as lazy
+from symop import linalg as linalg
+from symop import nn as nn
+from symop import optim as optim
+from symop import random as random
+from symop import rewrite as rewrite
+from symop import tensor as tensor
+from symop import testing as testing
+from symop.autodiff import grad as grad
+from symop.autodiff import jvp as jvp
+from symop.autodiff import vjp as vjp
+from symop.autodiff.op_from_graph import OpFromGraph as OpFromGraph
+from symop.batching.jacobians import hessian as hessian
+from symop.batching.jacobians import jacobian as jacobian
+from symop.batching.mapping import vmap as vmap
+from symop.control import cond as cond
+from symop.control import scan as scan
+from symop.control import while_loop as while_loop
+from symop.functions.function import Function as Function
+from symop.functions.function import function as function
+from symop.functions.loading import load as load
+from symop.graph.errors import ArgumentError as ArgumentError
+from symop.graph.errors import AxisError as AxisError
+from symop.graph.errors import CheckError as CheckError
+from symop.graph.errors import CompileError as CompileError
+from symop.graph.errors import DeviceError as DeviceError
+from symop.graph.errors import DisconnectedError as DisconnectedError
+from symop.graph.errors import DTypeError as DTypeError
+from symop.graph.errors import FormatError as FormatError
+from symop.graph.errors import GradientError as GradientError
+from symop.graph.errors import IndexingError as IndexingError
+from symop.graph.errors import InvalidValueError as InvalidValueError
+from symop.graph.errors import MissingInputError as MissingInputError
+from symop.graph.errors import OpError as OpError
+from symop.graph.errors import RewriteError as RewriteError
+from symop.graph.errors import ShapeError as ShapeError
+from symop.graph.errors import SymopError as SymopError
+from symop.graph.function_graph import FunctionGraph as FunctionGraph
+from symop.graph.markers import grad_undefined as grad_undefined
+from symop.graph.nodes import Apply as Apply
+from symop.graph.nodes import Type as Type
+from symop.graph.nodes import Variable as Variable
+from symop.graph.op import Op as Op
+from symop.inspect.exports import to_dot as to_dot
+from symop.inspect.exports import to_networkx as to_networkx
+from symop.inspect.printing import dprint as dprint
+from symop.rewrite.replace import graph_replace as graph_replace
+from symop.runtime.cuda.arrays import DeviceArray as DeviceArray
+from symop.runtime.cuda.arrays import to_device as to_device
+from symop.saving.registry import register as register
+from symop.tensor.c_op import COp as COp
+from symop.tensor.inputs import shared as shared
+from symop.tensor.results import offer as _offer
 from symop.tensor.results import publish as _publish
-from symop.tensor.views import stop_gradient
+from symop.tensor.views import stop_gradient as stop_gradient
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Apply",
-    "ArgumentError",
-    "AxisError",
-    "COp",
-    "CheckError",
-    "CompileError",
-    "DTypeError",
-    "DeviceArray",
-    "DeviceError",
-    "DisconnectedError",
-    "FormatError",
-    "Function",
-    "FunctionGraph",
-    "GradientError",
-    "IndexingError",
-    "InvalidValueError",
-    "MissingInputError",
-    "Op",
-    "OpError",
-    "OpFromGraph",
-    "RewriteError",
-    "ShapeError",
-    "SymopError",
-    "Type",
-    "Variable",
-    "cond",
-    "distributed",
-    "dprint",
-    "function",
-    "grad",
-    "grad_undefined",
-    "graph_replace",
-    "hessian",
-    "jacobian",
-    "jvp",
-    "lazy",
-    "linalg",
-    "load",
-    "nn",
-    "optim",
-    "random",
-    "register",
-    "rewrite",
-    "scan",
-    "shared",
-    "stop_gradient",
-    "tensor",
-    "testing",
-    "to_device",
-    "to_dot",
-    "to_networkx",
-    "vjp",
-    "vmap",
-    "while_loop",
-]
-
+_offer(globals(), [distributed, lazy, linalg, nn, optim, random, rewrite, tensor, testing])
 _publish(globals(), ["grad", "hessian", "jacobian", "jvp", "vjp"])

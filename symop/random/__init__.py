@@ -1,21 +1,16 @@
 """Counter-based random numbers: a sample is a pure function of a key and of each element's position."""
 
-from symop.random.continuous import normal, uniform
-from symop.random.discrete import bernoulli, categorical, integers, permutation
-from symop.random.keys import bits, fold_in, key, split
+from symop.random.continuous import normal as normal
+from symop.random.continuous import uniform as uniform
+from symop.random.discrete import bernoulli as bernoulli
+from symop.random.discrete import categorical as categorical
+from symop.random.discrete import integers as integers
+from symop.random.discrete import permutation as permutation
+from symop.random.keys import bits as bits
+from symop.random.keys import fold_in as fold_in
+from symop.random.keys import key as key
+from symop.random.keys import split as split
+from symop.tensor.results import offer as _offer
 from symop.tensor.results import publish as _publish
 
-__all__ = [
-    "bernoulli",
-    "bits",
-    "categorical",
-    "fold_in",
-    "integers",
-    "key",
-    "normal",
-    "permutation",
-    "split",
-    "uniform",
-]
-
-_publish(globals(), __all__)
+_publish(globals(), _offer(globals()))

@@ -39,6 +39,16 @@ def public(function: F, *, copies: bool = True) -> F:
     return cast(F, wrapper)
 
 
+def offer(namespace: dict[str, Any], modules: Container[Any] = ()) -> list[str]:
+    """Sets and returns a package's `__all__`: its public names, but of its modules only `modules`.
+
+    The package imports each name as `x as x`, which is what tells static tools that it is public.
+    """
+    offered = (name for name, x in namespace.items() if not inspect.ismodule(x) or x in modules)
+    namespace["__all__"] = names = sorted(name for name in offered if not name.startswith("_"))
+    return names
+
+
 def publish(namespace: dict[str, Any], names: list[str], as_they_are: Container[str] = ()) -> None:
     """Makes the functions that a package has under `names` public."""
     made: dict[Any, Any] = {}

@@ -34,46 +34,15 @@ SO_INLINE f64 so_lgamma(f64 x) {
 
 #include "scalar_special.h"
 
-/* The two templates below are written once, for an element type `Elem` of SO_BITS bits. */
 #define SCALAR(name) SO_JOIN(so_##name##_, Elem)
-
-#define SO_SIGNED 1
-#define Elem i8
 #define SO_BITS 8
-#include "scalar_integer.h"
-#define Elem i16
+#include "scalar_width.h"
 #define SO_BITS 16
-#include "scalar_integer.h"
-#define Elem i32
+#include "scalar_width.h"
 #define SO_BITS 32
-#include "scalar_integer.h"
-#define Elem i64
+#include "scalar_width.h"
 #define SO_BITS 64
-#include "scalar_integer.h"
-#undef SO_SIGNED
-
-#define SO_SIGNED 0
-#define Elem u8
-#define SO_BITS 8
-#include "scalar_integer.h"
-#define Elem u16
-#define SO_BITS 16
-#include "scalar_integer.h"
-#define Elem u32
-#define SO_BITS 32
-#include "scalar_integer.h"
-#define Elem u64
-#define SO_BITS 64
-#include "scalar_integer.h"
-#undef SO_SIGNED
-
-#define Elem f32
-#define SO_BITS 32
-#include "scalar_float.h"
-#define Elem f64
-#define SO_BITS 64
-#include "scalar_float.h"
-
+#include "scalar_width.h"
 #undef SCALAR
 
 #define Words u64

@@ -1,4 +1,4 @@
-/* The scalar functions of one float type: a template that scalar.h includes for each `Elem`. */
+/* The scalar functions of one float type: a template that scalar_width.h includes for each `Elem`. */
 
 #if SO_BITS == 32
 #define LIBM(name) SO_MATH(name##f)
@@ -77,4 +77,3 @@ SO_INLINE Elem SCALAR(logaddexp)(Elem a, Elem b) {
 #undef UNLESS_NAN
 #undef LIBM
 #undef Elem
-#undef SO_BITS

@@ -1,4 +1,4 @@
-/* The scalar functions of one integer type: a template that scalar.h includes for each `Elem`. */
+/* The scalar functions of one integer type: a template that scalar_width.h includes for each `Elem`. */
 
 #define Unsigned SO_JOIN(u, SO_BITS)
 
@@ -61,4 +61,4 @@ SO_INLINE Elem SCALAR(lcm)(Elem a, Elem b) {
 
 #undef Unsigned
 #undef Elem
-#undef SO_BITS
+#undef SO_SIGNED

@@ -5,20 +5,20 @@ SO_INLINE f64 so_gammaln(f64 x) { return __builtin_isinf(x) ? x : so_lgamma(x); 
 /* Halley's method on erf, or in the tails on erfc, from an estimate that is good to two digits. */
 SO_OUTLINE f64 so_erfinv(f64 y) {
     const f64 half_root_pi = 0.886226925452758013649;
-    f64 size = __builtin_fabs(y);
+    f64 size = SO_MATH(fabs)(y);
     if (!(size < 1)) return size == 1 ? y * __builtin_inf() : __builtin_nan("");
     if (size < 0x1p-27) return y * half_root_pi + 0; /* SciPy gives 0 for -0 */
 
     /* Invert erf(x)^2 ~ 1 - exp(-x^2 (4/pi + k x^2) / (1 + k x^2)), a quadratic in x^2. */
     const f64 k = 0.147;
-    f64 w = -__builtin_log1p(-size * size), b = 2 / SO_PI - k * w / 2;
-    f64 x = __builtin_sqrt(w / (__builtin_sqrt(b * b + k * w) + b));
+    f64 w = -SO_MATH(log1p)(-size * size), b = 2 / SO_PI - k * w / 2;
+    f64 x = SO_MATH(sqrt)(w / (SO_MATH(sqrt)(b * b + k * w) + b));
     for (int i = 0; i < 3; i++) {
-        f64 excess = size < 0.5 ? __builtin_erf(x) - size : (1 - size) - __builtin_erfc(x);
-        f64 newton = excess * half_root_pi * __builtin_exp(x * x);
+        f64 excess = size < 0.5 ? SO_MATH(erf)(x) - size : (1 - size) - SO_MATH(erfc)(x);
+        f64 newton = excess * half_root_pi * SO_MATH(exp)(x * x);
         x -= newton / (1 + x * newton);
     }
-    return __builtin_copysign(x, y);
+    return SO_MATH(copysign)(x, y);
 }
 
 /* B(2k) for k = 1, 2, ...: the coefficients of the asymptotic series below. */
@@ -37,9 +37,9 @@ SO_INLINE f64 so_digamma_series(f64 x) {
 /* Down from between 8 and 9 by the recurrence. The steps cancel most of log(8), so what each subtraction
  * loses to rounding is kept in `low`. */
 SO_INLINE f64 so_digamma_positive(f64 x) {
-    if (x >= 8) return __builtin_isinf(x) ? x : __builtin_log(x) - so_digamma_series(x);
+    if (x >= 8) return __builtin_isinf(x) ? x : SO_MATH(log)(x) - so_digamma_series(x);
     f64 fraction = x - (int)x, high = 0x1.0a2b23f3p+1; /* the leading bits of log(8) */
-    f64 low = (3.3963383512730673e-10 + __builtin_log1p(fraction / 8)) - so_digamma_series(8 + fraction);
+    f64 low = (3.3963383512730673e-10 + SO_MATH(log1p)(fraction / 8)) - so_digamma_series(8 + fraction);
     for (int k = 7 - (int)x; k > 0; k--) {
         f64 step = 1 / (x + k), next = high - step;
         low += (high - next) - step;
@@ -51,24 +51,24 @@ SO_INLINE f64 so_digamma_positive(f64 x) {
 /* pi cot(pi x) for x in (0, 1/2], in forms that do not magnify the rounding of the angle. */
 SO_INLINE f64 so_pi_cot_pi(f64 x) {
     const f64 pi_low = 0x1.1a62633145c07p-53;
-    if (x < 0.25) return SO_PI * x / __builtin_tan(SO_PI * x) / x;
-    f64 rest = 0.5 - x, angle = SO_PI * rest, tangent = __builtin_tan(angle);
-    f64 lost = __builtin_fma(SO_PI, rest, -angle) + pi_low * rest;
-    return __builtin_fma(SO_PI, tangent, pi_low * tangent + SO_PI * lost * (1 + tangent * tangent));
+    if (x < 0.25) return SO_PI * x / SO_MATH(tan)(SO_PI * x) / x;
+    f64 rest = 0.5 - x, angle = SO_PI * rest, tangent = SO_MATH(tan)(angle);
+    f64 lost = SO_MATH(fma)(SO_PI, rest, -angle) + pi_low * rest;
+    return SO_MATH(fma)(SO_PI, tangent, pi_low * tangent + SO_PI * lost * (1 + tangent * tangent));
 }
 
 SO_OUTLINE f64 so_digamma(f64 x) {
     if (x > 0) return so_digamma_positive(x);
     if (x == 0) return -1 / x;
-    f64 offset = x - __builtin_rint(x), size = __builtin_fabs(offset);
+    f64 offset = x - SO_MATH(rint)(x), size = SO_MATH(fabs)(offset);
     if (!(size > 0)) return __builtin_nan("");
-    return so_digamma_positive(1 - x) - __builtin_copysign(so_pi_cot_pi(size), offset);
+    return so_digamma_positive(1 - x) - SO_MATH(copysign)(so_pi_cot_pi(size), offset);
 }
 
 /* (x + k)^-s, corrected for the rounding of the sum, which the power would magnify s times. */
 SO_INLINE f64 so_shifted_power(f64 x, f64 k, f64 s) {
     f64 sum = x + k, lost = x > k ? (x - sum) + k : (k - sum) + x;
-    return __builtin_pow(sum, -s) * (1 - s * (lost / sum));
+    return SO_MATH(pow)(sum, -s) * (1 - s * (lost / sum));
 }
 
 /* The sum of (x + k)^-s over k >= first, for x + first > 0, by Euler and Maclaurin's formula. */
@@ -91,11 +91,11 @@ SO_OUTLINE f64 so_polygamma(f64 n, f64 x) {
     f64 s = n + 1, parity = (int)n % 2 ? 1 : -1, scale = parity;
     for (int k = 2; k <= n; k++) scale *= k;
     if (x > 0) return scale * (__builtin_isinf(x) ? 0 : so_hurwitz_zeta(s, x, 0));
-    if (x == __builtin_rint(x)) return scale * __builtin_inf();
+    if (x == SO_MATH(rint)(x)) return scale * __builtin_inf();
 
     /* Reflection: the sum over all integers k has period 1, and the terms with k < 0 are taken off it. */
-    f64 offset = x - __builtin_rint(x);
-    f64 periodic = (__builtin_pow(offset, -s) + parity * so_hurwitz_zeta(s, -offset, 1));
+    f64 offset = x - SO_MATH(rint)(x);
+    f64 periodic = (SO_MATH(pow)(offset, -s) + parity * so_hurwitz_zeta(s, -offset, 1));
     periodic += so_hurwitz_zeta(s, offset, 1);
     return scale * (periodic - parity * so_hurwitz_zeta(s, -x, 1));
 }

@@ -24,7 +24,7 @@
     SO_IF(sizeof(v[0]) == sizeof(type), __builtin_convertvector(v, SO_VECTOR(type, SO_COUNT(v))), \
           SO_BY_COUNT(v, SO_LISTED, v, type))
 
-#if SO_NATIVE_BYTES == 32 && SO_HAS_SHUFFLEVECTOR
+#if SO_TARGET_VECTOR_BYTES == 32 && SO_HAS_SHUFFLEVECTOR
 
 /* AVX2 cannot narrow integers, but it can pick out their low parts. */
 #define SO_PARTS(v, type) (sizeof(v[0]) > sizeof(type) ? sizeof(v) / sizeof(type) : SO_COUNT(v))
@@ -59,7 +59,7 @@ SO_INLINE SO_VECTOR(f64, 4) so_i64x4_to_f64x4(SO_VECTOR(i64, 4) v) {
 
 /* Keeps two steps apart, which gcc would merge into one conversion of each lane. */
 #if defined(__x86_64__)
-#define SO_SETTLE(v) if (sizeof(v) <= SO_NATIVE_BYTES) __asm__("" : "+v"(v))
+#define SO_SETTLE(v) if (sizeof(v) <= SO_TARGET_VECTOR_BYTES) __asm__("" : "+v"(v))
 #else
 #define SO_SETTLE(v) (void)0
 #endif

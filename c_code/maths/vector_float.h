@@ -1,4 +1,4 @@
-/* The basic vector functions of one float type: a template that vector.h includes for each `Elem`. */
+/* The basic vector functions of one float type: a template that vector_width.h includes for each `Elem`. */
 
 #include "vector_lanes.h"
 

@@ -1,4 +1,4 @@
-/* The vector functions of one integer type: a template that vector.h includes for each `Elem`. */
+/* The vector functions of one integer type: a template that vector_width.h includes for each `Elem`. */
 
 #include "vector_lanes.h"
 

@@ -36,7 +36,7 @@ SO_INLINE void FN(stream)(Elem *p, Vec v, i64 streams) {
 SO_INLINE Vec FN(keep_n)(Vec a, Vec b, i64 n) { return FN(select)(FIRST(n), a, b); }
 
 /* load_n and store_n touch the first n elements only, for n >= 1. The other lanes load as 0. */
-#if SO_NATIVE_BYTES == 64 && BYTES <= 64
+#if SO_TARGET_VECTOR_BYTES == 64 && BYTES <= 64
 
 /* Short vectors ride in the low part of a 16-byte register. */
 #if BYTES <= 16
@@ -112,7 +112,7 @@ SO_INLINE Vec FN(load_n)(const Elem *p, i64 n) {
 
 #endif
 
-#if SO_NATIVE_BYTES < 64 || BYTES > 64
+#if SO_TARGET_VECTOR_BYTES < 64 || BYTES > 64
 
 /* A piece for each bit of n. AVX2 has a masked store, but on AMD's processors it takes dozens of cycles. */
 #define PIECE(count)                                                                              \

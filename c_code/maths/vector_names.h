@@ -20,12 +20,12 @@
 
 /* Whether Vec is one register of an instruction set. Otherwise only portable C applies. */
 #if defined(__x86_64__)
-#define ON_SSE (BYTES >= 16 && BYTES <= SO_NATIVE_BYTES)
+#define ON_SSE (BYTES >= 16 && BYTES <= SO_TARGET_VECTOR_BYTES)
 #else
 #define ON_SSE 0
 #endif
-#define ON_AVX2 (ON_SSE && SO_NATIVE_BYTES >= 32)
-#define ON_AVX512 (ON_SSE && SO_NATIVE_BYTES == 64)
+#define ON_AVX2 (ON_SSE && SO_TARGET_VECTOR_BYTES >= 32)
+#define ON_AVX512 (ON_SSE && SO_TARGET_VECTOR_BYTES == 64)
 #if defined(__aarch64__)
 #define ON_NEON (BYTES == 8 || BYTES == 16)
 #else

@@ -16,7 +16,7 @@
 
 /* Tables of 16 entries pay where one instruction looks them up. The choice is the processor's and not the
  * vector's, so that a function has the same bits at every number of lanes. */
-#define SO_USE_TABLES (SO_NATIVE_BYTES == 64)
+#define SO_USE_TABLES (SO_TARGET_VECTOR_BYTES == 64)
 #endif
 
 /* x^2 as the argument of a polynomial. The addend is too small to matter there, and keeps the square of a

@@ -3,20 +3,13 @@
 #define SYMOP_VECTOR_TARGET_H
 
 #include "scalar.h"
-
-#if defined(__AVX512F__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
-#define SO_NATIVE_BYTES 64
-#elif defined(__AVX2__)
-#define SO_NATIVE_BYTES 32
-#else
-#define SO_NATIVE_BYTES 16
-#endif
+#include "target.h"
 
 #ifndef SO_VECTOR_BYTES
-#define SO_VECTOR_BYTES SO_NATIVE_BYTES
+#define SO_VECTOR_BYTES SO_TARGET_VECTOR_BYTES
 #endif
 
-#if SO_VECTOR_BYTES > SO_NATIVE_BYTES
+#if SO_VECTOR_BYTES > SO_TARGET_VECTOR_BYTES
 #pragma GCC diagnostic ignored "-Wpsabi" /* no vector is passed from one file to another */
 #endif
 

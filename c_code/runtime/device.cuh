@@ -33,18 +33,6 @@ typedef double f64;
 #define __builtin_nan(payload) SO_NAN
 #define __builtin_nanf(payload) __int_as_float(0x7fc00000)
 #define __builtin_isinf(x) (fabs(x) == SO_INFINITY)
-#define __builtin_copysign copysign
-#define __builtin_erf erf
-#define __builtin_erfc erfc
-#define __builtin_exp exp
-#define __builtin_fabs fabs
-#define __builtin_fma fma
-#define __builtin_log log
-#define __builtin_log1p log1p
-#define __builtin_pow pow
-#define __builtin_rint rint
-#define __builtin_sqrt sqrt
-#define __builtin_tan tan
 #define so_lgamma lgamma
 
 #include "scalar.h"

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from mpmath import mp, mpf
 
@@ -208,32 +209,46 @@ def reciprocal_near(centre: mpf, dtype: str) -> mpf:
     return min(candidates, key=lambda x: abs(mp.log(x) - rounded(mp.log(x), dtype)))
 
 
-def array(name: str, dtype: str, comment: str, values: list[mpf]) -> str:
-    digits = 9 if dtype == "f32" else 17
-    numbers = ", ".join(f"{float(rounded(value, dtype)):.{digits}g}" for value in values)
-    body = textwrap.fill(numbers, 108, initial_indent="    ", subsequent_indent="    ")
-    return f"/* {comment} */\nSO_TABLE {dtype} so_{name}_{dtype}[] = {{\n{body}}};\n"
+class Table(NamedTuple):
+    """An array of the header, in one dtype. The note is what its comment says of that dtype alone."""
+
+    name: str
+    meaning: str
+    values: list[mpf]
+    note: str = ""
 
 
-def arrays(dtype: str) -> Iterator[str]:
+def tables(dtype: str) -> Iterator[Table]:
     for fit in (*exponential_fits(dtype), *trigonometric_fits(), *special_fits(dtype)):
         terms, error = shortest(fit, dtype)
-        comment = f"{fit.formula}; on [{fit.low:.3g}, {fit.high:.3g}], error {float(error):.2f}"
-        yield array(f"{fit.name}_terms", dtype, comment, terms)
-    yield array("exp_table", dtype, "2^(j / 16)", [2 ** (mpf(j) / 16) for j in range(16)])
+        note = f"on [{fit.low:.3g}, {fit.high:.3g}], error {float(error):.2f}"
+        yield Table(f"{fit.name}_terms", fit.formula, terms, note)
+    yield Table("exp_table", "2^(j / 16)", [2 ** (mpf(j) / 16) for j in range(16)])
     reciprocals = [reciprocal_near(mpf(j) / 20, dtype) for j in (*range(16, 31), 15)]
-    yield array("reciprocal_table", dtype, "About 20 / j for j = 15 ... 30, at j mod 16", reciprocals)
-    yield array("log_table", dtype, "Minus their logarithms", [-mp.log(x) for x in reciprocals])
+    yield Table("reciprocal_table", "About 20 / j for j = 15 ... 30, at j mod 16", reciprocals)
+    yield Table("log_table", "Minus their logarithms", [-mp.log(x) for x in reciprocals])
+
+
+def array(table: Table, dtype: str) -> str:
+    digits = 9 if dtype == "f32" else 17
+    numbers = ", ".join(f"{float(rounded(value, dtype)):.{digits}g}" for value in table.values)
+    text = f"SO_TABLE {dtype} so_{table.name}_{dtype}[] = {{{numbers}}};"
+    return textwrap.fill(text, 120, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def both_arrays(single: Table, double: Table) -> str:
+    notes = f"; f32 {single.note}; f64 {double.note}" if single.note else ""
+    comment = textwrap.fill(f"/* {single.meaning}{notes} */", 120, subsequent_indent=" * ")
+    return f"{comment}\n{array(single, 'f32')}\n{array(double, 'f64')}\n"
 
 
 def main() -> None:
     opening = (
         "/* The polynomials and tables of vector_math.h. Written by tools/fit_coefficients.py: do not edit.\n"
         " * Terms run from the constant upwards. Errors are relative, in units of 2^-24 or 2^-53. */\n"
-        "#ifndef SYMOP_VECTOR_COEFFICIENTS_H\n#define SYMOP_VECTOR_COEFFICIENTS_H\n\n"
-        "#define SO_TABLE static const __attribute__((unused))\n"
+        "#pragma once\n"
     )
-    HEADER.write_text("\n".join([opening, *arrays("f32"), *arrays("f64"), "#endif\n"]))
+    HEADER.write_text("\n".join([opening, *map(both_arrays, tables("f32"), tables("f64"))]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 /* Checks of the arrays that a caller in C hands to an exported function or to a cfunc. */
-#ifndef SYMOP_ARRAYS_H
-#define SYMOP_ARRAYS_H
+#pragma once
 
 #include "program.h"
 
@@ -60,5 +59,3 @@ SO_INLINE int so_find_overlap(const so_array *arrays, int count, void *const *da
     }
     return -1;
 }
-
-#endif

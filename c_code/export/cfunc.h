@@ -1,8 +1,7 @@
 /* The call behind Function.cfunc. It runs the program directly where it can, and leaves the rest to Python:
  * failures, which Python repeats to find the exception, other variants, and cells that are held or have changed.
  */
-#ifndef SYMOP_CFUNC_H
-#define SYMOP_CFUNC_H
+#pragma once
 
 #include "arrays.h"
 
@@ -91,5 +90,3 @@ SO_INLINE int so_cfunc_call(so_layout f, void **data, i64 *shapes) {
     }
     return status == SO_BY_PYTHON ? so_ask_python(data, shapes) : status;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of an exported function know of each other. */
-#ifndef SYMOP_EXPORT_H
-#define SYMOP_EXPORT_H
+#pragma once
 
 #include "arrays.h"
 
@@ -21,5 +20,3 @@ typedef struct {
     const int *constants; /* their numbers in the table of data */
     int constant_count;
 } so_compiled;
-
-#endif

@@ -1,6 +1,5 @@
 /* One call of an exported function: the checks of its arguments, its two phases, and its message. */
-#ifndef SYMOP_EXPORT_CALL_H
-#define SYMOP_EXPORT_CALL_H
+#pragma once
 
 #include "export.h"
 
@@ -132,5 +131,3 @@ static int so_export_run(const so_exported *f, i64 *shapes, void **data, void *w
         if (f->arrays[i].role == SO_LATE_OUTPUT) data[i] = call.workspace_bytes ? arrays[i + constants] : workspace;
     return SO_SUCCESS;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The scalar functions of generated code, so_NAME_T, with NumPy's and SciPy's results for every input. */
-#ifndef SYMOP_SCALAR_H
-#define SYMOP_SCALAR_H
+#pragma once
 
 #define SO_PASTE(a, b) a##b
 #define SO_JOIN(a, b) SO_PASTE(a, b)
@@ -48,5 +47,3 @@ SO_INLINE f64 so_lgamma(f64 x) {
 #define Words u64
 #define Reals f64
 #include "random.h"
-
-#endif

@@ -1,6 +1,5 @@
 /* What the vector headers need once: the processor's features, and macros that spell out lanes. */
-#ifndef SYMOP_VECTOR_TARGET_H
-#define SYMOP_VECTOR_TARGET_H
+#pragma once
 
 #include "scalar.h"
 #include "target.h"
@@ -41,5 +40,3 @@
 #define SO_EACH_16(V, l, ...) ((V){SO_LIST_16(SO_LANE_VALUE, l, __VA_ARGS__)})
 
 #include "vector_convert.h"
-
-#endif

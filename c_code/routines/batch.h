@@ -1,6 +1,5 @@
 /* Batch axes that broadcast, for templates that work on each entry of a batch in turn. */
-#ifndef SYMOP_BATCH_H
-#define SYMOP_BATCH_H
+#pragma once
 
 #include "op.h"
 
@@ -27,5 +26,3 @@ SO_INLINE i64 so_entry_offset(i64 entry, const i64 *batch, int rank, const i64 *
     ((args)->x.data + so_entry_offset(entry, (args)->whole.shape, rank, (args)->x.shape, (args)->x.strides, NDIM_##x - (core)))
 
 #define SO_UNALIGNED(T, bytes) T __attribute__((vector_size(bytes), aligned(sizeof(T)), may_alias))
-
-#endif

@@ -1,6 +1,5 @@
 /* What blockgemv.cu and blockger.cu share: loads and stores of up to 16 bytes at once. */
-#ifndef SYMOP_BLOCKS_CUH
-#define SYMOP_BLOCKS_CUH
+#pragma once
 
 #include "radix_sort.cuh"
 
@@ -19,5 +18,3 @@ template <int N, class T> SO_INLINE void so_store_packed(T *to, so_packed<T, N> 
 template <class T> SO_INLINE bool so_can_pack(const T *data, i64 counts) {
     return ((u64)data | (u64)counts * sizeof(T)) % 16 == 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What blockgemv.c and blockger.c share: the (b, p, q) triples, sorted by the block that they name. */
-#ifndef SYMOP_BLOCKS_H
-#define SYMOP_BLOCKS_H
+#pragma once
 
 #include "op.h"
 #include "target.h"
@@ -107,5 +106,3 @@ SO_INLINE i64 so_head_start(const so_keyed *entries, i64 at, i64 count, i64 bloc
      : (n) - (j) > (lanes)   ? tile(__VA_ARGS__, 2, j, so_least((n) - (j) - (lanes), lanes))            \
                              : tile(__VA_ARGS__, 1, j, (n) - (j)))
 SO_INLINE i64 so_tile_width(i64 left, i64 lanes) { return lanes * (left > 3 * lanes ? 4 : left > lanes ? 2 : 1); }
-
-#endif

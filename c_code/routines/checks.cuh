@@ -1,6 +1,5 @@
 /* The checks that stop a call on a GPU: a user's own, and that of an index array. */
-#ifndef SYMOP_CHECKS_CUH
-#define SYMOP_CHECKS_CUH
+#pragma once
 
 #include "device.cuh"
 
@@ -45,5 +44,3 @@ SO_INLINE void so_check_index(const so_block &block, const T *index, i64 count, 
                     [&](i64 i, i64 *values) { values[0] = (i64)index[i], values[1] = size; });
     if (SO_THREAD == 0) so_fail(block);
 }
-
-#endif

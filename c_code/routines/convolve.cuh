@@ -1,8 +1,7 @@
 /* out[i] = the sum over j of a[start + i - j] * v[j] on a GPU, in one of three ways. symop/linalg/convolution_cuda.py
  * chooses. The two quick ways may spread a NaN or inf too far, so they sum again whatever comes out not finite.
  * After the FFT, so_mend_convolution does the same for what its rounding has swamped. */
-#ifndef SYMOP_CONVOLVE_CUH
-#define SYMOP_CONVOLVE_CUH
+#pragma once
 
 #include "fft.cuh"
 
@@ -263,4 +262,3 @@ SO_INLINE void so_mend_convolution(const so_block &block, SO_CONVOLUTION, i64 bi
 }
 
 #undef SO_CONVOLUTION
-#endif

@@ -1,7 +1,6 @@
 /* Gives the rows that very many indices name some spare rows to share their terms with. See
  * symop/codegen/fuse/crowding.py for what the arrays mean. */
-#ifndef SYMOP_CROWDING_H
-#define SYMOP_CROWDING_H
+#pragma once
 
 #define SO_MOST_TERMS 256
 
@@ -53,5 +52,3 @@ SO_OUTLINE void so_spread_rows(so_call *call, const i64 *indices, i64 count, i64
     for (; found < spare; found++) crowded[found] = 0, starts[found] = taken;
     starts[spare] = taken;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * Pieces of a line are combined as a tree. So floats are summed in f64, and products carry an exponent of their
  * own: a piece must not overflow where the line, taken in order, does not. symop/tensor/sweeps.py plans the launch.
  */
-#ifndef SYMOP_CUMULATIVE_CUH
-#define SYMOP_CUMULATIVE_CUH
+#pragma once
 
 #include "views.cuh"
 #include "scaled.h"
@@ -168,5 +167,3 @@ SO_INLINE void so_nonzero(const so_block &block, const b8 *mask, i64 count, i64 
              [&](i64 at, i64 seen) { if (mask[at] && so_inside(seen - 1, count)) out[seen - 1] = at; },
              (so_running_sum<i64> *)totals);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What eigh.c gives, for small matrices on a GPU. It is Jacobi's method in f64, with the pairs of a round-robin
  * tournament rotated at once. */
-#ifndef SYMOP_EIGH_CUH
-#define SYMOP_EIGH_CUH
+#pragma once
 
 #include "matrices.cuh"
 
@@ -107,5 +106,3 @@ SO_INLINE void so_eigh(const so_block &block, const i64 *batch, const T *a, cons
         __syncthreads();
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The Cholesky and LU factors, and determinants, on a GPU. They lie as cholesky.c and lu.c leave them. */
-#ifndef SYMOP_FACTOR_CUH
-#define SYMOP_FACTOR_CUH
+#pragma once
 
 #include "matrices.cuh"
 #include "scaled.h"
@@ -179,5 +178,3 @@ SO_INLINE void so_determinant(const so_block &block, i64 count, i64 n, const T *
         out[entry] = (T)(sign ? log(fabs(det.value)) + det.exponent * SO_LN2 : det.value == 0 ? 0 : so_unscaled(det));
     }
 }
-
-#endif

@@ -4,8 +4,7 @@
  * is the imaginary part. Each level splits x^m - s^2 into x^(m/2) - s and x^(m/2) + s, until only constants are left,
  * which multiply. So nothing is ever reordered, and a factor s depends only on the level and on the node within it.
  */
-#ifndef SYMOP_FFT_CUH
-#define SYMOP_FFT_CUH
+#pragma once
 
 #include "views.cuh"
 
@@ -75,5 +74,3 @@ template <bool INVERSE, class T> SO_INLINE void so_fft(so_complex<T> *points, so
         __syncthreads();
     }
 }
-
-#endif

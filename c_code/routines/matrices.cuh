@@ -4,8 +4,7 @@
  * shared memory and in step, so an idle one has no rows but meets every barrier. A large matrix takes a panel at a
  * time, in rounds that all blocks share.
  */
-#ifndef SYMOP_MATRICES_CUH
-#define SYMOP_MATRICES_CUH
+#pragma once
 
 #include "checks.cuh"
 #include "product.cuh"
@@ -96,5 +95,3 @@ SO_INLINE void so_subtract_products(const so_block &block, const A &a, const B &
                                           m - top, n - left, k, subtract);
     }
 }
-
-#endif

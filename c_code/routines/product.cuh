@@ -1,6 +1,5 @@
 /* c = beta * d + alpha * (a @ b) on a GPU, with any strides and batch axes, in tiles that pass through shared memory. */
-#ifndef SYMOP_PRODUCT_CUH
-#define SYMOP_PRODUCT_CUH
+#pragma once
 
 #include "views.cuh"
 
@@ -108,5 +107,3 @@ SO_INLINE void so_product(const so_block &block, const i64 *shape, i64 k, const 
             [&](int i, int j, T sum) { out[i * n + j] = parts > 1 ? sum : result(addend, i, j, sum); });
     }
 }
-
-#endif

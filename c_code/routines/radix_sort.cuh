@@ -3,8 +3,7 @@
  * Each digit takes two rounds: the blocks count the digits of their shares, and then move their pairs to where
  * those counts place them. A launch of one block needs only barriers between these, and so takes one round.
  */
-#ifndef SYMOP_RADIX_SORT_CUH
-#define SYMOP_RADIX_SORT_CUH
+#pragma once
 
 #include "shares.cuh"
 
@@ -144,5 +143,3 @@ template <class Key>
 SO_INLINE void so_sort_keys(const so_block &block, const Key *keys, i64 count, i64 bits, i64 *scratch) {
     so_radix_sort(block, count, bits, scratch, [&](i64 i) { return so_pair{(u64)keys[i], i}; });
 }
-
-#endif

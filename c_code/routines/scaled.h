@@ -1,6 +1,5 @@
 /* Long products, such as a determinant's, with no overflow or underflow on the way. It is both C and CUDA. */
-#ifndef SYMOP_SCALED_H
-#define SYMOP_SCALED_H
+#pragma once
 
 /* The number value * 2^exponent. */
 typedef struct { f64 value; i64 exponent; } so_scaled;
@@ -19,5 +18,3 @@ SO_INLINE so_scaled so_scaled_times(so_scaled x, f64 factor) {
 SO_INLINE f64 so_unscaled(so_scaled x) {
     return x.exponent ? SO_MATH(ldexp)(x.value, (int)so_most(so_least(x.exponent, 4096), -4096)) : x.value;
 }
-
-#endif

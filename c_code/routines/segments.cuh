@@ -1,6 +1,5 @@
 /* Index bookkeeping for ragged data on a GPU. See symop/tensor/segments.py for what the arrays mean. */
-#ifndef SYMOP_SEGMENTS_CUH
-#define SYMOP_SEGMENTS_CUH
+#pragma once
 
 #include "radix_sort.cuh"
 
@@ -96,5 +95,3 @@ SO_INLINE void so_group_by_row(const so_block &block, const i64 *indices, i64 co
     SO_FOR_THREADS(source, sources, block) starts[source * (count + 1)] = 0;
     if (block.index == 0 && SO_THREAD == 0) *distinct = found;
 }
-
-#endif

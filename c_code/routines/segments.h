@@ -1,6 +1,5 @@
 /* Index bookkeeping for ragged data. See symop/tensor/segments.py for what the arrays mean. */
-#ifndef SYMOP_SEGMENTS_H
-#define SYMOP_SEGMENTS_H
+#pragma once
 
 SO_OUTLINE void so_segment_ids(so_call *call, const i64 *starts, i64 segments, i64 total, i64 *ids) {
     typedef SO_WIDE(i64) lanes;
@@ -79,5 +78,3 @@ SO_OUTLINE void so_group_by_row(so_call *call, const i64 *indices, i64 count, i6
     __builtin_memset(rows + found, 0, (__SIZE_TYPE__)(count - found) * sizeof(i64));
     *distinct = found;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * In one round each block leaves its share's total in memory, and in the next it starts from those before it.
  * All the threads of a block must make each call. Zero must be the identity of `combine`.
  */
-#ifndef SYMOP_SHARES_CUH
-#define SYMOP_SHARES_CUH
+#pragma once
 
 #include "device.cuh"
 
@@ -66,5 +65,3 @@ SO_INLINE u64 so_running_totals(so_share share, u64 total, Value value, Combine 
     }
     return total;
 }
-
-#endif

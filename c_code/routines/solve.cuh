@@ -1,6 +1,5 @@
 /* out = the solution of a x = b on a GPU, for each entry of a batch. See solve.c for the kinds of system. */
-#ifndef SYMOP_SOLVE_CUH
-#define SYMOP_SOLVE_CUH
+#pragma once
 
 #include "factor.cuh"
 
@@ -100,4 +99,3 @@ template <class T, int RANK, so_system_kind KIND> SO_INLINE void so_solve_large(
 }
 
 #undef SO_SYSTEM
-#endif

@@ -3,8 +3,7 @@
  * It is a merge sort in which each element finds its own place, by a binary search of the other run. A block sorts
  * a tile in shared memory: several short rows, or a piece of a long one. Each later round merges pairs of runs.
  */
-#ifndef SYMOP_SORT_CUH
-#define SYMOP_SORT_CUH
+#pragma once
 
 #include "views.cuh"
 
@@ -138,5 +137,3 @@ SO_INLINE void so_searchsorted(const so_block &block, const T *table, i64 n, con
         });
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Strided matrices, and batches of them, for the GPU's routines. */
-#ifndef SYMOP_VIEWS_CUH
-#define SYMOP_VIEWS_CUH
+#pragma once
 
 #include "device.cuh"
 
@@ -55,5 +54,3 @@ template <class T, int RANK> struct so_views {
         return {first.data + offset, first.row, first.column};
     }
 };
-
-#endif

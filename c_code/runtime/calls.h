@@ -1,6 +1,5 @@
 /* Makes calls from a table, which a compiler reads far sooner than it could translate thousands of them. */
-#ifndef SYMOP_CALLS_H
-#define SYMOP_CALLS_H
+#pragma once
 
 #include "kernels.h"
 
@@ -29,5 +28,3 @@ SO_OUTLINE int so_make_calls(so_call *call, const i64 *at, const i64 *values, co
     }
     return SO_OK;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The clock of a program that is built to be profiled. */
-#ifndef SYMOP_CLOCK_H
-#define SYMOP_CLOCK_H
+#pragma once
 
 #include <time.h>
 
@@ -12,5 +11,3 @@ SO_INLINE void so_note_time(so_call *call, i64 *times, i64 position) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     times[position] = (i64)now.tv_sec * 1000000000 + now.tv_nsec;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * It includes nothing from outside this folder, since NVRTC has no system headers.
  */
-#ifndef SYMOP_DEVICE_CUH
-#define SYMOP_DEVICE_CUH
+#pragma once
 #define SO_DEVICE 1
 
 typedef unsigned char b8; /* NumPy's bool: one byte, and true when not zero */
@@ -171,5 +170,3 @@ template <class T> SO_INLINE void so_copy(const so_block &block, T *to, const T 
 template <class T> SO_INLINE void so_set(const so_block &, T *to, i64 value) {
     if (SO_THREAD == 0) *to = (T)value;
 }
-
-#endif

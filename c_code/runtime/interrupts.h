@@ -1,6 +1,5 @@
 /* What lets a caller stop a program in the middle of a scan or a while loop: see so_call.interrupted. */
-#ifndef SYMOP_INTERRUPTS_H
-#define SYMOP_INTERRUPTS_H
+#pragma once
 
 #include "kernels.h"
 
@@ -41,5 +40,3 @@ SO_OUTLINE void so_write_back(so_call *call, const so_overwritten *cells, i64 co
         call->arrays[cell->position] = cell->home;
     }
 }
-
-#endif

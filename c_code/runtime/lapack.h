@@ -1,6 +1,5 @@
 /* The routines of a Fortran LAPACK and BLAS with 32-bit lengths that the runtime may hand to a program. */
-#ifndef SYMOP_LAPACK_H
-#define SYMOP_LAPACK_H
+#pragma once
 
 /* Smaller matrices are no slower in our own loops. symop/loops/definitions.py has the same number. */
 enum { SO_LEAST_FOR_LAPACK = 32 };
@@ -26,5 +25,3 @@ typedef struct so_lapack {
 } so_lapack;
 
 #define SO_LAPACK(lapack, T) (sizeof(T) == 4 ? &(lapack)->for_f32 : &(lapack)->for_f64)
-
-#endif

@@ -1,6 +1,5 @@
 /* What the CUDA template of a COp may use beside device.cuh, in version 1 of the convention. */
-#ifndef SYMOP_OP_CUH
-#define SYMOP_OP_CUH
+#pragma once
 
 #include "device.cuh"
 
@@ -19,5 +18,3 @@ template <int SIZE> SO_INLINE void so_op_fail(const so_block *block, const char 
         for (int k = 0; k < SIZE; k++) failure->text[k] = text[k];
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the template of a COp may use, in version 1 of the convention. */
-#ifndef SYMOP_OP_H
-#define SYMOP_OP_H
+#pragma once
 
 #include "kernels.h"
 
@@ -47,5 +46,3 @@ SO_INLINE void so_op_parallel(so_call *call, so_op_body body, const void *contex
     if (loop.chunks > 1) call->runtime->parallel(so_op_chunk, &loop, loop.chunks);
     else if (count > 0) body(context, 0, count, 0);
 }
-
-#endif

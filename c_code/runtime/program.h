@@ -8,8 +8,7 @@
  *
  * Programs keep no state, so any number of calls may run at once, each with its own workspace.
  */
-#ifndef SYMOP_PROGRAM_H
-#define SYMOP_PROGRAM_H
+#pragma once
 
 #include "types.h"
 
@@ -69,5 +68,3 @@ typedef struct so_call {
     int (*interrupted)(struct so_call *call);
     void *host; /* the caller's own, for those two functions */
 } so_call;
-
-#endif

@@ -1,6 +1,5 @@
 /* The width and number of the target's vector registers, from the compiler's predefined macros. */
-#ifndef SYMOP_TARGET_H
-#define SYMOP_TARGET_H
+#pragma once
 
 #if defined(__AVX512F__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
 #define SO_TARGET_VECTOR_BYTES 64
@@ -14,6 +13,4 @@
 #define SO_TARGET_VECTOR_REGISTERS 32
 #else
 #define SO_TARGET_VECTOR_REGISTERS 16
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* The element types of symop's arrays. No system header is included: they cost compile time. */
-#ifndef SYMOP_TYPES_H
-#define SYMOP_TYPES_H
+#pragma once
 
 /* Exported code is built without our flags, and clang has no pragma for -fno-strict-aliasing. */
 #if defined(SYMOP_EXPORT_SETTINGS_H) && defined(__clang__)
@@ -22,5 +21,3 @@ typedef float f32 SO_ELEMENT;
 typedef double f64 SO_ELEMENT;
 
 #define SO_INLINE static inline __attribute__((always_inline, unused))
-
-#endif

@@ -33,15 +33,15 @@ def _included(line: str) -> str | None:
 
 
 def _expanded(lines: list[str], seen: set[str]) -> list[str]:
-    """`lines`, with the files of c_code that they include. One with a guard comes only the first time."""
+    """`lines`, with the files of c_code that they include. Those that ask for it come only once."""
     result = []
     for line in lines:
         if (file := _included(line)) is None:
             result.append(line)
         elif file not in seen:
             text = _lines_of(file)
-            seen.update([file] * any(each.startswith("#ifndef SYMOP_") for each in text))
-            result += _expanded(text, seen)
+            seen.update([file] * ("#pragma once" in text))
+            result += _expanded([each for each in text if each != "#pragma once"], seen)
     return result
 
 

@@ -159,7 +159,6 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     const so_triples *t = &job->triples;
     const i64 m = a->W.shape[2], n = a->W.shape[3];
     T *const sums = INPLACE_out ? a->sums.data : a->out.data;
-    (void)worker;
     begin = SO_OWN(border)(job, begin), end = SO_OWN(border)(job, end);
     const i64 count = m ? (end - begin) * t->P : 0;
     so_keyed *entries = (so_keyed *)a->triples.data + 2 * begin * t->P;

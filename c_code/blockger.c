@@ -131,13 +131,11 @@ static void SO_OWN(chunk)(const void *context, i64 begin, i64 end, int worker) {
     }
 }
 
-#if !INPLACE_out
 /* Copies blocks of W, which may have any strides: zeros are one element with none. */
 static void SO_OWN(copy)(const void *context, i64 begin, i64 end, int worker) {
     const so_args *a = context;
     const i64 O = a->W.shape[1], m = a->W.shape[2], n = a->W.shape[3], *strides = a->W.strides;
     T *out = a->out.data + begin * m * n;
-    (void)worker;
     for (i64 block = begin; block < end; block++) {
         const T *w = a->W.data + block / O * strides[0] + block % O * strides[1];
         for (i64 k = 0; k < m; k++, w += strides[2], out += n) {
@@ -150,15 +148,12 @@ static void SO_OWN(copy)(const void *context, i64 begin, i64 end, int worker) {
         }
     }
 }
-#endif
 
 static int SO_OWN(run)(const so_args *a) {
     const i64 B = a->h.shape[0], P = a->h.shape[1], Q = a->y.shape[1], m = a->W.shape[2], n = a->W.shape[3];
     if (!m || !n) return 0;
-#if !INPLACE_out
     const i64 blocks = a->W.shape[0] * a->W.shape[1];
-    SO_PARALLEL(a, SO_OWN(copy), a, blocks, so_block_work(blocks, m, n));
-#endif
+    if (!INPLACE_out) SO_PARALLEL(a, SO_OWN(copy), a, blocks, so_block_work(blocks, m, n));
     if (!B || !P || !Q) return 0;
     const i64 strips = (m + STRIP - 1) / STRIP;
     SO_OWN(job) job = {a, so_triples_of(a->in_idx.data, a->out_idx.data, P, Q, a->W.shape), 0, B * P * Q, strips};

@@ -61,7 +61,6 @@ static void SO_OWN(update_groups)(const void *context, i64 begin, i64 end, int w
     const i64 *order = args->order.data, width = args->param.shape[1], stop = groups->starts[end];
     const i64 row_bytes = width * (i64)sizeof(REAL), moment_bytes = ROWWISE ? (i64)sizeof(REAL) : row_bytes;
     const REAL lr = *args->lr.data, eps = *args->eps.data, decay = *args->decay.data;
-    (void)worker;
     for (i64 k = groups->starts[begin]; k < stop; k++) {
         const i64 ahead = order[so_least(k + ROWS_AHEAD, stop - 1)];
         so_prefetch(args->new_param.data, args->rows.data[ahead] * row_bytes, row_bytes);

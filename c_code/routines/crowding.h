@@ -2,6 +2,8 @@
  * symop/codegen/fuse/crowding.py for what the arrays mean. */
 #pragma once
 
+#include "op.h"
+
 #define SO_MOST_TERMS 256
 
 /* Counting every index would add a tenth to the scatter, so one in each sixteen is counted first. Which one
@@ -15,13 +17,11 @@ SO_INLINE int so_seems_crowded(const i64 *indices, i64 count, i64 size, u8 *seen
     return 0;
 }
 
-typedef struct { const i64 *from; i64 *to, count, each; } so_index_copy;
+typedef struct { const i64 *from; i64 *to; } so_index_copy;
 
-static void so_copy_indices(void *context, i64 chunk, int worker) {
+static void so_copy_indices(const void *context, i64 begin, i64 end, int worker) {
     const so_index_copy *c = context;
-    const i64 first = chunk * c->each, count = so_least(c->each, c->count - first);
-    (void)worker;
-    if (count > 0) __builtin_memcpy(c->to + first, c->from + first, (__SIZE_TYPE__)count * sizeof(i64));
+    __builtin_memcpy(c->to + begin, c->from + begin, (__SIZE_TYPE__)(end - begin) * sizeof(i64));
 }
 
 SO_OUTLINE void so_spread_rows(so_call *call, const i64 *indices, i64 count, i64 size, void *scratch,
@@ -44,10 +44,7 @@ SO_OUTLINE void so_spread_rows(so_call *call, const i64 *indices, i64 count, i64
             slots[k] = piece ? rows[row].before + piece : row;
         }
     } else {
-        const i64 chunks = so_chunks(call->runtime->threads, count, count, 1 << 13);
-        so_index_copy copy = {indices, slots, count, (count + chunks - 1) / chunks};
-        if (chunks > 1) call->runtime->parallel(so_copy_indices, &copy, chunks);
-        else so_copy_indices(&copy, 0, 0);
+        so_op_parallel(call, so_copy_indices, &(so_index_copy){indices, slots}, count, 4 * count);
     }
     for (; found < spare; found++) crowded[found] = 0, starts[found] = taken;
     starts[spare] = taken;

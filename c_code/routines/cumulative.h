@@ -2,7 +2,7 @@
  *
  * Each goes through its line in order, so it rounds exactly as NumPy does.
  */
-#include "spans.h"
+#include "op.h"
 
 #ifndef SYMOP_CUMULATIVE_H
 #define SYMOP_CUMULATIVE_H
@@ -20,9 +20,9 @@ enum { SO_SWEEP_LINES = 512 };
 #define SO_SWEEP_STEP(kind, last, link, term) \
     (kind == SO_SWEEP_SUM ? last + term : kind == SO_SWEEP_PRODUCT ? last * term : link * last + term)
 
-static void so_run_sweep(so_call *call, so_span span, so_sweep sweep, i64 outer) {
+static void so_run_sweep(so_call *call, so_op_body span, so_sweep sweep, i64 outer) {
     const i64 blocks = (sweep.inner + SO_SWEEP_LINES - 1) / SO_SWEEP_LINES;
-    if (sweep.n > 0) so_for_spans(call, span, &sweep, outer * blocks, outer * sweep.n * sweep.inner);
+    if (sweep.n > 0) so_op_parallel(call, span, &sweep, outer * blocks, outer * sweep.n * sweep.inner);
 }
 
 #endif
@@ -66,15 +66,15 @@ SO_INLINE void SO_NAME(so_sweep_span, T)(int kind, const so_sweep *sweep, i64 be
     }
 }
 
-static void SO_NAME(so_cumsum_span, T)(const void *sweep, i64 begin, i64 end) {
+static void SO_NAME(so_cumsum_span, T)(const void *sweep, i64 begin, i64 end, int worker) {
     SO_NAME(so_sweep_span, T)(SO_SWEEP_SUM, sweep, begin, end);
 }
 
-static void SO_NAME(so_cumprod_span, T)(const void *sweep, i64 begin, i64 end) {
+static void SO_NAME(so_cumprod_span, T)(const void *sweep, i64 begin, i64 end, int worker) {
     SO_NAME(so_sweep_span, T)(SO_SWEEP_PRODUCT, sweep, begin, end);
 }
 
-static void SO_NAME(so_recurrence_span, T)(const void *sweep, i64 begin, i64 end) {
+static void SO_NAME(so_recurrence_span, T)(const void *sweep, i64 begin, i64 end, int worker) {
     SO_NAME(so_sweep_span, T)(SO_SWEEP_RECURRENCE, sweep, begin, end);
 }
 

@@ -4,7 +4,6 @@
  */
 static void so_nonzero(so_call *call, const b8 *mask, i64 size, i64 count, i64 *out) {
     i64 i = 0, found = 0;
-    (void)call;
     for (; i + 8 <= size && found + 8 <= count; i += 8) {
         u64 word;
         __builtin_memcpy(&word, mask + i, sizeof word);

@@ -2,7 +2,7 @@
  *
  * The searches do not branch, and several advance together, so that their loads overlap.
  */
-#include "spans.h"
+#include "op.h"
 
 #ifndef SYMOP_SEARCHSORTED_H
 #define SYMOP_SEARCHSORTED_H
@@ -40,7 +40,7 @@ SO_INLINE void SO_NAME(so_search, T)(const so_search_job *job, i64 begin, i64 en
     }
 }
 
-static void SO_NAME(so_search_span, T)(const void *context, i64 begin, i64 end) {
+static void SO_NAME(so_search_span, T)(const void *context, i64 begin, i64 end, int worker) {
     const so_search_job *job = context;
     if (job->right) SO_NAME(so_search, T)(job, begin, end, 1);
     else SO_NAME(so_search, T)(job, begin, end, 0);
@@ -50,5 +50,5 @@ static void SO_NAME(so_searchsorted, T)(so_call *call, const T *table, i64 n, co
                                         i64 *out) {
     const so_search_job job = {table, values, n, right, out};
     const i64 levels = 64 - __builtin_clzll((u64)n + 1);
-    so_for_spans(call, SO_NAME(so_search_span, T), &job, count, 2 * count * levels);
+    so_op_parallel(call, SO_NAME(so_search_span, T), &job, count, 2 * count * levels);
 }

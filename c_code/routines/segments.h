@@ -4,7 +4,6 @@
 SO_OUTLINE void so_segment_ids(so_call *call, const i64 *starts, i64 segments, i64 total, i64 *ids) {
     typedef SO_WIDE(i64) lanes;
     const i64 width = sizeof(lanes) / sizeof(i64);
-    (void)call;
     for (i64 segment = 0; segment < segments; segment++) {
         /* Whole vectors may run on into the next segments, which are written afterwards. */
         i64 at = starts[segment];
@@ -60,7 +59,6 @@ SO_OUTLINE void so_group_by_row(so_call *call, const i64 *indices, i64 count, i6
                                 : so_sorted_entries(indices, count, bits, shift, 0, scratch);
     const u64 position_mask = ((u64)1 << shift) - 1;
     i64 found = 0;
-    (void)call;
     for (i64 source = 0, first = 0; source < sources; first += lengths[source++], starts += count + 1) {
         const i64 length = lengths[source];
         i64 taken = 0, last_row = -1;

@@ -67,7 +67,6 @@ SO_STEP void SO_OWN(substitute)(const so_lapack *lapack, SO_OWN(triangle) t, SO_
                     PARAM_unrolled && PARAM_k >= 0 ? PARAM_k : c.width, way * c.step);
 }
 
-#if !TRIANGULAR
 SO_INLINE void SO_OWN(swap_rows)(const i32 *pivots, int backwards, SO_OWN(columns) c) {
     SO_UNROLL for (i64 turn = 0; turn < c.n; turn++) {
         const i64 i = backwards ? c.n - 1 - turn : turn;
@@ -79,12 +78,10 @@ SO_INLINE void SO_OWN(swap_rows)(const i32 *pivots, int backwards, SO_OWN(column
         }
     }
 }
-#endif
 
-#ifdef PARAM_kind_is_adjugate
 /* Back substitution with zero pivots. Take one to be e, multiply everything by e, and let e go to zero: its own
  * row stays as it is, and all else vanishes. */
-static void SO_OWN(substitute_singular)(const T *lu, SO_OWN(columns) c) {
+SO_UNUSED static void SO_OWN(substitute_singular)(const T *lu, SO_OWN(columns) c) {
     for (i64 k = c.n - 1; k >= 0; k--) {
         const T pivot = lu[k * c.n + k];
         for (i64 j = 0; j < c.width; j++) {
@@ -95,7 +92,6 @@ static void SO_OWN(substitute_singular)(const T *lu, SO_OWN(columns) c) {
         }
     }
 }
-#endif
 
 SO_INLINE void SO_OWN(solve)(const so_args *args, const so_lapack *lapack, i64 entry, SO_OWN(columns) c) {
 #if TRIANGULAR

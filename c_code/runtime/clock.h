@@ -1,13 +1,18 @@
-/* The clock of a program that is built to be profiled. */
+/* The clock of the runtime, and of a program that is built to be profiled. */
 #pragma once
 
 #include <time.h>
 
 #include "program.h"
 
-/* Writes the nanoseconds since some fixed moment. */
-SO_INLINE void so_note_time(so_call *call, i64 *times, i64 position) {
+/* The nanoseconds since some fixed moment. */
+SO_INLINE i64 so_time(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    times[position] = (i64)now.tv_sec * 1000000000 + now.tv_nsec;
+    clock_gettime(clock, &now);
+    return (i64)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+SO_INLINE void so_note_time(so_call *call, i64 *times, i64 position) {
+    (void)call;
+    times[position] = so_time(CLOCK_MONOTONIC);
 }

@@ -8,14 +8,13 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <time.h>
 #ifdef __linux__
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
 
-#include "program.h"
+#include "clock.h"
 
 enum {
     MAX_THREADS = 256,
@@ -94,13 +93,6 @@ static void forget_sleepers(void)
 }
 #endif
 
-static i64 nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (i64)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 SO_INLINE void relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)
@@ -121,8 +113,8 @@ static u32 await_change(event *event, u32 seen, i64 selfish_ns, i64 spin_ns)
             relax();
         }
         if (!start)
-            start = nanoseconds();
-        waited = nanoseconds() - start;
+            start = so_time(CLOCK_MONOTONIC);
+        waited = so_time(CLOCK_MONOTONIC) - start;
         if (waited > selfish_ns)
             sched_yield();
     }

@@ -1,7 +1,9 @@
 /* A so_call.interrupted for Python, which runs its signal handlers only when it is given the GIL. */
-#include <time.h>
+#include "clock.h"
 
-#include "program.h"
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
 
 /* Winning the GIL from a busy thread takes 5 ms, which is little beside this. */
 enum { WATCH_PERIOD_NS = 200000000 };
@@ -12,24 +14,13 @@ typedef struct {
     i64 due;                   /* 0 at first: the period starts when a loop first pauses */
 } so_watch;
 
-static i64 watch_time(void)
-{
-    struct timespec now;
-#ifdef CLOCK_MONOTONIC_COARSE
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-#else
-    clock_gettime(CLOCK_MONOTONIC, &now);
-#endif
-    return (i64)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 int so_ask_now_and_then(so_call *call)
 {
     so_watch *watch = call->host;
-    if (watch_time() < watch->due)
+    if (so_time(CLOCK_MONOTONIC_COARSE) < watch->due)
         return 0;
     if (watch->due && watch->ask(call))
         return 1;
-    watch->due = watch_time() + WATCH_PERIOD_NS;
+    watch->due = so_time(CLOCK_MONOTONIC_COARSE) + WATCH_PERIOD_NS;
     return 0;
 }

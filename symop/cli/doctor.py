@@ -64,10 +64,7 @@ def _blas() -> str:
 
 
 def _cuda() -> str:
-    try:
-        device = get_device()
-    except symop.DeviceError as error:
-        return str(error)
+    device = get_device()
     return (
         f"{device.name} (sm_{device.architecture}, {device.memory / 2**30:.0f} GiB) "
         f"through {device.binding}, with a driver for CUDA {'.'.join(map(str, driver_version() or ()))}"
@@ -75,10 +72,7 @@ def _cuda() -> str:
 
 
 def _cuda_compiler() -> str:
-    try:
-        compiler = find_compiler()
-    except symop.DeviceError as error:
-        return str(error)
+    compiler = find_compiler()
     oldest, newest = min(compiler.architectures), max(compiler.architectures)
     return f"{compiler.name} {'.'.join(map(str, compiler.version))}, for sm_{oldest} to sm_{newest}"
 
@@ -99,10 +93,9 @@ def _trial() -> str:
     x = st.vector("x")
     if (result := symop.function([x], (x * x).sum())([1.0, 2.0])) != 5:
         return f"a compiled function gave {result} for 1 * 1 + 2 * 2"
-    slow = (
-        "" if entry_module(toolchain) else ", by the slower way to call: the fast one needs Python's headers"
-    )
-    return f"a function compiles and runs{slow}"
+    if entry_module(toolchain):
+        return "a function compiles and runs"
+    return "a function compiles and runs, by the slower way to call: the fast one needs Python's headers"
 
 
 def cache_summary() -> str:
@@ -130,6 +123,8 @@ def diagnosis() -> str:
     for name, find in parts.items():
         try:
             text = find()
+        except symop.DeviceError as error:
+            text = str(error)
         except Exception as error:
             text = f"failed with {type(error).__name__}: {error}"
         lines.append(f"{name:<10}{text}")

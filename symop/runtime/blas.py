@@ -12,14 +12,8 @@ from typing import Any
 from symop.runtime.abi import BLAS, LAPACK, Library, ffi
 
 _GEMM_WITH_32_BIT_LENGTHS = b"void (char *, char *, int *, int *, int *,"
-# In the order of so_lapack_routines, in c_code/runtime/lapack.h.
-_LAPACK_ROUTINES = (
-    ("lapack", "potrf"),
-    ("lapack", "getrf"),
-    ("lapack", "syevd"),
-    ("blas", "trsm"),
-    ("blas", "trsv"),
-)
+# Each with its part of SciPy, in the order of so_lapack_routines in c_code/runtime/lapack.h.
+_LAPACK_ROUTINES = {"potrf": "lapack", "getrf": "lapack", "syevd": "lapack", "trsm": "blas", "trsv": "blas"}
 
 
 def load_blas() -> Any:
@@ -48,7 +42,7 @@ def load_lapack(blas: Any, gemm: Library) -> Any:
         return ffi.NULL
     lapack = ffi.new(LAPACK)
     for letter, table in (("s", lapack.for_f32), ("d", lapack.for_f64)):
-        for position, (part, routine) in enumerate(_LAPACK_ROUTINES):
+        for position, (routine, part) in enumerate(_LAPACK_ROUTINES.items()):
             module = importlib.import_module(f"scipy.linalg.cython_{part}")
             signature, table[position] = _exported(module, letter + routine)
             if b" int *" not in signature:

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 import symop as so
 from symop.runtime.cuda import cublas as module
 from symop.runtime.cuda.arrays import borrow
-from symop.runtime.cuda.cublas import Cublas, accepts, find_cublas, find_library
+from symop.runtime.cuda.cublas import Cublas, find_cublas, find_library
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_float32_keeps_every_bit_on_several_threads(device, cublas):
     ],
 )
 def test_what_cannot_be_expressed(device, cublas, lengths, a_strides):
-    assert not accepts(*lengths, a_strides, (20, 4, 1))
+    assert not Cublas.accepts(*lengths, a_strides, (20, 4, 1))
     assert not cublas.product("float32", *lengths, 1.0, 0.0, 0, a_strides, 0, (20, 4, 1), 0)
 
 

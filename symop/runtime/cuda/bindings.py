@@ -27,7 +27,7 @@ class _Parameters(threading.local):
 
 
 class Bindings:
-    """An Adapter."""
+    """An Adapter (see driver.py)."""
 
     binding = "cuda-bindings"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -155,10 +156,8 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     key = cache.make_key(source, compiler.name, str(compiler.version), str(architecture), *FLAGS)
     if (image := cache.read(key)) is None:
         image, _ = _compile(source, architecture)
-        try:
+        with contextlib.suppress(OSError):  # With no folder to write to, the next process compiles again.
             next(cache.publish(key, image), None)
-        except OSError:  # With no folder to write to, the next process compiles again.
-            return image
     return image
 
 

@@ -66,15 +66,8 @@ def _layouts(
     return (a, b) if a and b else None
 
 
-def accepts(batch: int, m: int, n: int, k: int, a_strides: Sequence[int], b_strides: Sequence[int]) -> bool:
-    """Whether cuBLAS can express a product with these lengths and (batch, row, column) strides."""
-    return _layouts(batch, m, n, k, a_strides, b_strides) is not None
-
-
 class Cublas:
     """A handle that works on the device's stream. It lasts as long as the process."""
-
-    accepts = staticmethod(accepts)
 
     def __init__(self, device: Device, library: ctypes.CDLL) -> None:
         self._device, self._library = device, library
@@ -97,6 +90,11 @@ class Cublas:
                 self._call("cublasCreate_v2", ctypes.byref(self._handle))
             self._call("cublasSetStream_v2", self._handle, pointer(device.stream))
             self._call("cublasSetMathMode", self._handle, _DEFAULT_MATH)
+
+    @staticmethod
+    def accepts(batch: int, m: int, n: int, k: int, a: Sequence[int], b: Sequence[int]) -> bool:
+        """Whether cuBLAS can express a product with these lengths and (batch, row, column) strides."""
+        return _layouts(batch, m, n, k, a, b) is not None
 
     def product(
         self,

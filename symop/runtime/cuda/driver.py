@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 
 from symop.graph.errors import DeviceError
 from symop.graph.forks import Lock
-from symop.runtime.cuda.adapter import Adapter
 from symop.runtime.cuda.bindings import Bindings
 from symop.runtime.cuda.libraries import RELEASES, Libcuda, Pointer, driver_version
 from symop.runtime.cuda.with_pycuda import PyCuda
+
+#: A binding of the driver API: device 0, its primary context and one blocking stream, for all work.
+#: Nothing in it waits but `synchronize`. No size is 0, arrays are C-contiguous, and everything except `push`
+#: needs the context to be current. A failure is a DeviceError.
+Adapter = Bindings | PyCuda
 
 # CU_STREAM_LEGACY, in __cuda_array_interface__ too. PyTorch and CuPy work on it by default.
 LEGACY_STREAM = 1

@@ -145,10 +145,8 @@ class Execution:
 
     def _product(self, step: Product) -> Action:
         prepare, otherwise = self._sequence(step.prepare), self._sequence(step.otherwise)
-        operands, work = (
-            list(map(self._strided, (step.a, step.b, step.result))),
-            self.table.position(step.work),
-        )
+        operands = list(map(self._strided, (step.a, step.b, step.result)))
+        work, dtype = self.table.position(step.work), str(step.result.address.dtype)
         scales: list[Any] = [
             self._scalar(x) if isinstance(x, Address) else x for x in (step.alpha, step.beta)
         ]
@@ -165,19 +163,8 @@ class Execution:
             if alpha == 0 or beta == 0 or not cublas.accepts(*sizes, a_strides, b_strides):
                 return False
             prepare(frame)
-            dtype = str(step.result.address.dtype)
-            return cublas.product(
-                dtype,
-                *sizes,
-                alpha,
-                beta or 0.0,
-                a,
-                a_strides,
-                b,
-                b_strides,
-                c,
-                must_not_fail=frame.committed,
-            )
+            arrays = (a, a_strides, b, b_strides, c)
+            return cublas.product(dtype, *sizes, alpha, beta or 0.0, *arrays, must_not_fail=frame.committed)
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)
 
@@ -256,9 +243,8 @@ class Execution:
             if not callable(where):
                 return np.array(values[where], dtype)
             address, shape, strides = where(values)
-            return download_strided(
-                self._device, address, shape, dtype, [n * dtype.itemsize for n in strides]
-            )
+            in_bytes = [n * dtype.itemsize for n in strides]
+            return download_strided(self._device, address, shape, dtype, in_bytes)
 
         def run(frame: Frame) -> None:
             self._raise_failure(frame)

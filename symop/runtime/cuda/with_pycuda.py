@@ -14,7 +14,7 @@ from symop.runtime.cuda.libraries import Libcuda, failure
 
 
 class PyCuda:
-    """An Adapter.
+    """An Adapter (see driver.py).
 
     pycuda's destructors call the driver, which goes wrong on another thread, in a forked child and at exit.
     So its objects never leave this one, which drops them only when told to, and is itself never destroyed.

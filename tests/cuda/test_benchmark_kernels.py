@@ -11,7 +11,7 @@ from benchmarks.gpu import SCALES
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.training import Training
 from benchmarks.workloads.workload import Draw
-from symop.runtime.cuda.compiler import has_compiler, resource_usage
+from tests.cuda.resources import has_compiler, resource_usage
 
 pytestmark = pytest.mark.skipif(not has_compiler(), reason="needs NVRTC or nvcc")
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.runtime.cuda.compiler import resource_usage
+from tests.cuda.resources import resource_usage
 from tests.helpers import Double
 from tests.tensor import test_c_op as in_c
 from tests.tensor.harness import EXHAUSTIVE

@@ -7,7 +7,8 @@ import pytest
 import symop as so
 from symop.runtime import cache
 from symop.runtime.cuda import compiler, libraries
-from symop.runtime.cuda.compiler import Nvcc, compile_cubin, find_compiler, has_compiler, resource_usage
+from symop.runtime.cuda.compiler import Nvcc, compile_cubin, find_compiler
+from tests.cuda.resources import has_compiler, resource_usage
 
 pytestmark = pytest.mark.skipif(not has_compiler(), reason="needs NVRTC or nvcc")
 

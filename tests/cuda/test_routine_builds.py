@@ -8,8 +8,8 @@ import symop as so
 import symop.tensor as st
 from symop import linalg
 from symop.loops import c_files
-from symop.runtime.cuda.compiler import has_compiler, resource_usage
 from symop.tensor.cumulative import Recurrence
+from tests.cuda.resources import has_compiler, resource_usage
 from tests.tensor.harness import EXHAUSTIVE
 
 SETTINGS = [("float32", 90)] + [("float32", 80), ("float64", 80), ("float64", 90)] * EXHAUSTIVE

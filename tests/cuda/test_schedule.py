@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symop as so
 import symop.tensor as st
 from symop.runtime.cuda import compiler
+from tests.cuda.resources import has_compiler
 
 rng = np.random.default_rng(0)
 
@@ -175,7 +176,7 @@ def test_the_pieces_of_long_segments_reach_either_form_of_a_nest(device):
     assert "piece_sums" in f.source
 
 
-@pytest.mark.skipif(not compiler.has_compiler(), reason="needs NVRTC or nvcc")
+@pytest.mark.skipif(not has_compiler(), reason="needs NVRTC or nvcc")
 def test_an_update_has_several_loads_under_way():
     w, m = (so.shared(np.zeros((300, 1024), "float32")) for _ in "wm")
     x = st.matrix("x", shape=(300, 1024), dtype="float32")

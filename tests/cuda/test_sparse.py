@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symop as so
 import symop.tensor as st
 from symop.nn.blocks import TRANSPOSE
-from symop.runtime.cuda.compiler import resource_usage
 from symop.tensor.segments import GroupByRow, SegmentIds, SegmentStarts
+from tests.cuda.resources import resource_usage
 from tests.nn import block_loops, test_adagrad, test_bags, test_hierarchy
 from tests.sparse import assert_close, assert_in_place, draw_bags
 from tests.tensor.harness import EXHAUSTIVE

@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from symop.graph.errors import CompileError, DeviceError
 from symop.runtime import cache
@@ -142,14 +142,6 @@ def find_compiler() -> Nvrtc | Nvcc:
     )
 
 
-def has_compiler() -> bool:
-    try:
-        find_compiler()
-    except DeviceError:
-        return False
-    return True
-
-
 def compile_cubin(source: str, architecture: int) -> bytes:
     """What `Device.load` takes. For a device that the compiler does not know, that is PTX."""
     compiler = find_compiler()
@@ -179,26 +171,3 @@ def _compile(source: str, architecture: int, *flags: str) -> tuple[bytes, str]:
         first_error = log.rfind("\n", 0, max(log.find("error"), 0)) + 1
         raise CompileError(f"{compiler.name} failed:\n{log[first_error:][:_MESSAGE_CHARACTERS]}")
     return image, log
-
-
-class Resources(NamedTuple):
-    """What each thread of a kernel uses."""
-
-    registers: int
-    stack: int  # In bytes.
-    spills: int  # Bytes stored and loaded for want of registers, in the functions that it calls too.
-
-
-def resource_usage(source: str, architecture: int) -> dict[str, Resources]:
-    """Each kernel's resources, by name, as ptxas reports them."""
-    if architecture not in find_compiler().architectures:
-        raise DeviceError(f"{find_compiler().name} cannot assemble for sm_{architecture}")
-    _, log = _compile(source, architecture, "--ptxas-options=-v")
-    usage = {}
-    for section in log.split("Compiling entry function '")[1:]:
-        registers, stack, spills = (
-            [int(number) for number in re.findall(pattern, section)]
-            for pattern in (r"Used (\d+) registers", r"(\d+) bytes stack frame", r"(\d+) bytes spill")
-        )
-        usage[section.partition("'")[0]] = Resources(registers[0], max(stack), sum(spills))
-    return usage

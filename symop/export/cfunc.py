@@ -132,10 +132,9 @@ def _direct(program: Program, signature: Signature) -> CompiledProgram | None:
     # Only the GIL lets C read a cell without taking its lock.
     has_gil = sys.implementation.name == "cpython" and "t" not in getattr(sys, "abiflags", "")
     results = program.generated.memory.results
-    plain = len(results) == len(signature.outputs) and not any(
-        depends_on_data(*y.type.shape) for y in results
-    )
-    return program if plain and (has_gil or not signature.shared) else None
+    if len(results) != len(signature.outputs) or any(depends_on_data(*y.type.shape) for y in results):
+        return None
+    return program if has_gil or not signature.shared else None
 
 
 def _python_api(name: str) -> int | None:
@@ -215,9 +214,8 @@ class _Bridge:
             results = self._run(arrays)
             if self._program:
                 self._look_at_cells()
-        for view, result in zip(
-            views, results if isinstance(results, list | tuple) else [results], strict=True
-        ):
+        results = results if isinstance(results, list | tuple) else [results]
+        for view, result in zip(views, results, strict=True):
             view(result.shape)[...] = result
         return 0
 

@@ -17,15 +17,12 @@ _MOST_CONDITIONS_SHOWN = 20
 
 
 def _prototypes(f: Interface) -> dict[str, str]:
-    first = [f"const {f.name}_state *state"] * bool(f.shared) + f.length_parameters()
+    first = [f"const {f.name}_state *state"] * bool(f.shared) + [f"int64_t {n}" for n in f.lengths.values()]
     arrays = [x.type + x.name for x in (*f.inputs, *f.outputs)]
     info, head = f"{f.name}_info *info", f"{f.name}_status {f.name}"
-    return {
-        "plan": listed(f"{head}_plan(", [*first, info], ")"),
-        "run": listed(
-            f"{head}_run(", [*first, *arrays, "void *workspace", "size_t workspace_bytes", info], ")"
-        ),
-    }
+    plan = listed(f"{head}_plan(", [*first, info], ")")
+    run = listed(f"{head}_run(", [*first, *arrays, "void *workspace", "size_t workspace_bytes", info], ")")
+    return {"plan": plan, "run": run}
 
 
 def _offsets(f: Interface, values: Sequence[Array]) -> tuple[dict[str, int], int]:
@@ -74,9 +71,9 @@ def _summary(f: Interface, requirements: Sequence[Requirement]) -> list[str]:
         for r in requirements
         if not r.late
     )
-    shown = list(conditions)[:_MOST_CONDITIONS_SHOWN] + ["    ..."] * (
-        len(conditions) > _MOST_CONDITIONS_SHOWN
-    )
+    shown = list(conditions)
+    if len(shown) > _MOST_CONDITIONS_SHOWN:
+        shown[_MOST_CONDITIONS_SHOWN:] = ["    ..."]
     return lines + (["The lengths must satisfy:", *shown] if shown else [])
 
 
@@ -102,9 +99,8 @@ def _state(f: Interface, values: Sequence[Array]) -> str:
         note = f.shown_shape(x) + ", updated by each call" * (x.role == "UPDATED")
         fields.append(f"    {x.type}{x.name}; /* {note} */")
         fields += [f"    int64_t {x.shape_field}[{len(x.shape)}];"] * bool(x.shape_field)
-    return (
-        filled("export_state.h.in", f.name, fields=fields, size=str(_offsets(f, values)[1])).rstrip() + "\n"
-    )
+    _, size = _offsets(f, values)
+    return filled("export_state.h.in", f.name, fields=fields, size=str(size))
 
 
 def _init(f: Interface, values: Sequence[Array]) -> list[str]:
@@ -146,12 +142,8 @@ def _opening(f: Interface) -> list[str]:
 
 def print_entry_points(f: Interface, values: Sequence[Array], products: bool, blas: bool) -> str:
     """<name>.c. With `products` it calls those of <name>_products.c, which has a `blas` or not."""
-    position, copy_shapes = sum(len(x.shape) for x in (*f.inputs, *f.shared)), []
-    for y in f.outputs:
-        copy_shapes += [
-            f"    info->{y.shape_field}[{i}] = shapes[{position + i}];" for i in range(len(y.shape))
-        ]
-        position += len(y.shape)
+    first = sum(len(x.shape) for x in (*f.inputs, *f.shared))
+    lengths = [f"info->{y.shape_field}[{i}]" for y in f.outputs for i in range(len(y.shape))]
     data = [x.address for x in f.inputs] + [f"(void *)state->{x.name}" for x in f.shared]
     data += [y.name if y.role == "OUTPUT" else "0" for y in f.outputs]
     late = [(i, y) for i, y in enumerate(f.arrays) if y.role == "LATE_OUTPUT"]
@@ -171,7 +163,7 @@ def print_entry_points(f: Interface, values: Sequence[Array], products: bool, bl
         arrays=[f"    {x.row}," for x in f.arrays] or ["    {0, 0, 0, 0},"],
         first_output=str(len(f.inputs) + len(f.shared)),
         count=str(len(f.arrays)),
-        copy_shapes=copy_shapes,
+        copy_shapes=[f"    {n} = shapes[{position}];" for position, n in enumerate(lengths, first)],
         init=_init(f, values) if f.shared else [],
         opening=_opening(f),
         data=listed("", data or ["0"], indent=23),

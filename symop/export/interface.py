@@ -7,12 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from symop.codegen.c.templates import c_string
 from symop.compile.signature import Signature
 from symop.export.names import Identifiers
-from symop.graph.dtypes import DTYPES
+from symop.graph.dtypes import DTYPES, itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Atom, Length, Shape, Symbol, depends_on_data, substitute
 from symop.graph.nodes import Variable
@@ -66,9 +64,7 @@ class CArray:
     @property
     def row(self) -> str:
         """Its so_array."""
-        return (
-            f"{{{c_string(self.name)}, SO_{self.role}, {len(self.shape)}, {np.dtype(self.dtype).itemsize}}}"
-        )
+        return f"{{{c_string(self.name)}, SO_{self.role}, {len(self.shape)}, {itemsize(self.dtype)}}}"
 
 
 class Interface:
@@ -124,10 +120,6 @@ class Interface:
     def arrays(self) -> list[CArray]:
         """Every array, in the order of so_call.shapes."""
         return [*self.inputs, *self.shared, *self.outputs]
-
-    def length_parameters(self) -> list[str]:
-        """The declarations of the lengths."""
-        return [f"int64_t {name}" for name in self.lengths.values()]
 
     def input_lengths(self) -> list[str]:
         """C for the shapes of the inputs, end to end."""

@@ -100,16 +100,13 @@ def _printed(graph: FunctionGraph, name: str, vector_bytes: int) -> CpuPlan:
 def _under_own_names(name: str, file: str) -> str:
     """A part of the runtime, whose functions are renamed so that several exports link into one program."""
     functions = dict.fromkeys(_GLOBAL_FUNCTION.findall("\n".join(with_includes([file]).values())))
-    return (
-        "".join(f"#define {each} {name}_{each}\n" for each in functions)
-        + f'\n#include "{name}_parts/{file}"\n'
-    )
+    renamings = "".join(f"#define {each} {name}_{each}\n" for each in functions)
+    return f'{renamings}\n#include "{name}_parts/{file}"\n'
 
 
 def _print_products(name: str, blas: bool) -> str:
-    text = f'#define SO_MAY_CONTRACT\n#include "{name}_parts/export_settings.h"\n\n' + _under_own_names(
-        name, "gemm.c"
-    )
+    text = f'#define SO_MAY_CONTRACT\n#include "{name}_parts/export_settings.h"\n\n'
+    text += _under_own_names(name, "gemm.c")
     if blas:
         text += "\nblas_gemm sgemm_, dgemm_;\n"
         text += f"const so_blas {name}_so_blas = {{.sgemm = sgemm_, .dgemm = dgemm_}};\n"
@@ -166,12 +163,10 @@ def _print_allowance(code: Code, f: Interface, graph: FunctionGraph, program: Cp
     text = partial(c_length, symbol=symbol)
     with code.block("static i64 so_allowance(const so_call *call)"):
         code.line("i64 used = 0;")
-        for slot in (
-            () if any(y.role == "LATE_OUTPUT" for y in f.outputs) else most_late_slots(graph, program)
-        ):
-            code.line(
-                f"so_reserve(&used, so_times(so_padded({c_size(slot.factors, text)}), {text(slot.copies)}));"
-            )
+        if all(y.role != "LATE_OUTPUT" for y in f.outputs):
+            for slot in most_late_slots(graph, program):
+                size = f"so_padded({c_size(slot.factors, text)})"
+                code.line(f"so_reserve(&used, so_times({size}, {text(slot.copies)}));")
         code.line("return used;")
 
 

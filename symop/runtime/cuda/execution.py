@@ -163,8 +163,8 @@ class Execution:
             if alpha == 0 or beta == 0 or not cublas.accepts(*sizes, a_strides, b_strides):
                 return False
             prepare(frame)
-            arrays = (a, a_strides, b, b_strides, c)
-            return cublas.product(dtype, *sizes, alpha, beta or 0.0, *arrays, must_not_fail=frame.committed)
+            arguments = (dtype, *sizes, alpha, beta or 0.0, a, a_strides, b, b_strides, c)
+            return cublas.product(*arguments, must_not_fail=frame.committed)
 
         return lambda frame: None if by_cublas(frame) else otherwise(frame)
 

@@ -20,6 +20,7 @@ from symop.compile.native import Manifest
 from symop.compile.options import Options
 from symop.compile.recipe import Fixed, Graph, Operation, Region, recipe_of
 from symop.compile.signature import Signature
+from symop.graph.lengths import sum_of, symbols_of
 from symop.graph.nodes import Array
 from symop.graph.op import Op
 from symop.graph.registry import entry_of
@@ -62,10 +63,13 @@ class Remembered:
             for x in given
         ]
         checks = [(r.kind, numbering((r.left, r.right))) for r in assumptions.checks]
-        graph = (ops, _wiring(recipe.graph), recipe.updated, len(recipe.inputs))
-        lengths = (types, checks, numbering.parts)
+        # Which of two equal lengths is kept, and so what is proved, goes by their order and their spelling.
+        solved = [numbering(pair) for pair in assumptions.solved.items()]
+        order = numbering(tuple(symbols_of(sum_of(n for x in given for n in x.type.shape))))
+        lengths = types, checks, solved, order, numbering.parts
+        graph = ops, _wiring(recipe.graph), recipe.updated, len(recipe.inputs), lengths
         asked = ([rule.name for rule in options.rules], sorted(options.excluded), options.toolchain)
-        key = disk.make_key("graph", own, repr(asked), repr(graph), repr(lengths))
+        key = disk.make_key("graph", own, repr(asked), repr(graph))
         return cls(key, [op.data for op in recipe.ops if isinstance(op, Fixed)])
 
     def load(self) -> Manifest | None:

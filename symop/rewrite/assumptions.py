@@ -41,7 +41,7 @@ class Assumptions:
         pinned: Mapping[Symbol, int] | None = None,
     ) -> None:
         self.ones = frozenset(ones)
-        self._solved: dict[Length, Length] = {**(pinned or {})}  # type: ignore[dict-item]
+        self.solved: dict[Length, Length] = {**(pinned or {})}  # type: ignore[dict-item]
         self._resolved: dict[Length, Length] = {}
         facts = [fact for requirement in requirements for fact in self._facts(requirement)]
         # Stopping early would lose only some simplification, since every fact is checked on entry.
@@ -49,7 +49,7 @@ class Assumptions:
             if not sum(self._learn(fact) for fact in facts if fact.kind == "equal"):
                 break
         facts += [self._not_one(r, side) for r in requirements if r.late for side in r.stretchable()]
-        symbols = {key: self(key) for key in self._solved if isinstance(key, Symbol)}
+        symbols = {key: self(key) for key in self.solved if isinstance(key, Symbol)}
         # Only symbols are replaced here, as the other solutions are the very things to check.
         checks = (
             replace(f, left=substitute(f.left, symbols), right=substitute(f.right, symbols)) for f in facts
@@ -74,7 +74,7 @@ class Assumptions:
             return length
         if length not in self._resolved:
             result = length
-            while (again := substitute(result, self._solved)) != result:
+            while (again := substitute(result, self.solved)) != result:
                 result = again  # type: ignore[assignment]
             self._resolved[length] = result
         return self._resolved[length]
@@ -92,10 +92,10 @@ class Assumptions:
             return self._learn(replace(fact, left=key.arguments[0], right=value))
         # A solution for a formula of `key` would hide this one, or chase it for ever. The next pass
         # learns it again in the new terms.
-        for old in [k for k in self._solved if not isinstance(k, Symbol)]:
-            if _mentions(old, key) or _mentions(self._solved[old], key):
-                del self._solved[old]
-        self._solved[key] = value
+        for old in [k for k in self.solved if not isinstance(k, Symbol)]:
+            if _mentions(old, key) or _mentions(self.solved[old], key):
+                del self.solved[old]
+        self.solved[key] = value
         self._resolved.clear()
         return True
 

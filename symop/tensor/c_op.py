@@ -28,7 +28,10 @@ from symop.loops.launches import MOST_BLOCKS, MOST_SHARED_BYTES, DeviceRoutine, 
 from symop.tensor.dtypes import dtype_name
 
 CONVENTIONS = (1,)
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.M)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]?([^">\n]+)', re.M)
+_STANDARD_HEADER = re.compile(
+    r"(assert|complex|errno|fenv|float|inttypes|limits|math|std\w+|string|tgmath)\.h"
+)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _Arrays = list[tuple[str, str, Length]]
 
@@ -245,15 +248,21 @@ class COp(Op):
 
 
 def _with_digest_of_headers(text: str) -> str:
-    """A template that changes whenever a header does which it includes by a full path, so none goes stale."""
+    """A template that changes whenever a header does which it includes, so that none goes stale.
+
+    One that only the compiler can find may have changed at any time.
+    """
     contents: dict[Path, bytes] = {}
-    pending = [Path(name) for name in _INCLUDE.findall(text) if Path(name).is_absolute()]
+    pending = list(map(Path, _INCLUDE.findall(text)))
     while pending:
-        if (path := pending.pop().resolve()) not in contents and path.is_file():
-            contents[path] = path.read_bytes()
-            pending += [
-                path.parent / name for name in _INCLUDE.findall(contents[path].decode(errors="replace"))
-            ]
+        path = pending.pop()
+        if path.is_absolute() and path.is_file():
+            if (path := path.resolve()) not in contents:
+                contents[path] = path.read_bytes()
+                names = _INCLUDE.findall(contents[path].decode(errors="replace"))
+                pending += [path.parent / name for name in names]
+        elif not (path.name in c_files.files() or _STANDARD_HEADER.fullmatch(path.name)):
+            contents[path] = os.urandom(16)
     return f"{text}\n/* {hashlib.sha256(repr(contents).encode()).hexdigest()} */" if contents else text
 
 

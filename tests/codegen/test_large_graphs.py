@@ -101,3 +101,16 @@ def test_program_in_parts_is_the_same_program(small_parts):
     while pending:
         pending += (each := pending.pop()).inner
         assert not each.name or any(re.search(rf"{each.name}\b", lines[k]) for k in each.call)
+
+
+def test_a_table_of_calls_follows_a_shared_variable_to_its_stand_in(monkeypatch):
+    monkeypatch.setattr(CPU, "most_optimised_calls", 1)
+    w, u, x, steps = so.shared(np.arange(8.0)), so.shared(np.ones(8)), st.vector(), st.vector()
+    before = st.cumsum(w[x.shape[0] :])
+    new_w = so.scan(lambda c, t: (c + t, None), w, steps)[0]
+    after = st.cumsum(new_w[x.shape[0] :])
+    new_u = so.scan(lambda c, t: (c + t * after.sum(), None), u, steps)[0]
+    f = so.function([x, steps], [before, after], updates={w: new_w, u: new_u})
+    assert "so_stand_in(" in f.source and "so_make_calls(" in f.source
+    assert np.array(f(np.zeros(5), np.ones(200))).tolist() == [[5, 11, 18], [205, 411, 618]]
+    assert u.get_value()[0] == 246801

@@ -151,10 +151,12 @@ def test_a_users_rule_op_and_template_are_never_taken_on_trust(work, tmp_path):
         assert so.function([x], st.sin(x), include=[rule])([3]) == 3 * factor
 
 
-def test_a_header_that_a_template_includes_counts(work, tmp_path):
+@pytest.mark.parametrize("name", ['"{}"', "<value.h>", "HEADER"])
+def test_a_header_that_a_template_includes_counts(name, work, tmp_path, monkeypatch):
+    monkeypatch.setenv("CPATH", str(tmp_path))
     header, template, x = tmp_path / "value.h", tmp_path / "fill.c", st.scalar("x")
     run = "static int SO_OWN(run)(const so_args *a) { a->out0.data[0] = VALUE; return 0; }"
-    template.write_text(f'#include "{header}"\n{run}')
+    template.write_text(f'#define HEADER "{header}"\n#include {name.format(header)}\n{run}')
 
     class Fill(so.COp):
         c_template = template
@@ -165,6 +167,19 @@ def test_a_header_that_a_template_includes_counts(work, tmp_path):
     for value in 1, 2:
         header.write_text(f"#define VALUE {value}\n")
         assert so.function([x], Fill()(x))(0) == value
+
+
+def test_a_remembered_program_raises_its_own_errors(work):
+    """Which of two equal lengths is kept decides what is checked, and so how the checks are numbered."""
+    for order in 1, -1:
+        x, y = [st.vector(), st.vector()][::order]
+        p = st.scalar("p")
+        first = so.cond(p > 0, lambda x=x: x[st.arange(x[::2].shape[0])].sum(), lambda p=p: p)
+        checked = st.check(st.check(first, p < 5, "too large"), p > -5, "too small")
+        f = so.function([x, y, p], [x[::2] + y[::2], checked])
+        for value, message in (9, "too large"), (-9, "too small"):
+            with pytest.raises(so.InvalidValueError, match=message):
+                f(np.ones(4), np.ones(4), value)
 
 
 def test_damaged_entries_are_rebuilt(work):

@@ -180,3 +180,8 @@ def test_a_custom_gradient_does_not_cover_a_constant():
     assert so.graph_replace(so.grad(y, a), {c: 3.0}).eval({a: 1}) == 3
     with pytest.raises(so.GradientError, match="make the constant one of them"):
         so.grad(y, c)
+
+
+def test_a_constant_nan_keeps_its_sign():
+    x = st.scalar("x")
+    assert so.function([x], [st.copysign(x, -np.nan), st.copysign(x, np.nan)])(1) == [-1, 1]

@@ -60,7 +60,7 @@ class FunctionPrinter:
         self._used: dict[Symbol, str] = {}
         self._own: set[Symbol] = set()
         #: The positions in `values` of the operands that no table can hold.
-        self.values: dict[Argument, int] = {}
+        self.values: dict[object, int] = {}
 
     def define(self, into: Code, head: str, parameters: str, first: Sequence[str] = ()) -> list[Symbol]:
         """Adds the function to `into`. Returns what it takes after `parameters`, having no way to find it."""
@@ -137,9 +137,11 @@ class FunctionPrinter:
                 return "OF_SLOT", self.scope.slot_numbers[place], offset
             if place[0] != "local":
                 return "OF_ARRAY", self.scope.position(*place), offset
-        if argument not in self.values:
+        # An address is worked out at each use, since a shared variable may have a stand-in meanwhile.
+        key = object() if isinstance(argument, Address) else argument
+        if key not in self.values:
             self.code.line(f"values[{len(self.values)}] = (i64)({self._argument(argument)});")
-        return "OF_VALUE", self.values.setdefault(argument, len(self.values)), 0
+        return "OF_VALUE", self.values.setdefault(key, len(self.values)), 0
 
     # Steps
 

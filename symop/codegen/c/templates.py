@@ -129,7 +129,7 @@ def _literal(value: Parameter, nan: str, infinity: str) -> str:
     if isinstance(value, str):
         return c_string(value)
     if isinstance(value, float):
-        special = nan if math.isnan(value) else "-" * (value < 0) + infinity
+        special = "-" * (math.copysign(1, value) < 0) + (nan if math.isnan(value) else infinity)
         return f"({repr(value) if math.isfinite(value) else special})"
     if value < 0:
         return f"({value})" if value > -(2**63) else f"({value + 1} - 1)"

@@ -25,7 +25,7 @@ def c_literal(expr: Expr) -> str:
         if math.isfinite(value):
             text = repr(float(str(value))) + suffix
         else:
-            text = "-" * bool(value < 0) + (
+            text = "-" * (math.copysign(1, value) < 0) + (
                 f'__builtin_nan{suffix}("")' if value != value else f"__builtin_inf{suffix}()"
             )
         return f"({text})" if text[0] == "-" else text

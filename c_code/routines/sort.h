@@ -4,7 +4,7 @@
  * position. The runs that tie in those are then sorted in the same way. Each level settles over twenty bits
  * (in a row below 2^40), so there are at most three, and the time is linear whatever the data are.
  */
-#include "spans.h"
+#include "op.h"
 
 #ifndef SYMOP_SORT_H
 #define SYMOP_SORT_H
@@ -144,7 +144,7 @@ SO_INLINE u64 SO_NAME(so_sort_key, T)(T value) {
     return wide.bits ^ ((u64)((i64)wide.bits >> 63) | top);
 }
 
-static void SO_NAME(so_argsort_span, T)(const void *context, i64 begin, i64 end) {
+static void SO_NAME(so_argsort_span, T)(const void *context, i64 begin, i64 end, int worker) {
     static const i64 ascending[SO_SORT_FEW] = {0, 1, 2, 3, 4, 5, 6, 7};
     const so_sort_job *job = context;
     const i64 n = job->n;
@@ -160,7 +160,7 @@ static void SO_NAME(so_argsort_span, T)(const void *context, i64 begin, i64 end)
 
 SO_INLINE void SO_NAME(so_argsort, T)(so_call *call, const T *x, i64 rows, i64 n, u64 *scratch, i64 *out) {
     const so_sort_job job = {x, n, scratch, out};
-    if (n > 0) so_for_spans(call, SO_NAME(so_argsort_span, T), &job, rows, rows * n * SO_SORT_WORK);
+    if (n > 0) so_op_parallel(call, SO_NAME(so_argsort_span, T), &job, rows, rows * n * SO_SORT_WORK);
 }
 
 #include "sort_network.h"

@@ -93,7 +93,7 @@ static u32 SO_NAME(so_sort_lanes, T)(const T *x, i64 rows, i64 n, void *scratch,
     return left;
 }
 
-static void SO_NAME(so_sort_span, T)(const void *context, i64 begin, i64 end) {
+static void SO_NAME(so_sort_span, T)(const void *context, i64 begin, i64 end, int worker) {
     const so_network_job *job = context;
     const i64 n = job->n, group = job->group;
     u64 *const scratch = job->scratch + SO_NETWORK_WORDS(n) * group * begin;
@@ -105,7 +105,7 @@ static void SO_NAME(so_sort_span, T)(const void *context, i64 begin, i64 end) {
         for (i64 row = 0; left && row < rows; row++, left >>= 1, x += n, out += n) {
             if (!(left & 1)) continue;
             const so_sort_job positions = {x, n, scratch + n, (i64 *)scratch};
-            SO_NAME(so_argsort_span, T)(&positions, 0, 1);
+            SO_NAME(so_argsort_span, T)(&positions, 0, 1, worker);
             for (i64 i = 0; i < n; i++) out[i] = x[scratch[i]];
         }
     }
@@ -114,5 +114,5 @@ static void SO_NAME(so_sort_span, T)(const void *context, i64 begin, i64 end) {
 SO_INLINE void SO_NAME(so_sort, T)(so_call *call, const T *x, i64 rows, i64 n, u64 *scratch, T *out) {
     const i64 group = n <= SO_NETWORK_LONGEST ? SO_NETWORK_BYTES(T) / sizeof(T) : 1;
     const so_network_job job = {x, rows, n, scratch, out, group};
-    if (n > 0) so_for_spans(call, SO_NAME(so_sort_span, T), &job, (rows + group - 1) / group, rows * n * SO_SORT_WORK / 2);
+    if (n > 0) so_op_parallel(call, SO_NAME(so_sort_span, T), &job, (rows + group - 1) / group, rows * n * SO_SORT_WORK / 2);
 }

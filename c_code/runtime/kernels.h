@@ -1,6 +1,5 @@
 /* What every generated program uses: arithmetic on lengths and sizes, and the sharing out of rows. */
-#ifndef SYMOP_KERNELS_H
-#define SYMOP_KERNELS_H
+#pragma once
 
 #include "program.h"
 #include "scalar.h"
@@ -152,5 +151,3 @@ SO_INLINE void so_prefetch(const void *table, i64 offset, i64 bytes) {
             *(so_wide *)((result) + so_k) += *(const so_wide *)((part) + so_k);             \
         for (; so_k < (count); so_k++) (result)[so_k] += (part)[so_k];                      \
     } while (0)
-
-#endif

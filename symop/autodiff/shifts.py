@@ -15,16 +15,7 @@ from typing import NamedTuple
 from symop.graph.nodes import Apply, Variable
 from symop.rewrite.patterns import uniform_value
 from symop.tensor.reduce import Reduce
-from symop.tensor.scalars import (
-    add,
-    divide,
-    exp,
-    log,
-    maximum,
-    multiply,
-    negative,
-    subtract,
-)
+from symop.tensor.scalars import add, divide, exp, log, maximum, multiply, negative, subtract
 from symop.tensor.shapes import ShapeAt
 from symop.tensor.views import Copy, DimShuffle
 

@@ -29,6 +29,7 @@ NEVER_WRITTEN = {
     "_BatchedGraph",
     "Support",
     "Chosen",
+    "Derived",
     "Implicit",
     "Guard",
     "Window",

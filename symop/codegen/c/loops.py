@@ -9,12 +9,7 @@ from symop.codegen.c.text import Names, c_literal, identifier
 from symop.codegen.c.values import Copy, Headers, ValuePrinter, shuffled
 from symop.graph.dtypes import c_type
 from symop.graph.lengths import bounds
-from symop.loops.expressions import (
-    Buffer,
-    Expr,
-    coefficient,
-    unguarded,
-)
+from symop.loops.expressions import Buffer, Expr, coefficient, unguarded
 from symop.loops.statements import (
     Assign,
     Carry,

@@ -28,10 +28,7 @@ from symop.loops.expressions import (
     guards,
     unguarded,
 )
-from symop.loops.statements import (
-    Local,
-    Loop,
-)
+from symop.loops.statements import Local, Loop
 
 # Signed overflow wraps around in NumPy. It is undefined in CUDA, and in exported C that clang builds.
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")

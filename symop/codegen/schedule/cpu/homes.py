@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from symop.codegen.schedule.cpu.schedule import (
-    Locals,
-    Scratch,
-    Strip,
-    Traversal,
-)
+from symop.codegen.schedule.cpu.schedule import Locals, Scratch, Strip, Traversal
 from symop.codegen.schedule.cpu.vectors import moved_last
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, symbols_of

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from symop.codegen.schedule.cpu.schedule import (
-    Traversal,
-)
+from symop.codegen.schedule.cpu.schedule import Traversal
 from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import Run
 from symop.codegen.target import CPU

@@ -13,16 +13,7 @@ from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.homes import homes_of
 from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops
 from symop.codegen.schedule.cpu.prefetch import worth_prefetching
-from symop.codegen.schedule.cpu.schedule import (
-    THREADS,
-    TICKS,
-    Blocks,
-    Rows,
-    Schedule,
-    Strip,
-    Traversal,
-    Tree,
-)
+from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Blocks, Rows, Schedule, Strip, Traversal, Tree
 from symop.codegen.schedule.cpu.sharing import LoopSharing
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.codegen.schedule.cpu.streaming import streamed

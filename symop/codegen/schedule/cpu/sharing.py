@@ -5,11 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from symop.codegen.schedule.cpu.schedule import (
-    SharedLoop,
-    Strip,
-    Traversal,
-)
+from symop.codegen.schedule.cpu.schedule import SharedLoop, Strip, Traversal
 from symop.codegen.schedule.cpu.vectors import Run, widest_element
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, bounds, product, typical

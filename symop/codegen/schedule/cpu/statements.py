@@ -8,14 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from symop.codegen.schedule.cpu.prefetch import prefetch_ahead
-from symop.codegen.schedule.cpu.schedule import (
-    Rows,
-    Schedule,
-    Scratch,
-    SharedLoop,
-    Traversal,
-    Tree,
-)
+from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Scratch, SharedLoop, Traversal, Tree
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, typical
 from symop.loops.expressions import (

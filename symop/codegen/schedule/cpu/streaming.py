@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from symop.codegen.schedule.cpu.schedule import (
-    Traversal,
-)
+from symop.codegen.schedule.cpu.schedule import Traversal
 from symop.codegen.schedule.cpu.sizes import so_streams
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, product

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 
 from symop.codegen.verify import program
@@ -13,6 +14,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     program.always = True
+    # A shell starts a background job with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not os.environ.get("SYMOP_CACHE_DIR"):
         folder = os.environ["SYMOP_CACHE_DIR"] = tempfile.mkdtemp(prefix="symop-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

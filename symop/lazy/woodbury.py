@@ -88,10 +88,14 @@ class Woodbury:
         """The matrix times `x`."""
         return self.d[..., None] * x + self._expand(self._project(x))
 
-    def _split(self, b: Any) -> tuple[Any, Any]:
+    def _split(self, b: Any, refinements: int = 0) -> tuple[Any, Any]:
         """`b` as `R @ small + rest`, where `rest / d` is the solution and `small` is `R.mT` times that."""
         small = linalg.cho_solve(self._factor, self._project(self._scales * b), lower=True)
-        return small, b - self._expand(small)
+        rest = b - self._expand(small)
+        for _ in range(refinements):
+            error = linalg.cho_solve(self._factor, self._project(self._scales * rest) - small, lower=True)
+            small, rest = small + error, rest - self._expand(error)
+        return small, rest
 
     def solve(self, b: Any) -> Any:
         """The inverse times `b`, as a preconditioner needs it: `1 / d` magnifies its rounding along R."""
@@ -99,13 +103,12 @@ class Woodbury:
 
     def refined_solve(self, b: Any) -> Any:
         """`solve`, less its error along R, which a product with the matrix or with `b` would magnify."""
-        small, rest = self._split(b)
-        error = linalg.cho_solve(self._factor, self._project(self._scales * rest) - small, lower=True)
-        return self._scales * (rest - self._expand(error))
+        return self._scales * self._split(b, 2)[1]
 
     def inv_quad(self, b: Any) -> Any:
         """`b' inv(self) b` for each column, as a sum of squares that is least at the exact `small`."""
-        small, rest = self._split(b)
+        # Its gradient makes one more refinement by itself.
+        small, rest = self._split(b, 1)
         return st.sum(self._scales * rest * rest, -2) + st.sum(small * small, -2)
 
     def logdet(self) -> Any:

@@ -233,7 +233,9 @@ def signed_log(variable: Any, depth: int = _DEEPEST) -> SignedLog:
     """The logarithm of any float variable, factor by factor as far as some are at risk."""
     if exponentials(variable) is not None:
         return SignedLog(log_of(variable))
-    if not has_risky_factor(variable):
+    # A sum of exponentials that is too deep for the test above has no parts to go by.
+    has_parts = _factors(variable) or _is_long_product(variable) or _is_difference(variable)
+    if not (has_risky_factor(variable) and (has_parts or tails.interval(variable))):
         # Unlike abs, this leaves the derivative at zero infinite.
         return SignedLog(st.log(st.where(variable < 0, -variable, variable)), st.signbit(variable))
     if depth == 0:

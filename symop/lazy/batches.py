@@ -8,7 +8,7 @@ from typing import Any
 import symop.tensor as st
 from symop.graph.errors import RankError
 from symop.graph.origin import located
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import any_depth, once_per_part
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
 from symop.lazy.shapes import common_batch, entries_of, grid, is_same, name_of, narrowed, outline
@@ -59,7 +59,7 @@ def _has_batch(a: Operator, batch: Sequence[Any]) -> bool:
     return len(a.batch_shape) == len(batch) and all(map(is_same, a.batch_shape, batch))
 
 
-@any_depth
+@once_per_part
 def expand(a: Operator, batch_shape: Any) -> Operator:
     """`a` with its batch broadcast to `batch_shape`."""
     lengths = as_lengths(batch_shape)

@@ -42,8 +42,8 @@ class Sum(Structured):
         return value
 
     def matmul(self, x: Any) -> Any:
-        x = self.checked(x)
-        return functools.reduce(st.add, (times(term, x) for term in self.terms))
+        # The terms get `x` itself, so that those which share a part share its product.
+        return self.checked(functools.reduce(st.add, (times(term, x) for term in self.terms)))
 
     def transpose(self) -> Operator:
         return Sum(*(term.mT for term in self.terms))

@@ -9,7 +9,7 @@ from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError
 from symop.graph.origin import located
 from symop.lazy.elementary import Dense, Diag, Toeplitz
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import once_per_part
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
 from symop.lazy.shapes import entries_of, grid
@@ -42,7 +42,7 @@ class Cast(Operator):
         return entries_of(self.base, self.batch_shape, indices[:-2], *indices[-2:]).astype(self.dtype)
 
 
-@any_depth
+@once_per_part
 def astype(a: Operator, dtype: Any) -> Operator:
     """`a` with its float parts cast. Indices stay integers."""
     if not is_float(name := dtype_name(dtype)):

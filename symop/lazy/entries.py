@@ -10,7 +10,7 @@ from symop.lazy.batches import pick
 from symop.lazy.combinations import Root, Scaled, Sum
 from symop.lazy.elementary import Dense, Diag, Toeplitz
 from symop.lazy.interpolated import Interpolated, Weights
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import any_depth, once_per_part
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import grid, name_of, outline, square
 from symop.tensor.indexing import axes_taken, parse_index
@@ -91,7 +91,7 @@ def _diagonal(a: Operator) -> Any:
     return a.entries(*positions, place, place)
 
 
-@any_depth
+@once_per_part
 def diagonal(a: Operator) -> Any:
     """The entries `a[..., i, i]`."""
     return st.broadcast_to(_diagonal(a), _diagonal_shape(a))

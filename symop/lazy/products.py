@@ -8,7 +8,7 @@ import symop.tensor as st
 from symop.graph.errors import RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import once_per_part
 from symop.lazy.protocol import Operator
 from symop.lazy.shapes import common_batch, common_dtype, matched, name_of
 from symop.tensor.checks import require
@@ -30,7 +30,7 @@ def _as_column(a: Operator, x: Any, axis: int) -> Any:
     return require(x, "equal", a.shape[axis], x.shape[0], message)[:, None]
 
 
-@any_depth
+@once_per_part
 def times(a: Operator, value: Any) -> Any:
     """`a @ x`, for a vector, a matrix or a batch of matrices."""
     x = _operand(value)

@@ -13,7 +13,7 @@ from symop.graph.dtypes import is_float
 from symop.graph.errors import RankError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import once_per_part
 from symop.lazy.protocol import Operator
 from symop.tensor.broadcast import BroadcastTo, CommonLength
 from symop.tensor.checks import require
@@ -109,7 +109,7 @@ def narrowed(indices: Sequence[Any], batch: Sequence[Any], part: Any, core: int)
     return result
 
 
-@any_depth
+@once_per_part
 def entries_of(part: Any, batch: Sequence[Any], positions: Sequence[Any], *indices: Any) -> Any:
     """The entries of an operator or a tensor that is broadcast to `batch`, at `positions` in that."""
     everything = (*narrowed(positions, batch, part, len(indices)), *indices)

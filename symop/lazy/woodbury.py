@@ -15,7 +15,7 @@ from symop.lazy.elementary import Dense, Diag
 from symop.lazy.implicit import LinearMap, Product, frozen
 from symop.lazy.interpolated import Interpolated
 from symop.lazy.long_sums import BLOCK, sum_over_blocks
-from symop.lazy.nesting import any_depth
+from symop.lazy.nesting import any_depth, once_per_part
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator
 
@@ -124,25 +124,29 @@ class Woodbury:
 
 def split_diagonal(a: Operator) -> tuple[Any, list[Operator]]:
     """The sum of the Diag terms of `a`, as values or None, and its other terms."""
-    others: list[Operator] = []
-    return _diagonal_terms(a, None, others), others
+    d, others = _terms(a)
+    return d, [term if factor is None else term * factor for term, factor in others.values()]
 
 
-@any_depth
-def _diagonal_terms(a: Operator, factor: Any, others: list[Operator]) -> Any:
-    """The sum of the Diag terms of `a`. Its other terms join `others`, times `factor` if there is one."""
+@once_per_part
+def _terms(a: Operator) -> tuple[Any, dict[int, tuple[Operator, Any]]]:
+    """The sum of the Diag terms of `a`; and by their identities its other terms, each with any factor."""
     match a:
         case Diag():
-            return a.values
+            return a.values, {}
         case Scaled():
-            d = _diagonal_terms(a.base, a.factor if factor is None else factor * a.factor, others)
-            return None if d is None else a.factor[..., 0] * d
+            d, others = _terms(a.base)
+            scaled = {k: (term, a.factor if c is None else c * a.factor) for k, (term, c) in others.items()}
+            return None if d is None else a.factor[..., 0] * d, scaled
         case Sum():
-            parts = [_diagonal_terms(term, factor, others) for term in a.terms]
-            values = [a.checked(d) for d in parts if d is not None]
-            return functools.reduce(st.add, values) if values else None
-    others.append(a if factor is None else a * factor)
-    return None
+            parts = list(map(_terms, a.terms))
+            joined: dict[Any, Any] = {}
+            for k, (term, c) in (item for _, others in parts for item in others.items()):
+                both = (1 if each is None else each for each in (c, joined.get(k, (term, None))[1]))
+                joined[k] = term, st.add(*both).astype(a.dtype) if k in joined else c
+            values = [a.checked(d) for d, _ in parts if d is not None]
+            return functools.reduce(st.add, values) if values else None, joined
+    return None, {id(a): (a, None)}
 
 
 @any_depth

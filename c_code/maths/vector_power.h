@@ -83,11 +83,13 @@ SO_OUTLINE Vec FN(power_special)(Vec x, Vec y, Vec logarithm, Vec result) {
 }
 
 SO_INLINE Vec FN(power)(Vec x, Vec y) {
+    if (FN(all_less)(FN(abs)(y - 2), SPLAT(0x1p-60))) return x * x;
     FN(pair) logarithm = FN(log_extended)(FN(abs)(x)), product = FN(exact_product)(y, logarithm.high);
     FN(pair) exponent = FN(exact_sum)(product.high, FN(fma)(y, logarithm.low, product.low));
     Vec result = FN(exp_extended)(exponent.high, exponent.low);
     Vec size = FN(select)(x < 0, SPLAT(SO_INFINITY), FN(abs)(product.high));
-    return FN(all_less)(size, SPLAT(SO_EXP_LIMIT)) ? result : FN(power_special)(x, y, product.high, result);
+    if (!FN(all_less)(size, SPLAT(SO_EXP_LIMIT))) result = FN(power_special)(x, y, product.high, result);
+    return FN(select)(y == 2, x * x, result);
 }
 
 #else

@@ -11,6 +11,7 @@
 enum {
     PANEL_VECTORS = SO_TARGET_VECTOR_REGISTERS / 8,
     MAX_TILE_ROWS = 8,
+    THIN = 4, /* the columns of a product that is better made of dot products */
     BLOCK_DEPTH = 256,
     BLOCK_BYTES = 256 << 10 /* it should stay in L2 */
 };
@@ -22,22 +23,29 @@ enum {
 #define ZIP_4(i, lanes) ZIP_2(i, lanes), ZIP_2(i + 1, lanes)
 #define ZIP_8(i, lanes) ZIP_4(i, lanes), ZIP_4(i + 2, lanes)
 #define ZIP_16(i, lanes) ZIP_8(i, lanes), ZIP_8(i + 4, lanes)
+/* The even (first = 0) or odd (first = 1) lanes of two vectors. */
+#define EVERY_OTHER_2(i) i, i + 2
+#define EVERY_OTHER_4(i) EVERY_OTHER_2(i), EVERY_OTHER_2(i + 4)
+#define EVERY_OTHER_8(i) EVERY_OTHER_4(i), EVERY_OTHER_4(i + 8)
+#define EVERY_OTHER_16(i) EVERY_OTHER_8(i), EVERY_OTHER_8(i + 16)
+#define ZIP(x, y, half) SHUFFLE(x, y, FOR_LANES(ZIP)(half, LANES))
+#define EVERY_OTHER(x, y, first) SHUFFLE(x, y, FOR_LANES(EVERY_OTHER)(first))
 #ifdef __clang__
-#define ZIP(x, y, half) __builtin_shufflevector(x, y, ZIP_LANES(half, LANES))
+#define SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
 #else
-#define ZIP(x, y, half) __builtin_shuffle(x, y, (TYPED(lane_indices)){ZIP_LANES(half, LANES)})
+#define SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (TYPED(lane_indices)){__VA_ARGS__})
 #endif
 #endif
 
 #define LANES (SO_TARGET_VECTOR_BYTES / REAL_BYTES)
 #if LANES == 16
-#define ZIP_LANES ZIP_16
+#define FOR_LANES(name) name##_16
 #elif LANES == 8
-#define ZIP_LANES ZIP_8
+#define FOR_LANES(name) name##_8
 #elif LANES == 4
-#define ZIP_LANES ZIP_4
+#define FOR_LANES(name) name##_4
 #else
-#define ZIP_LANES ZIP_2
+#define FOR_LANES(name) name##_2
 #endif
 
 #define VECTOR TYPED(vector)
@@ -205,9 +213,13 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
     }
 }
 
+#include "gemm_thin.h"
+
 static void TYPED(multiply)(const so_product *p, void *memory)
 {
     REAL *block = memory;
+    if (TYPED(multiply_thin)(p, block))
+        return;
     const i64 panel = PANEL_VECTORS * LANES;
     /* Equal steps, so that the last is not a sliver. */
     i64 depth =
@@ -245,7 +257,7 @@ static void TYPED(multiply)(const so_product *p, void *memory)
 }
 
 #undef VECTOR
-#undef ZIP_LANES
+#undef FOR_LANES
 #undef LANES
 #undef TYPED
 #undef LANE_INDEX

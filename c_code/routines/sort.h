@@ -68,7 +68,7 @@ SO_OUTLINE u64 *so_sort_digits(u64 *from, u64 *to, i64 n, int low, int bits, int
         const u64 digits = from[i] >> low;
         next[digits & mask][0]++;
         if (passes > 1) next[digits >> digit & mask][1]++;
-        if (passes > 2) next[digits >> 2 * digit][2]++;
+        if (passes > 2) next[digits >> 2 * digit & mask][2]++;
     }
     for (int pass = 0; pass < passes; pass++, low += digit) {
         for (u64 bucket = 0, start = 0; bucket <= mask; bucket++) {
@@ -163,4 +163,5 @@ SO_INLINE void SO_NAME(so_argsort, T)(so_call *call, const T *x, i64 rows, i64 n
     if (n > 0) so_op_parallel(call, SO_NAME(so_argsort_span, T), &job, rows, rows * n * SO_SORT_WORK);
 }
 
+#include "sort_values.h"
 #include "sort_network.h"

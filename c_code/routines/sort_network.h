@@ -1,7 +1,7 @@
 /* Sorts the values of each row: several rows at once, one in each lane, by a bitonic network. Part of sort.h.
  *
  * A network is not stable, but that shows only in zeros of both signs and in NaNs. A row that has a negative
- * zero or a NaN goes by way of its argsort, as do rows that are too long or too few.
+ * zero or a NaN is sorted by itself, as are rows that are too long or too few.
  */
 #ifndef SYMOP_SORT_NETWORK_H
 #define SYMOP_SORT_NETWORK_H
@@ -104,6 +104,10 @@ static void SO_NAME(so_sort_span, T)(const void *context, i64 begin, i64 end, in
         u32 left = rows > 1 && 2 * rows >= group ? SO_NAME(so_sort_lanes, T)(x, rows, n, scratch, out) : ~0u;
         for (i64 row = 0; left && row < rows; row++, left >>= 1, x += n, out += n) {
             if (!(left & 1)) continue;
+            if (n > SO_SORT_SHORT) {
+                SO_NAME(so_sort_row, T)(x, n, scratch, out);
+                continue;
+            }
             const so_sort_job positions = {x, n, scratch + n, (i64 *)scratch};
             SO_NAME(so_argsort_span, T)(&positions, 0, 1, worker);
             for (i64 i = 0; i < n; i++) out[i] = x[scratch[i]];

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import symop.tensor as st
-from symop.autodiff.flows import Cotangent
+from symop.autodiff.flows import Cotangent, Flow
 from symop.autodiff.forms import formed_like, listed
-from symop.autodiff.reverse import checked_vjp, vjp
+from symop.autodiff.reverse import differentiable, gradients, seed_for
 from symop.graph.dtypes import is_float
 from symop.graph.errors import ArgumentError, RankError
+from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.graph.requirements import describe
+from symop.rewrite.replace import Derivation
 from symop.tensor.elemwise import coerce
 from symop.tensor.views import Identity
 
 
-def linearized(
-    outputs: Sequence[Any], wrt: Sequence[Any], *, disconnected: str, stabilize: bool
-) -> tuple[list[Any], list[Any]]:
-    """A stand-in for each output's cotangent, and the gradients for `wrt`, which are linear in those."""
+def tangents_of(
+    outputs: Sequence[Any],
+    targets: Sequence[Any],
+    seeds: Sequence[Flow],
+    disconnected: str,
+    stabilize: bool,
+    kept: Collection[Variable],
+) -> tuple[list[Any], bool]:
+    """The tangent of each output, given those of the targets, as the `Builder` of a derivation."""
     stand_ins = [Identity()(st.zeros_like(y)) for y in outputs]
-    return stand_ins, checked_vjp(outputs, wrt, list(map(Cotangent, stand_ins)), disconnected, stabilize)
+    cotangents = list(map(Cotangent, stand_ins))
+    slopes, bypasses = gradients(outputs, targets, cotangents, disconnected, stabilize, kept, for_jvp=True)
+    floats = [u for u in stand_ins if is_float(u.dtype)]
+    results, bypasses_too = gradients(slopes, floats, seeds, "zero", False, kept)
+    found = dict(zip(floats, results, strict=True))
+    return [found.get(u, u) for u in stand_ins], bypasses or bypasses_too
 
 
 def jvp(outputs: Any, wrt: Any, tangents: Any, *, disconnected: str = "raise", stabilize: bool = True) -> Any:
@@ -32,13 +45,12 @@ def jvp(outputs: Any, wrt: Any, tangents: Any, *, disconnected: str = "raise", s
     """
     results, targets = [st.as_tensor(y) for y in listed(outputs)], listed(wrt)
     directions = _paired(wrt, tangents)
-    stand_ins, gradients = linearized(results, targets, disconnected=disconnected, stabilize=stabilize)
-    seeds = [_fitted(x, tangent) for x, tangent in zip(targets, directions, strict=True)]
-    floats = [u for u in stand_ins if is_float(u.dtype)]
-    found = dict(
-        zip(floats, vjp(gradients, floats, seeds, disconnected="zero", stabilize=False), strict=True)
-    )
-    return formed_like(outputs, [found.get(u, u) for u in stand_ins])
+    seeds = [
+        seed_for(x, _fitted(x, tangent))
+        for x, tangent in zip(differentiable(targets), directions, strict=True)
+    ]
+    build = partial(tangents_of, results, targets, seeds, disconnected, stabilize)
+    return formed_like(outputs, Derivation(build, results).results)
 
 
 def _paired(wrt: Any, tangents: Any) -> list[Any]:

@@ -165,12 +165,9 @@ def _positive(mask: Any) -> list[Any]:
 
 
 def _scatter_behind(mask: Any) -> Apply | None:
-    """The node that counts the reads of each element, if `mask` is that of a gather which is read whole."""
-    for counts in _positive(mask):
-        if (inputs := made_by(counts, Scatter("add"))) and list(map(uniform_value, inputs[:2])) == [0, 1]:
-            node: Apply = counts.owner
-            return node
-    return None
+    """The node that marks the elements which are read, if `mask` is that of a gather which is read whole."""
+    inputs = made_by(mask, Scatter("add"))
+    return mask.owner if list(map(uniform_value, inputs[:2])) == [False, True] else None
 
 
 def any_along(mask: Any, axes: Iterable[int]) -> Any:
@@ -192,7 +189,7 @@ def any_along(mask: Any, axes: Iterable[int]) -> Any:
     ):
         return None
     indices = [st.zeros_like(index) if axis in axes else index for axis, index in enumerate(indices)]
-    return Scatter("add")(st.zeros(shape, ones.dtype), ones, *indices) > 0
+    return Scatter("add")(st.zeros(shape, ones.dtype), ones, *indices)
 
 
 def _run_through(indices: Mapping[int, Any], x: Any, picked: Any) -> bool:

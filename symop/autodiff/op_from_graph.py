@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import symop.tensor as st
+from symop.autodiff.deferring import is_deferring
 from symop.autodiff.flows import Cotangent, Flow, Form, Need, as_flow, gradient_of, tensors_of, with_tensors
 from symop.autodiff.reading import pull_back
 from symop.autodiff.reverse import partial_vjp, undefined_error
@@ -99,9 +100,9 @@ class OpFromGraph(Op):
         """What reaches each input, given what reaches each output."""
         if self._custom_gradient is not None:
             return pull_back.dispatch(Op)(self, node, flows, needs)
-        key = (tuple(map(Form.of, flows)), tuple(needs))
+        key = (tuple(map(Form.of, flows)), tuple(needs), is_deferring.get())
         if key not in self._gradients:
-            self._gradients[key] = self._differentiate(*key)
+            self._gradients[key] = self._differentiate(*key[:2])
         seeds, results = self._gradients[key]
         pairs = zip([*self._inputs, *tensors_of(seeds)], [*node.inputs, *tensors_of(flows)], strict=True)
         return with_tensors(results, rebuild(tensors_of(results), dict(pairs)))

@@ -223,6 +223,8 @@ def _counted(
     result, mask = node.outputs[0], flows[0].mask
     narrow = {axis - result.ndim for axis in spared if axis not in varying_axes(mask)}
     counts: list[Any] = []
+    # Bools add up as a union, but no reduction takes them.
+    dtype = "float32" if isinstance(node.op, CumSum | SegmentSum) else "bool"
 
     def narrowed(x: Any) -> list[Any]:
         return [1 if axis in narrow else n for axis, n in enumerate(x.shape, -x.ndim)]
@@ -231,12 +233,12 @@ def _counted(
         if position not in leaves_out and not varying_axes(mask):
             return any_at_all(mask, node.inputs[position].ndim)
         if not counts:
-            inputs = [st.zeros(narrowed(x), "float32") if is_float(x.dtype) else x for x in node.inputs]
+            inputs = [st.zeros(narrowed(x), dtype) if is_float(x.dtype) else x for x in node.inputs]
             ones = st.broadcast_to(
-                np.float32(1) if mask is None else mask.astype("float32"), narrowed(result)
+                np.ones((), dtype) if mask is None else mask.astype(dtype), narrowed(result)
             )
             counts.extend(node.op.vjp(node.op.make_node(*inputs), [ones]))
-        return masks.settled(counts[position] > 0)
+        return masks.settled(counts[position] if dtype == "bool" else counts[position] > 0)
 
     return _moved(node, flows, needs, read)
 

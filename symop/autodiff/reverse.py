@@ -9,6 +9,7 @@ from typing import Any
 
 import symop.tensor as st
 from symop.autodiff import masks
+from symop.autodiff.deferring import DeferredVjp, deferred, deferring, is_deferred
 from symop.autodiff.flows import Cotangent, Flow, Need, tensors_of, with_tensors
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.impossible import revised_for_impossible
@@ -24,6 +25,7 @@ from symop.graph.region import RegionOp
 from symop.graph.reliance import is_literal
 from symop.graph.requirements import describe
 from symop.graph.traversal import leaves, rebuild, toposort
+from symop.rewrite.edits import BEFORE_GRADIENTS
 from symop.rewrite.engine import rewritten_copy
 from symop.rewrite.patterns import is_fenced
 from symop.rewrite.replace import Derivation, exposing, marks_in
@@ -58,15 +60,17 @@ def vjp(
     if not isinstance(cotangents, list | tuple) or len(cotangents) != len(outputs):
         raise ArgumentError(located(f"vjp needs one cotangent for each of its {len(outputs)} outputs"))
     outputs = [st.as_tensor(y) for y in outputs]
-    seeds = [_seed(y, cotangent) for y, cotangent in zip(outputs, cotangents, strict=True)]
-    return formed_like(wrt, checked_vjp(outputs, listed(wrt), seeds, disconnected, stabilize))
+    seeds = [seed_for(y, cotangent) for y, cotangent in zip(outputs, cotangents, strict=True)]
+    build = partial(gradients, outputs, listed(wrt), seeds, disconnected, stabilize)
+    return formed_like(wrt, Derivation(build, outputs).results)
 
 
-def checked_vjp(
-    outputs: Sequence[Any], targets: Sequence[Any], seeds: Sequence[Flow], disconnected: str, stabilize: bool
-) -> list[Any]:
-    """The gradient for each target, or the error that tells a user why there is none."""
-    return Derivation(partial(gradients, outputs, targets, seeds, disconnected, stabilize), outputs).results
+def differentiable(targets: Sequence[Any]) -> Sequence[Any]:
+    """`targets`, provided that they are variables."""
+    for x in targets:
+        if not isinstance(x, Variable):
+            raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
+    return targets
 
 
 def gradients(
@@ -76,14 +80,12 @@ def gradients(
     disconnected: str,
     stabilize: bool,
     kept: Collection[Variable],
+    for_jvp: bool = False,
 ) -> tuple[list[Any], bool]:
-    """`checked_vjp` as the `Builder` of a derivation."""
+    """The gradient for each target, or the error that says why there is none: a derivation's `Builder`."""
     if disconnected not in ("raise", "zero"):
         raise ArgumentError(located(f'disconnected must be "raise" or "zero", not {disconnected!r}'))
-    for x in targets:
-        if not isinstance(x, Variable):
-            raise ArgumentError(located(f"a gradient is taken for variables, not for {x!r:.60}"))
-    written, parts = outputs, [outputs, targets, list(kept)]
+    written, parts = outputs, [outputs, differentiable(targets), list(kept)]
     outputs, exposed, stand_ins = _together(partial(exposing, [*targets, *kept]), parts)
     nodes = _downstream(outputs, exposed)
     used = {*outputs, *(x for node in nodes for x in node.inputs)}
@@ -93,7 +95,8 @@ def gradients(
             raise DisconnectedError(located(message))
         if not is_float(x.dtype):
             raise _integer_error(x, nodes)
-    flows, revised = _backward(outputs, exposed, seeds, None, stabilize, stand_ins)
+    with deferring(for_jvp):
+        flows, revised = _backward(outputs, exposed, seeds, None, stabilize, stand_ins)
     results = list(map(_result, targets, flows))
     if kept:
         results = rebuild(results, dict(zip(stand_ins, kept, strict=True)))
@@ -180,7 +183,8 @@ def _together(change: Callable[[list[Any]], list[Any]], parts: Sequence[Sequence
     return formed_like(parts, change(listed(parts)))
 
 
-def _seed(output: Any, cotangent: Any) -> Cotangent:
+def seed_for(output: Any, cotangent: Any) -> Cotangent:
+    """The flow for a cotangent or a tangent that the user gave. Its zeros move nothing."""
     seed = coerce(cotangent, output.dtype)
     fitted = st.specify_shape(seed, output.shape) if seed.ndim else st.broadcast_to(seed, output.shape)
     if is_literal(seed) and seed.data.all():
@@ -237,7 +241,7 @@ def _fenced(variables: Sequence[Variable], roots: Sequence[Variable]) -> list[An
 def _stabilized(parts: list[list[Any]]) -> Any:
     """Four lists of variables, with stable forms between the first two. The ops of the last stay."""
     nodes = set(_downstream(*parts[:2])).difference(y.owner for y in parts[3])
-    rules = [rule for rule in BUILT_IN.values() if rule.stage == "stabilize"]
+    rules = [*(rule for rule in BUILT_IN.values() if rule.stage == "stabilize"), *BEFORE_GRADIENTS]
     return _together(lambda roots: rewritten_copy(roots, rules, nodes), parts)
 
 
@@ -275,8 +279,10 @@ def _step_back(node: Apply, totals: _Totals) -> None:
         needs = [totals.needs.get(x, Need.NOTHING) for x in node.inputs]
         marker = next((flow for flow in flows if isinstance(flow, UndefinedGradient)), None)
         # A region follows each marker through its own graphs.
-        if marker is None or isinstance(node.op, RegionOp):
+        if marker is None or isinstance(node.op, RegionOp | DeferredVjp):
             results = pull_back(node.op, node, flows, needs)
+            if is_deferred(node.op):
+                results = deferred(node, flows, results)
         else:
             # It spoils every input that a gradient would have flowed to.
             probes = pull_back(node.op, node, [Cotangent(st.zeros_like(y)) for y in node.outputs], needs)

@@ -8,18 +8,19 @@ from typing import Any
 
 from symop.batching.axes import repeated
 from symop.batching.nodes import batch_node, has_rule
+from symop.control.blocks import in_blocks
 from symop.control.pieces import part_of
 from symop.control.pruning import scan_of, scan_parts, scan_results
 from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import product, symbols_of, typical
+from symop.graph.lengths import Length, at_most, maximum, product, sum_of, symbols_of, typical
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.op import Op
 from symop.graph.region import RegionOp
 from symop.graph.traversal import toposort
-from symop.rewrite.patterns import either_way, used_once
+from symop.rewrite.patterns import either_way, made_by, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.checks import CheckIndex
 from symop.tensor.elemwise import Broadcasting
@@ -28,11 +29,11 @@ from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, subtract
 from symop.tensor.scatter import Gather
 from symop.tensor.shapes import length_variable
-from symop.tensor.views import View
+from symop.tensor.views import Selection, View
 
 # What is moved out is kept for every step. It may take this many times the memory of the loop's sequences,
-# or in any case this many elements.
-_MOST_GROWTH, _SPARE_ELEMENTS = 16, 2**21
+# or in any case this many elements. Failing that, it is moved out of one block of steps at a time.
+_MOST_GROWTH, _SPARE_ELEMENTS = 3, 2**21
 # Work moves behind a loop only if no more than this many elements are kept for each that it goes through.
 _MOST_COPIED = 4
 # Less scalar arithmetic than this, in additions, hides behind the loop's own dependencies.
@@ -105,12 +106,51 @@ def _work(node: Apply) -> float:
     return _size(node.outputs if isinstance(node.op, Gather) else (*node.inputs, *node.outputs))
 
 
-def _affordable(node: Apply, new: Iterable[Variable], present: Iterable[Variable]) -> bool:
-    """Whether a scan can keep `new` for every step, given that it keeps `present`."""
-    steps, size = node.inputs[0].type.value, _size(new)
-    return size <= _MOST_GROWTH * _size(present) or (
-        isinstance(steps, int) and steps * size <= _SPARE_ELEMENTS
+def _elements(variables: Iterable[Variable]) -> Length:
+    return sum_of(product(x.type.shape) for x in variables)
+
+
+def _affordable(
+    node: Apply, outputs: Sequence[Variable], start: Container[Variable], new: Iterable[Variable]
+) -> bool:
+    """Whether a scan can keep `new` for every step, and what needs memory between `start` and `outputs`."""
+    assert isinstance(node.op, Scan)
+    _, sequences, _, ys = scan_parts(node)
+    stored = (x for inner in toposort(outputs, start) if not _is_inlined(inner) for x in inner.outputs)
+    size = _elements({*new, *stored} - _only_summed(node.op.graphs[0]))
+    return (
+        node.op.is_block
+        or at_most(size, _MOST_GROWTH * _elements([*sequences, *ys]))
+        or at_most(size * node.inputs[0].type.value, _SPARE_ELEMENTS)
     )
+
+
+def _is_inlined(node: Apply) -> bool:
+    return isinstance(node.op, Broadcasting | Selection) or _is_free(node)
+
+
+def _only_summed(graph: FunctionGraph) -> set[Variable]:
+    """The running sums and their terms. Those become one sum over all the steps, and are never stacked."""
+    sums = _running_sums(graph)
+    found, stack = {*sums, *(graph.updates[carry] for carry in sums)}, list(sums.values())
+    while stack:
+        if used_once(x := stack.pop()):
+            found.add(x)
+            stack += made_by(x, add) or made_by(x, View)[:1]
+    return found
+
+
+def _in_blocks(node: Apply, reason: str) -> Replacement:
+    """A scan over blocks of steps that are short enough for any work to be moved out of them."""
+    assert isinstance(node.op, Scan)
+    graph, (carries, sequences, _, _) = node.op.graphs[0], scan_parts(node)
+    varying = {*carries, *sequences}
+    for inner in graph.toposort():
+        varying.update(() if varying.isdisjoint(inner.inputs) else inner.outputs)
+    kept = [x for x in varying - _only_summed(graph) if not (x.owner and _is_free(x.owner))]
+    size = _elements(x for x in kept if graph.given_symbols.issuperset(symbols_of(product(x.type.shape))))
+    length = maximum(2 * _SPARE_ELEMENTS // maximum(size, 1), 1)
+    return decline(reason) if at_most(length, 2) else in_blocks(node, length)
 
 
 def _frontier(
@@ -147,12 +187,13 @@ def hoist_from_scan(node: Apply) -> Replacement:
     assert isinstance(node.op, Scan)
     graph, (carries, sequences, fixed, ys) = node.op.graphs[0], scan_parts(node)
     moved, varying = _hoistable(graph, fixed, sequences)
-    reason = "all its work depends on the carry, or could fail"
-    if not _affordable(node, (x for x in moved if x in varying), [*sequences, *ys]):
-        moved, varying = _hoistable(graph, fixed, ())
-        reason = "the results for all steps would take too much memory"
     if not moved:
-        return decline(reason)
+        return decline("all its work depends on the carry, or could fail")
+    stacks = [x for x in moved if x in varying]
+    if not _affordable(node, stacks, graph.variables - varying, stacks):
+        if not (moved := _hoistable(graph, fixed, ())[0]):
+            return _in_blocks(node, "the results for all steps would take too much memory")
+        varying = set()
     outside = _Outside(fixed, sequences)
     more_sequences = {x: outside(x) for x in moved if x in varying}
     more_fixed = {x: outside(x) for x in moved if x not in varying}
@@ -232,10 +273,10 @@ def sink_from_scan(node: Apply) -> Replacement:
         return decline("nearly all its work is needed for the next step")
     inputs = {x for inner in toposort(results, set(read)) for x in inner.inputs}.union(results)
     stacked = [*read, *(x for x in carries if x in inputs)]
-    if not _affordable(node, stacked, [*sequences, *ys]):
-        return decline("what it reads would take too much memory if it were kept for all steps")
     if _size(stacked) > _MOST_COPIED * sum(map(_work, moving)):
         return decline("keeping what it reads for all steps would cost more than the work itself")
+    if not _affordable(node, results, set(read), [x for x in stacked if all(x is not y for y in ys)]):
+        return _in_blocks(node, "what it reads would take too much memory if it were kept for all steps")
     kept = {x: start for x, start in carries.items() if x not in sums}
     finals, stacks = scan_of(node, kept, sequences, fixed, stacked)
     outside, steps = _Outside(fixed, sequences | stacks), node.inputs[0]
@@ -244,3 +285,6 @@ def sink_from_scan(node: Apply) -> Replacement:
             carries[carry], Reduce(add, (0,))(outside.stack(term, steps))
         )
     return scan_results(node, finals, {y: outside.stack(y, steps) for y in ys})
+
+
+RULES = (hoist_from_scan, hoist_from_while, sink_from_scan)

@@ -16,7 +16,9 @@ from symop.batching.axes import all_mapped, batch_length, padded, repeated
 from symop.batching.graphs import Batch, batch_call, batch_op, entries_of, looped_node
 from symop.control import cond, scan, while_loop
 from symop.control.branch import Cond
+from symop.control.overwriting import source_of
 from symop.control.repeat import While
+from symop.control.scatters import sparse_terms
 from symop.control.sequence import Scan
 from symop.graph.nodes import Apply
 from symop.tensor.views import stop_gradient
@@ -185,19 +187,38 @@ def _both_branches(op: Cond, node: Apply, inputs: Sequence[Any], mapped: Sequenc
         # Nothing short of the branch itself would give the shape of the zeros that stand for it.
         return looped_node(node, inputs, mapped)
 
-    def zeros() -> list[Any]:
-        return [st.zeros([predicate.shape[0], *(lengths.get(n, n) for n in t.shape)], t.dtype) for t in types]
+    # An array that both branches only edit is handed from one to the other, so that it need not be copied.
+    sources = [source_of(op, y.index) if y.ndim else None for y in node.outputs]
+    sources = [i if i is not None and sources.count(i) == 1 and mapped[1 + i] else None for i in sources]
+    # One that is mostly zeros in both, as a lookup's gradient is, is the sum of what each gives.
+    summed = [
+        y.ndim and not any(sparse_terms(g.outputs[y.index])[1] for g in op.graphs) for y in node.outputs
+    ]
 
-    def branch(k: int, taken: Any) -> list[Any]:
+    def skipped(before: Sequence[Any]) -> list[Any]:
+        shapes = ([predicate.shape[0], *(lengths.get(n, n) for n in type.shape)] for type in types)
+        return [
+            st.zeros(n, t.dtype) if x is None else x for x, t, n in zip(before, types, shapes, strict=True)
+        ]
+
+    def branch(k: int, taken: Any, before: Sequence[Any]) -> list[Any]:
+        handed = dict(zip(sources, before, strict=True))
+        new = _run_where(op, k, taken, [handed.get(i, x) for i, x in enumerate(inputs[1:])], mapped[1:])
         # Choosing inside the branch is what masks its gradient.
-        results = _run_where(op, k, taken, inputs[1:], mapped[1:])
-        return [_choose(taken, y, st.zeros((), y.dtype)) for y in results]
+        return [_choose(taken, y, old) for y, old in zip(new, skipped(before), strict=True)]
 
-    first, second = (
-        cond(st.any(taken), partial(branch, k, taken), zeros)
-        for k, taken in enumerate([predicate, ~predicate])
+    def after(k: int, taken: Any, before: Sequence[Any]) -> Any:
+        return cond(st.any(taken), partial(branch, k, taken, before), partial(skipped, before))
+
+    first = after(0, predicate, [None if i is None else inputs[1 + i] for i in sources])
+    last = after(
+        1, ~predicate, [None if is_summed else y for y, is_summed in zip(first, summed, strict=True)]
     )
-    return [_choose(predicate, x, y) for x, y in zip(first, second, strict=True)], [True] * len(types)
+    results = [
+        (x | y if x.dtype == "bool" else x + y) if is_summed else y
+        for x, y, is_summed in zip(first, last, summed, strict=True)
+    ]
+    return results, [True] * len(types)
 
 
 class _BatchedGraph(OpFromGraph):

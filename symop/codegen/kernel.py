@@ -12,7 +12,7 @@ from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol
 from symop.graph.nodes import Apply
 from symop.graph.op import Op
-from symop.loops.expressions import Axis, Buffer, Expr, Indirect, load, rewrite
+from symop.loops.expressions import Axis, Buffer, Expr, Indirect, rewrite
 from symop.loops.stages import Nest, Stage, dimensions_at
 
 _MOST_NAMES_SHOWN = 6
@@ -59,6 +59,18 @@ class Kernel(Op):
     def overwriting(self, node: Apply, pairs: Mapping[int, int]) -> Op | str:
         reasons = (self._obstacle(*pair) for pair in pairs.items() - self.inplace.items())
         return next(filter(None, reasons), None) or replace(self, inplace=dict(pairs))
+
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        starts = {s.buffer: s for nest in reversed(self.nests) for s in reversed(nest.stages)}
+        return {
+            output: self.inputs.index(source)
+            for output, target in enumerate(self.outputs)
+            if target in starts
+            and isinstance(source := starts[target].value.subject, Buffer)
+            and source in self.inputs
+            and source.shape == target.shape
+            and _copies(starts[target], source, target)
+        }
 
     def _obstacle(self, output: int, input: int) -> str | None:
         source, target = self.inputs[input], self.outputs[output]
@@ -112,7 +124,7 @@ def _reads_in_step(nest: Nest, readers: Sequence[Stage], writers: Sequence[Stage
             *(dimensions_at([stage.point], axes[stage]) for stage in writers),
         )
         or _same_distinct_rows(axes, readers, writers, source)
-        for axes in nest.shared
+        for axes in (*nest.shared, *nest.instead)
     )
 
 
@@ -134,8 +146,12 @@ def _same_distinct_rows(
 
 def _copies(stage: Stage, source: Buffer | None, target: Buffer) -> bool:
     """Whether a stage does nothing once `target` has the memory of `source`."""
-    return bool(
-        source and stage.buffer is target and not stage.combine and stage.value is load(source, stage.point)
+    value = stage.value
+    return (
+        stage.buffer is target
+        and not stage.combine
+        and value.subject is source
+        and value.point == stage.point
     )
 
 

@@ -31,6 +31,8 @@ class Target:
     longest_row = 2048
     #: An axis this short is unrolled, so the next one out counts as the innermost.
     short = 4
+    #: A nest of up to this many operations may be compiled for two kinds of shape.
+    most_in_two_ways = 16
     #: The penalty, for each element, of going down an array in wide strips of columns.
     column_penalty = 0.25
 
@@ -67,6 +69,8 @@ class Cpu(Target):
     most_in_registers = 64
     #: A strided walk over no more rows than this is served by the caches and their prefetchers.
     few_streams = 32
+    #: An array of this many elements is beyond the second-level cache, and is best read this many at a time.
+    uncached, least_run = 2**18, 256
     #: A float32 sum is carried into its total after this many addends, or across rows after this many rows.
     carry_period, rows_per_block = 32, 64
 

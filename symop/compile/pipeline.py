@@ -10,15 +10,16 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 
-from symop.batching import hoisting  # noqa: F401 (registers its rules)
+from symop.batching import hoisting
 from symop.codegen.c.program import print_program
 from symop.codegen.fuse.crowding import split_long_scatter, widen_long_scatter
 from symop.codegen.fuse.kernels import RULE as FUSE
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.fuse.sorting import sort_values
+from symop.codegen.fuse.streaming import stream_product
 from symop.codegen.target import CPU, GPU, Target
 from symop.codegen.verify import program as verifier
-from symop.compile.folding import native_folding
+from symop.compile.folding import fold_formulas, native_folding
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options
 from symop.compile.programs import Form, NativeProgram, NumpyProgram, Program
@@ -27,19 +28,22 @@ from symop.compile.signature import Signature
 from symop.control.overwriting import carry_through_cond
 from symop.control.pieces import part_of
 from symop.control.pruning import drop_unread_stacks
+from symop.control.repeated import drop_repeated_region
+from symop.control.scatters import scatter_after_cond, scatter_after_scan
 from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
-from symop.graph.region import RegionOp
+from symop.graph.region import RegionOp, nested_nodes
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.constants import fold_constants
-from symop.rewrite.engine import Engine, try_rule
+from symop.rewrite.engine import Engine, try_rule, with_plain_lengths
 from symop.rewrite.inplace import RULE as SWAP
 from symop.rewrite.inplace import swap_inplace
 from symop.rewrite.rules import Rule
 from symop.rewrite.specialize import specialize
 from symop.rewrite.trace import Trace
 from symop.tensor.products import MatMul, uses_gemm
+from symop.tensor.scatter import Scatter, added_to_zeros
 
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
 _LARGE_GRAPH = 2000
@@ -167,9 +171,9 @@ class _Passes:
     #: What the graph is to become code for, if anything.
     target: Target | None
 
-    def _settle(self, trace: Trace, *stages: str) -> None:
+    def _settle(self, trace: Trace, *stages: str, without: Sequence[Rule] = ()) -> None:
         """Runs some stages together until none of their rules fires."""
-        rules = self.options.rules_of(*stages)
+        rules = [rule for rule in self.options.rules_of(*stages) if rule not in without]
         if self.target:
             rules = [native_folding(self.options.toolchain) if r is fold_constants else r for r in rules]
         Engine(trace, rules, self.options.runs("merge"), self.assumptions).run()
@@ -180,16 +184,39 @@ class _Passes:
         self._settle(trace, *_SIMPLIFYING)
         if not _regions(trace):
             return
+        # The other rules would soon make two regions differ, or add into a running sum where it lies.
+        self._try_once(trace, drop_repeated_region)
         # This is no optimisation: without it, any scan would take memory for each of its steps.
         _apply_once(trace, drop_unread_stacks, "regions")
+        self._bring_out_scatters(trace)
         steps = -1
         while steps != len(trace):
             _in_regions(trace, self.simplify)
             steps = len(trace)
+            # Moving work out of one loop would hide what it shares with another.
+            self._settle(trace, "loops", *_SIMPLIFYING, without=hoisting.RULES)
             self._settle(trace, "loops", *_SIMPLIFYING)
+
+    def _try_once(self, trace: Trace, *rules: Rule) -> None:
+        for rule in (rule for rule in rules if rule in self.options.rules_of("loops")):
+            _apply_once(trace, rule, "loops")
+
+    def _bring_out_scatters(self, trace: Trace) -> None:
+        def inside(inner: Trace) -> None:
+            self._settle(inner, "user", "stabilize", "constants")
+            self._settle(inner, "user", "constants", "shapes", "algebra")
+            _apply_once(inner, drop_unread_stacks, "regions")
+            self._bring_out_scatters(inner)
+
+        nodes = (node for _, op in _regions(trace) for graph in op.graphs for node in nested_nodes(graph))
+        if any(isinstance(node.op, Scatter) and added_to_zeros(node.outputs[0]) for node in nodes):
+            _in_regions(trace, inside)
+            self._try_once(trace, scatter_after_cond, scatter_after_scan)
 
     def fold_products(self, trace: Trace) -> None:
         """GEMMs are formed last, once nothing else will change a product."""
+        if fold_constants in self.options.rules_of("constants"):
+            fold_formulas(trace, self.options.toolchain, native=self.target is not None)
         self._settle(trace, "gemm", "constants", "shapes")
         _in_regions(trace, self.fold_products)
 
@@ -199,6 +226,8 @@ class _Passes:
             _apply_once(trace, carry_through_cond, "lowering")
         if self.target is CPU and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values, "lowering")
+            if trace.around is None:  # In a loop, a matrix of unknown size is likely to be small.
+                _apply_once(trace, stream_product, "lowering")
         # This is no optimisation: without it, a long float32 sum by a scatter would stall.
         _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter, "lowering")
         _in_regions(trace, self.lower, keep_unfused=True)
@@ -215,7 +244,8 @@ def _apply_once(trace: Trace, rule: Rule, stage: str) -> None:
     """Tries a rule that is part of the pipeline on each node, the later ones first."""
     for node in reversed([node for node in trace.graph.toposort() if rule.tracks_op(node.op)]):
         if node in trace.graph.nodes and isinstance(new := try_rule(rule, node), list):
-            trace.apply(list(zip(node.outputs, new, strict=True)), rule.name, stage, rule.doc, node.origin)
+            pairs = list(zip(node.outputs, with_plain_lengths(new, trace.graph.variables), strict=True))
+            trace.apply(pairs, rule.name, stage, rule.doc, node.origin)
 
 
 def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: bool = False) -> None:

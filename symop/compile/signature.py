@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from symop.graph.conversion import convert_argument
@@ -16,6 +17,7 @@ from symop.graph.trees import flatten
 from symop.rewrite.replace import as_pairs, fitted, graph_replace
 from symop.rewrite.specialize import open_requirements
 from symop.tensor.inputs import as_tensor
+from symop.tensor.views import transpose
 
 #: Makes an array of the value for a variable, which messages call by a label.
 Converter = Callable[[Any, Variable, str], Any]
@@ -62,6 +64,16 @@ class Signature:
                 if any(s not in known and not isinstance(s, DataSymbol) for s in symbols_of(length)):
                     message = f"{node.op}.infer_shape gives a length that no input has: make it None"
                     raise OpError(located(message, node.origin))
+
+    def with_transposed(self, positions: Sequence[int]) -> Signature:
+        """The same function, of the transposes of the inputs at `positions`."""
+        inputs, givens = list(self.inputs), {}
+        for i in positions:
+            x = inputs[i]
+            inputs[i] = replace(x.type, shape=x.type.shape[::-1]).variable(x.name)
+            givens[x] = view = transpose(inputs[i])
+            view.name = x.name
+        return Signature(inputs, self.outputs, self.updates, givens)
 
     def label(self, position: int) -> str:
         """How an input is named in a message."""

@@ -1,6 +1,6 @@
 """Loops and branches that run inside the compiled program."""
 
-from symop.control import pruning  # noqa: F401
+from symop.control import histories, pruning, repeated, scatters, tangents  # noqa: F401
 from symop.control.branch import cond
 from symop.control.repeat import while_loop
 from symop.control.sequence import scan

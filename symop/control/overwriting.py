@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from symop.control.branch import Cond
 from symop.control.pieces import part_of
+from symop.control.scatters import sparse_terms
 from symop.graph.nodes import Apply, Variable
-from symop.graph.region import RegionOp
 from symop.rewrite.rules import Replacement, rule
-from symop.tensor.scatter import Scatter, UpdateSlice
+from symop.tensor.scalars import add, bitwise_or
 
 
 def _edited(variable: Variable) -> Variable:
     """The array that `variable` is, but for the elements that were written to."""
     while (node := variable.owner) is not None:
         op = node.op
-        if isinstance(op, Scatter | UpdateSlice):
-            variable = node.inputs[0]
-        elif isinstance(op, RegionOp) and variable.index < op.carries:
-            variable = node.inputs[1 + variable.index]
-        elif isinstance(op, Cond) and not op.carries and (i := _source(op, variable.index)) is not None:
+        if (position := op.edits(node).get(variable.index)) is not None:
+            variable = node.inputs[position]
+        elif (
+            op in (add, bitwise_or)
+            and len(others := sparse_terms(variable)[1]) == 1
+            and others[0] is not variable
+        ):
+            variable = others[0]
+        elif isinstance(op, Cond) and not op.carries and (i := source_of(op, variable.index)) is not None:
             variable = node.inputs[1 + i]
         else:
             break
     return variable
 
 
-def _source(op: Cond, output: int) -> int | None:
+def source_of(op: Cond, output: int) -> int | None:
     """The position of the parameter of which both branches return an edited copy, if there is one."""
     first, second = (_edited(graph.outputs[output]) for graph in op.graphs)
     pairs = enumerate(zip(*(graph.inputs for graph in op.graphs), strict=True))
@@ -39,7 +43,7 @@ def carry_through_cond(node: Apply) -> Replacement:
     assert isinstance(op, Cond)
     carried: dict[int, int] = {}
     for y in () if op.carries else node.outputs:
-        i = _source(op, y.index) if y.ndim else None
+        i = source_of(op, y.index) if y.ndim else None
         if i is not None and all(g.outputs[y.index].type == g.inputs[i].type for g in op.graphs):
             carried.setdefault(i, y.index)
     if not carried:

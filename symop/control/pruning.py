@@ -7,12 +7,12 @@ from typing import Any
 
 from symop.control.branch import Cond
 from symop.control.capture import ControlOp
-from symop.control.pieces import part_of
+from symop.control.pieces import cloned, part_of
 from symop.control.repeat import While
 from symop.control.sequence import Scan
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import depends_on_data
-from symop.graph.nodes import Apply, Variable
+from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.traversal import leaves
 from symop.rewrite.rules import Replacement, built_in, decline, rule
 from symop.tensor.broadcast import broadcast_to
@@ -24,6 +24,12 @@ def needed_parameters(
     """What `outputs` and the graph's checks start from. One that brings a late length orders the node."""
     late = {x for x in graph.inputs if depends_on_data(*x.type.shape, x.type.value or 0)}
     return late.union(leaves([*graph.effects, *outputs], set(stop)))
+
+
+def _repeated(parameters: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+    """Each parameter whose outer input an earlier one has too, with that one."""
+    first: dict[Variable, Variable] = {}
+    return {x: y for x, outer in parameters.items() if (y := first.setdefault(outer, x)) is not x}
 
 
 def scan_of(
@@ -45,7 +51,11 @@ def scan_of(
         return {}, {}
     needed = needed_parameters(graph, outputs, [*sequences, *fixed])
     sequences, fixed = ({x: outer for x, outer in some.items() if x in needed} for some in (sequences, fixed))
-    body = part_of(graph, [*carries, *sequences, *fixed], outputs, len(carries))
+    same = _repeated(sequences) | _repeated(fixed)
+    sequences, fixed = (
+        {x: outer for x, outer in some.items() if x not in same} for some in (sequences, fixed)
+    )
+    body = part_of(graph, [*carries, *sequences, *fixed], outputs, len(carries), same)
     smaller = op.with_graphs([body], carries=len(carries), sequences=len(sequences))
     inputs = [node.inputs[0], *carries.values(), *sequences.values(), *fixed.values()]
     types = [*(x.type for x in carries), *smaller.result_types(inputs)[len(carries) :]]
@@ -100,7 +110,8 @@ def prune_scan(node: Apply) -> Replacement:
         if not more:
             break
         live |= more
-    if len(live) == len(carries) and len(set(kept_ys)) == len(ys) and needed.issuperset([*sequences, *fixed]):
+    inputs_needed = needed.issuperset([*sequences, *fixed]) and not (_repeated(sequences) or _repeated(fixed))
+    if len(live) == len(carries) and len(set(kept_ys)) == len(ys) and inputs_needed:
         return decline("all of it is needed")
     new_finals, new_stacks = scan_of(
         node, {x: start for x, start in carries.items() if x in live}, sequences, fixed, kept_ys
@@ -157,3 +168,16 @@ def prune_cond(node: Apply) -> Replacement:
     smaller = Apply.trusted(op.with_graphs(graphs), inputs, [y.clone() for y in used], node.origin)
     replaced = dict(zip(used, smaller.outputs, strict=True))
     return [replaced.get(y, y) for y in node.outputs]
+
+
+@built_in("loops", Cond)
+def take_known_branch(node: Apply) -> Replacement:
+    """A cond whose predicate is a constant gives way to that branch."""
+    op, predicate = node.op, node.inputs[0]
+    assert isinstance(op, Cond)
+    if not isinstance(predicate, Constant):
+        return decline("its predicate is not a constant")
+    graph = op.graphs[0 if predicate.data else 1]
+    if graph.effects or graph.requirements:
+        return decline("the branch has checks of its own")
+    return cloned(graph.outputs, dict(zip(graph.inputs, node.inputs[1:], strict=True)))

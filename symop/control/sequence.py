@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -43,6 +43,8 @@ class Scan(ControlOp):
 
     sequences: int = 0
     reverse: bool = False
+    #: Whether it is one block of a longer scan, and so short that anything can be kept for each step.
+    is_block: bool = field(default=False, kw_only=True)
     roles = ("step",)
 
     def make_node(self, steps: Any, *inputs: Any) -> Apply:

@@ -25,9 +25,11 @@ class Transpose:
         # Arguments may be computed from one another, which the gradient for each must not see.
         # A constant gets no gradient: one for which that is asked has been fenced, and is a constant no more.
         self._leaves = [x if isinstance(x, Constant) else parameter_like(x) for x in arguments]
-        self._outputs = function(self._leaves)
-        self._seeds = [form.stand_in(y) for form, y in zip(forms, self._outputs, strict=True)]
-        self._flows = partial_vjp(self._outputs, self._leaves, self._seeds, needs)
+        #: The function's results, for stand-ins of its arguments.
+        self.outputs = function(self._leaves)
+        self._seeds = [form.stand_in(y) for form, y in zip(forms, self.outputs, strict=True)]
+        # The carries come last, and so should their terms in each sum: the next step waits for those alone.
+        self._flows = partial_vjp(self.outputs[::-1], self._leaves, self._seeds[::-1], needs)
         #: The form of what reaches each argument.
         self.forms = [Form.of(flow).as_needed(need) for flow, need in zip(self._flows, needs, strict=True)]
 
@@ -35,7 +37,7 @@ class Transpose:
         self, arguments: Sequence[Any], cotangents: Sequence[Flow], known: Sequence[Any] = ()
     ) -> list[Flow]:
         """What reaches each argument. `known` has the last outputs, which are then not computed again."""
-        last = self._outputs[len(self._outputs) - len(known) :]
+        last = self.outputs[len(self.outputs) - len(known) :]
         values = {y: value for y, value in zip(last, known, strict=True) if y.owner and is_float(y.dtype)}
         values.update(zip(self._leaves, arguments, strict=True))
         values.update(zip(tensors_of(self._seeds), tensors_of(cotangents), strict=True))

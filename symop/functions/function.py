@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from symop.checking.program import CheckedProgram
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
@@ -53,6 +55,11 @@ class Function(Displayed):
             from symop.compile.on_device import convert_for_device
 
             self._convert = partial(convert_for_device, lend=not options.check)
+        self._convert_for_call = self._convert
+        if options.toolchain and not options.check:
+            self._convert_for_call = partial(convert_argument, fortran=True)
+        #: The functions that take the transposes of some arguments, by their positions.
+        self._transposed: dict[tuple[int, ...], Function] = {}
         assumptions = likeliest(signature.requirements)
         try:
             self._main = self._latest = self._build(assumptions)
@@ -173,7 +180,7 @@ class Function(Displayed):
             results = self._fast(*arguments)
             if results is not NotImplemented:
                 return results
-        results = self._run(self._signature.bind(arguments, keywords, self._convert))
+        results = self._run_in_any_order(self._signature.bind(arguments, keywords, self._convert_for_call))
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _build(self, assumptions: Assumptions) -> Variant:
@@ -191,6 +198,21 @@ class Function(Displayed):
             return results if results is NotImplemented else dict(zip(keys or (), results, strict=True))
 
         self._fast: Callable[..., Any] = fast if keys is None else as_dict
+
+    def _run_in_any_order(self, arrays: Sequence[Array]) -> Any:
+        """An array in Fortran order is the transpose of one in C order, which another program can take."""
+        flipped = tuple(i for i, x in enumerate(arrays) if type(x) is np.ndarray and not x.flags.c_contiguous)
+        if not flipped:
+            return self._run(arrays)
+        try:
+            if flipped not in self._transposed:
+                signature = self._signature.with_transposed(flipped)
+                self._transposed[flipped] = Function(signature, self._options, self._form, None)
+            return self._transposed[flipped]._run([x.T if i in flipped else x for i, x in enumerate(arrays)])
+        except ShapeError:
+            # The message should name the axes as the caller knows them.
+            self._signature.lengths([x.shape for x in (*arrays, *self._cells)])
+            raise
 
     def _run(self, arrays: Sequence[Array]) -> Any:
         latest = self._latest

@@ -23,6 +23,8 @@ from symop.graph.requirements import describe
 DType: TypeAlias = np.dtype[Any]
 
 _MOST_AXES = 64
+# Copying a smaller array takes microseconds, and a program for another layout a good part of a second.
+_LARGE = 2**14
 _FLOATS = (float, np.float32, np.float16)
 _INTEGERS = (int, np.integer, np.bool_)
 _SCALARS = (int, float, np.generic)
@@ -40,8 +42,13 @@ def holds_variables(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(isinstance, _contents(value)[1], repeat(Variable)))
 
 
-def convert_argument(value: Any, variable: Variable, label: str | None = None) -> Array:
-    """`value` as an aligned, C-contiguous, native array for `variable`: itself, if it is one already."""
+def convert_argument(
+    value: Any, variable: Variable, label: str | None = None, fortran: bool = False
+) -> Array:
+    """`value` as an aligned, C-contiguous, native array for `variable`: itself, if it is one already.
+
+    With `fortran`, a large array in that order keeps it.
+    """
     label = label or describe(variable)
     array = value.data if isinstance(value, Constant) else value
     if type(array) is not np.ndarray or array.dtype != variable.dtype:
@@ -49,7 +56,8 @@ def convert_argument(value: Any, variable: Variable, label: str | None = None) -
     if array.ndim != variable.ndim:
         message = f"{label} must have rank {variable.ndim}, but got an array of shape {array.shape}"
         raise RankError(located(message))
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    dense = array.flags.c_contiguous or (fortran and array.flags.f_contiguous and array.size >= _LARGE)
+    return array if dense and array.flags.aligned else array.copy()
 
 
 def _is_list(kind: type) -> bool:

@@ -128,6 +128,10 @@ class Op:
         """How an op that is a routine runs on a GPU. With None, it runs on the host."""
         return None
 
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        """For each output that starts as a copy of an input, which only overwriting spares: that input."""
+        return {}
+
     @property
     def runs_in_python(self) -> bool:
         """Whether `perform` is the only way to run the op."""

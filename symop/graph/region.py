@@ -67,6 +67,9 @@ class RegionOp(Op):
             return "only a carry can take over the memory of its initial value"
         return self if tuple(pairs) == self.inplace else replace(self, inplace=tuple(pairs))
 
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        return {k: 1 + k for k in range(self.carries)}
+
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         return iter(self.lifted)
 

@@ -46,6 +46,19 @@ class Axis(Symbol):
         return self.extent - 1
 
 
+class Abbreviation(Symbol):
+    """Stands in a kernel for a long sum of lengths, whose `value` its caller works out."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Length) -> None:
+        super().__init__(hint="total")
+        self.value = value
+
+    def bounds(self) -> tuple[float, float]:
+        return bounds(self.value)
+
+
 @dataclass(eq=False)
 class Buffer:
     """A dense array in memory. `layout` lists its axes from the outermost in; None is C order.
@@ -138,8 +151,7 @@ def _make(kind: Kind, dtype: str, subject: Any, operands: tuple[Expr, ...] = (),
     if (expr := _made.get(key)) is None:
         expr = Expr()
         expr.kind, expr.dtype, expr.subject, expr.operands, expr.point = key
-        lengths = (subject,) if kind in ("length", "inside") else point
-        expr.symbols = frozenset().union(*map(symbols_of, lengths), *(x.symbols for x in operands))
+        expr.symbols = frozenset().union(*map(symbols_of, lengths_in(expr)), *(x.symbols for x in operands))
         _made[key] = expr
     return expr
 
@@ -267,7 +279,8 @@ def guards(*lengths: Length) -> list[Within]:
     for atom in (atom for length in lengths for monomial, _ in terms_of(length) for atom in monomial):
         if isinstance(atom, Indirect):
             # Only one level down: going into the indices here as well would double the work at each level.
-            inner = (x for part in walk([atom.expr], into_indices=False) for x in _lengths_in(part))
+            parts = walk([atom.expr], into_indices=False)
+            inner = (x for part in parts if part.kind != "inside" for x in lengths_in(part))
             found.update(dict.fromkeys(guards(*inner)))
         elif not isinstance(atom, Symbol):
             found.update(dict.fromkeys([*guards(*atom.arguments), *[atom] * isinstance(atom, Within)]))  # type: ignore[list-item]
@@ -336,8 +349,9 @@ def indirections(length: Length) -> Iterator[Indirect]:
                     yield from indirections(argument)
 
 
-def _lengths_in(expr: Expr) -> Point:
-    return (expr.subject,) if expr.kind == "length" else expr.point
+def lengths_in(expr: Expr) -> Point:
+    """The lengths and indices that an expression itself has, without those of its operands."""
+    return (expr.subject,) if expr.kind in ("length", "inside") else expr.point
 
 
 def walk(roots: Iterable[Expr], into_indices: bool = True) -> list[Expr]:
@@ -349,7 +363,7 @@ def walk(roots: Iterable[Expr], into_indices: bool = True) -> list[Expr]:
             for operand in expr.operands:
                 visit(operand)
             if into_indices:
-                for length in _lengths_in(expr):
+                for length in lengths_in(expr):
                     for index in indirections(length):
                         visit(index.expr)
             seen[expr] = None

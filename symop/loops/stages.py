@@ -20,6 +20,7 @@ from symop.loops.expressions import (
     coefficient,
     guards,
     indirections,
+    lengths_in,
     walk,
 )
 
@@ -48,7 +49,7 @@ class Stage:
     @cached_property
     def index_expressions(self) -> list[Expr]:
         """What is evaluated only to find a place: the indices that are read from memory."""
-        points = [self.point, *(x.point for x in self.expressions)]
+        points = [self.point, *map(lengths_in, self.expressions)]
         indices = [index.expr for point in points for length in point for index in indirections(length)]
         return walk([*indices, *(self.ragged or ())[1:]])
 
@@ -146,8 +147,10 @@ class Nest:
     """Stages, in order, that run together.
 
     Each of `shared` is a loop that they share, from the outermost in, and gives each stage's axis there.
-    The last is the loop over rows.
+    The last is the loop over rows. A call in which `when` is 1, and not 0, may take the loops `instead`.
     """
 
     stages: tuple[Stage, ...]
     shared: tuple[Mapping[Stage, Axis], ...] = ()
+    instead: tuple[Mapping[Stage, Axis], ...] = ()
+    when: Length = 0

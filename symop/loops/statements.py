@@ -44,7 +44,7 @@ class Loop:
 class Steps:
     """Runs `body` with `index` at `start`, `start + step` and so on below `stop`.
 
-    `count` is how many of the `step` values from `index` on are below `stop`.
+    `count` is how many of the `step` values from `index` on are below `stop`. It may end once `until` holds.
     """
 
     index: Symbol
@@ -53,6 +53,7 @@ class Steps:
     stop: Length
     step: Length
     body: list[Statement]
+    until: Expr | None = None
 
 
 @dataclass(eq=False)

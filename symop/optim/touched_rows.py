@@ -17,7 +17,7 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.function_graph import updated_by
 from symop.graph.lengths import Length, product
-from symop.graph.nodes import Apply, Shared, Variable
+from symop.graph.nodes import Apply, Variable
 from symop.graph.traversal import toposort
 from symop.loops.expressions import identity
 from symop.rewrite.patterns import uniform_value
@@ -220,9 +220,9 @@ def _simplified(node: Apply, operands: Sequence[Any]) -> Any:
 def update_touched_rows(node: Apply) -> Replacement:
     """An update that leaves a row alone when its gradient is zero runs on the touched rows only, in place."""
     result = node.outputs[0]
-    updated = [x for x in updated_by(result) if isinstance(x, Shared)]
+    updated = updated_by(result)
     if not updated or result.ndim == 0 or result.type.shape[0] == 1:
-        return decline("it is not the new value of a shared array")
+        return decline("it is not the new value of a shared array or a carry")
     formula = Formula(result)
     if obstacle := formula.obstacle():
         return obstacle

@@ -19,6 +19,8 @@ from symop.tensor.ranges import Iota
 from symop.tensor.shapes import LengthValue
 
 _SMALL = 1024
+# The trace keeps what each step makes. So a larger result waits until its whole formula can be one step.
+_LARGE = 2**14
 
 
 def worth_folding(shape: Shape, operands: Sequence[Shape]) -> bool:
@@ -42,6 +44,8 @@ def fold_constants(node: Apply) -> Replacement:
         return decline("it is cheaper as a formula than as an array")
     if not worth_folding(shape, [x.type.shape for x in node.inputs]):
         return decline("the result is much larger than the inputs")
+    if not at_most(product(shape), _LARGE):
+        return decline("it is large, and so is computed later with the rest of its formula")
     try:
         with np.errstate(all="ignore"):
             (result,) = perform(node, [x.data for x in node.inputs])

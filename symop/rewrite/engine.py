@@ -16,7 +16,7 @@ from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.admission import Admitted, admit
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.patterns import is_fenced
-from symop.rewrite.rules import Declined, Replacement, Rule
+from symop.rewrite.rules import AlsoReplacing, Declined, Replacement, Rule
 from symop.rewrite.trace import Trace
 from symop.tensor.shapes import LengthValue, length_variable
 from symop.tensor.views import Copy
@@ -38,14 +38,14 @@ def _raised(rule: Rule, node: Apply, error: Exception) -> RewriteError:
     return RewriteError(located(message, node.origin))
 
 
-def _call_rule(rule: Rule, node: Apply) -> list[Variable] | Declined | None:
+def _call_rule(rule: Rule, node: Apply) -> Any:
     try:
         result: Any = rule.function(node)
     except MemoryError:
         raise
     except Exception as error:
         raise _raised(rule, node, error) from error
-    if result is None or isinstance(result, Declined):
+    if result is None or isinstance(result, Declined | AlsoReplacing):
         return result
     new = [result] if isinstance(result, Variable) else result
     if not isinstance(new, list | tuple) or len(new) != len(node.outputs):
@@ -99,6 +99,17 @@ class _RuleIndex:
             return [rule for rule in self._rules if rule.tracks_op(op)]
 
 
+def with_plain_lengths(outputs: list[Variable], old: Container[Variable]) -> list[Variable]:
+    """`outputs`, whose nodes back to `old` no longer hold on to tensors for the sake of their shapes."""
+    for new in toposort(outputs, old):
+        for position, x in enumerate(new.inputs):
+            if x.type.value is None or x.owner is None:
+                continue
+            if not isinstance(x.owner.op, LengthValue) and defined_symbol(x) is None:
+                new.inputs[position] = length_variable(x.type.value)
+    return outputs
+
+
 class Engine:
     """A worklist of nodes on which to try `rules`, and to merge if `merge`."""
 
@@ -144,7 +155,7 @@ class Engine:
     def _admitted(self, rule: Rule, node: Apply, result: list[Variable]) -> Admitted | Declined | None:
         if rule.built_in:
             new = _with_right_types(rule, node, result)
-            return Admitted(self._with_plain_lengths(node, new)) if isinstance(new, list) else new
+            return Admitted(with_plain_lengths(new, self.graph.variables)) if isinstance(new, list) else new
         try:
             admitted = admit(result, node, rule.name, self.graph, self._assume)
         except Exception as error:
@@ -164,12 +175,15 @@ class Engine:
     def _rewrite(self, node: Apply) -> None:
         for rule in self._rules_for(node.op):
             result: Admitted | Replacement = _call_rule(rule, node)
+            others: list[tuple[Variable, Variable]] = []
+            if isinstance(result, AlsoReplacing):
+                others, result = result.others, result.outputs
             if isinstance(result, list):
                 result = self._admitted(rule, node, result)
             if not isinstance(result, Admitted):
                 self.trace.declined[rule.name][node] = result.reason if isinstance(result, Declined) else None
                 continue
-            pairs = list(zip(node.outputs, result.outputs, strict=True))
+            pairs = [*others, *zip(node.outputs, result.outputs, strict=True)]
             self.graph.requirements += result.requirements
             try:
                 added = self.trace.apply(
@@ -198,17 +212,6 @@ class Engine:
             above.extend(further)
         return node in toposort(suspects)
 
-    def _with_plain_lengths(self, node: Apply, outputs: list[Variable]) -> list[Variable]:
-        """`outputs`, whose new nodes no longer hold on to tensors for the sake of their shapes."""
-        for new in toposort(outputs, self.graph.variables):
-            for position, x in enumerate(new.inputs):
-                if x.type.value is None or x.owner is None:
-                    continue
-                if not isinstance(x.owner.op, LengthValue) and defined_symbol(x) is None:
-                    with inheriting(node.origin):
-                        new.inputs[position] = length_variable(x.type.value)
-        return outputs
-
 
 class _WithoutCopies:
     """Shows rules a user's graph as it would be without its copies, which stay in the graph itself."""
@@ -221,7 +224,7 @@ class _WithoutCopies:
         """A node like `node`, with no copy between it and the leaves or the fences."""
         for old in toposort(node.outputs, self._twins):
             inputs, outputs = [self._twins.setdefault(x, x) for x in old.inputs], old.outputs
-            if isinstance(old.op, Copy):
+            if isinstance(old.op, Copy) and len(inputs) == 1:
                 outputs = inputs[:1]
             elif not is_fenced(outputs[0]) and any(map(operator.is_not, inputs, old.inputs)):
                 outputs = old.clone(inputs).outputs

@@ -44,23 +44,27 @@ def _stoppers(trace: Trace, nodes: Sequence[Apply]) -> list[Apply]:
 
 
 def _readers_first(trace: Trace) -> list[Apply]:
-    """An order in which a node that could overwrite a shared variable waits for its other readers."""
+    """An order in which a node that edits an array, or could overwrite a shared one, is its last reader."""
     graph = trace.graph
     nodes = toposort(graph.sink.inputs)
     owners, updates = memory_owners(nodes), graph.updates
     rank = {node: i for i, node in enumerate(nodes)}
-    reads = {node: {r for x in node.inputs if (r := owners.get(x, x)) in updates} for node in nodes}
+    candidates = _update_chains(updates)
+    for node in nodes:
+        for x in (node.inputs[position] for position in node.op.edits(node).values()):
+            if x.owner is not None and len(x.clients) > 1:
+                candidates.setdefault(x, set()).add(node)
+    reads = {node: {r for x in node.inputs if (r := owners.get(x, x)) in candidates} for node in nodes}
     readers_left = Counter(x for node in nodes for x in reads[node])
     stoppers = dict.fromkeys(_stoppers(trace, nodes))
     stoppers_left = len(stoppers)
     inputs_left = {node: sum(x.owner is not None for x in node.inputs) for node in nodes}
-    candidates = _update_chains(updates)
     # What may stop the call, or leads up to that, can overwrite nothing shared, and the others wait for it.
     urgent = set(toposort(node.outputs[0] for node in stoppers))
 
     def should_wait(node: Apply) -> bool:
-        targets = [x for x in reads[node] if node in candidates[x] and node not in urgent]
-        return bool(targets) and (stoppers_left > 0 or any(readers_left[x] > 1 for x in targets))
+        targets = [x for x in reads[node] if node in candidates[x] and not (x in updates and node in urgent)]
+        return any(readers_left[x] > 1 or (stoppers_left and x in updates) for x in targets)
 
     ready = [rank[node] for node in nodes if not inputs_left[node]]
     waiting: list[int] = []
@@ -77,7 +81,7 @@ def _readers_first(trace: Trace) -> list[Apply]:
         readers_left.subtract(reads[node])
         stopper = node in stoppers
         stoppers_left -= stopper
-        if not stoppers_left and (stopper or any(readers_left[x] == 1 for x in reads[node])):
+        if (stopper and not stoppers_left) or any(readers_left[x] == 1 for x in reads[node]):
             while waiting:
                 heapq.heappush(ready, waiting.pop())
         for client, _ in (client for output in node.outputs for client in output.clients):

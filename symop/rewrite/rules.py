@@ -38,7 +38,15 @@ class Declined:
     reason: str
 
 
-Replacement: TypeAlias = Sequence[Any] | Declined | None
+@dataclass(frozen=True)
+class AlsoReplacing:
+    """A node's new `outputs`, from a built-in rule that replaces `others` too: pairs of old and new."""
+
+    outputs: list[Any]
+    others: list[tuple[Any, Any]]
+
+
+Replacement: TypeAlias = Sequence[Any] | AlsoReplacing | Declined | None
 
 
 def decline(reason: str) -> Declined:

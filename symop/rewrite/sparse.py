@@ -10,7 +10,7 @@ from typing import Any
 import symop.tensor as st
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import updated_by
-from symop.graph.lengths import at_most, product
+from symop.graph.lengths import Length, at_most, product
 from symop.graph.nodes import Apply, Constant
 from symop.graph.region import RegionOp
 from symop.rewrite.patterns import either_way, like_output, uniform_value, used_once
@@ -18,12 +18,14 @@ from symop.rewrite.repeats import most_repeats
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.ranges import Iota
 from symop.tensor.scalars import add, divide, multiply, negative, subtract
-from symop.tensor.scatter import Scatter, UpdateSlice, added_to_zeros
+from symop.tensor.scatter import Scatter, UpdateSlice, added_to_zeros, touches_few
 from symop.tensor.segments import TouchedRows
 from symop.tensor.views import Slice, dimshuffle
 
 # A slice of up to this many rows is as well named by indices, and a table of no more is as well left dense.
 _FEW_ROWS = 64
+# To add so few values one by one, and not their sum, costs no more than a few roundings.
+_FEW_REPEATS = 4
 _ADD, _ADD_ONCE = Scatter("add"), Scatter("add", distinct=True)
 STAYS_SPARSE = "the other term is a scaled sparse one, and the sum would pass for dense"
 _NEEDED_ELSEWHERE = "the dense array is needed elsewhere too"
@@ -89,12 +91,9 @@ def is_step(node: Apply) -> bool:
     return False
 
 
-def _never_repeats(chain: Sequence[Apply]) -> bool:
-    """Whether some additions add no more than one value to any element."""
-    first = chain[0]
-    return len(chain) == 1 and (
-        isinstance(first.op, UpdateSlice) or at_most(most_repeats(first.inputs[2:]), 1)
-    )
+def _repeats(chain: Sequence[Apply]) -> Length:
+    """A bound on how many values some additions add to any element."""
+    return sum(1 if isinstance(link.op, UpdateSlice) else most_repeats(link.inputs[2:]) for link in chain)
 
 
 def _can_join(chain: Sequence[Apply], other: Sequence[Apply]) -> bool:
@@ -126,9 +125,14 @@ def _dense_is_quicker(chain: Sequence[Apply]) -> bool:
     return at_most(size, _FEW_ROWS) or at_most(size, added)
 
 
+def _is_light(x: Any, chain: Sequence[Apply]) -> bool:
+    """Whether to make some additions again on `x` costs next to nothing."""
+    return _is_at_hand(x) and all(map(touches_few, chain)) and at_most(_repeats(chain), _FEW_REPEATS)
+
+
 def _add_into(node: Apply, x: Any, scalings: Sequence[Apply], chain: Sequence[Apply]) -> Replacement:
     """`node`, which adds to `x`, or takes from it, what `chain` adds to zeros and `scalings` then scale."""
-    if not all(used_once(link.outputs[0]) for link in (*chain, *scalings)):
+    if not all(used_once(link.outputs[0]) for link in (*chain, *scalings)) and not _is_light(x, chain):
         return decline(_NEEDED_ELSEWHERE)
     if not (all(map(keeps_zeros, scalings)) or is_step(node)):
         return decline("its scale may be inf or NaN, which reaches every element")
@@ -142,7 +146,7 @@ def _add_into(node: Apply, x: Any, scalings: Sequence[Apply], chain: Sequence[Ap
         return values if node.op == add else -values
 
     # Terms may join others that are being summed. Added singly to anything else, they could all be lost.
-    if _never_repeats(chain) or (not scalings and _can_join(chain, added_to_zeros(x))):
+    if at_most(_repeats(chain), _FEW_REPEATS) or (not scalings and _can_join(chain, added_to_zeros(x))):
         for link in chain:
             x = link.op(x, signed(link.inputs[1]), *link.inputs[2:])
         return [x]
@@ -181,7 +185,7 @@ def scale_touched_rows(node: Apply) -> Replacement:
         return decline(_NEEDED_ELSEWHERE)
     if not keeps_zeros(node) or any(uniform_value(x) <= 0 for x in node.inputs if x is not sparse):
         return decline("the scale is not a positive constant, so it may change the zeros too")
-    if not _never_repeats(chain):
+    if not at_most(_repeats(chain), 1):
         return decline("the values for a repeated place have to be summed before they are scaled")
     zeros, values, *indices = chain[0].inputs
     return [chain[0].op(zeros, scaled_like(node, values), *indices)]

@@ -38,6 +38,8 @@ from symop.tensor.views import dimshuffle, expand_dims, reshape
 # GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
 _THINNEST_FOR_GEMM = 5
 _LEAST_WORK_FOR_GEMM = 8192
+#: It also has the best loops for a thin product with a matrix whose sides are this long.
+WIDE = 64
 # SO_SHALLOW_PRODUCT of c_code/routines/product.h.
 _SHALLOW_PRODUCT = 256
 # SO_SIDE of c_code/routines/product.cuh.
@@ -52,8 +54,10 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
 
 def uses_gemm(a: Any, b: Any) -> bool:
     """Whether `a @ b` is worth a library call."""
-    sizes = [typical(n) for n in (*a.type.shape[-2:], b.type.shape[-1])]
-    return is_float(a.dtype) and min(sizes) >= _THINNEST_FOR_GEMM and math.prod(sizes) >= _LEAST_WORK_FOR_GEMM
+    m, k, n = sizes = [typical(n) for n in (*a.type.shape[-2:], b.type.shape[-1])]
+    # Loops would go over a large b once for each row of a.
+    reuses = min(sizes) >= _THINNEST_FOR_GEMM or (m > 1 and min(k, n) >= WIDE)
+    return is_float(a.dtype) and reuses and math.prod(sizes) >= _LEAST_WORK_FOR_GEMM
 
 
 def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list[Any]:
@@ -70,7 +74,8 @@ def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list
     return [*arguments, Pointer("output")]
 
 
-def _gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
+def gemm_routine(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> Routine:
+    """The call for a node, given the positions of its factors and of (addend, alpha, beta)."""
     shape, depth = node.outputs[0].type.shape, node.inputs[a].type.shape[-1]
     # A deep product is summed by itself before it meets the addend, whose memory it then cannot use.
     is_deep = minimum(maximum(depth - _SHALLOW_PRODUCT, 0), 1)
@@ -149,7 +154,7 @@ class MatMul(Named, Primitive):
     def lowering(self, node: Apply) -> Definition:
         a, b = node.inputs
         if uses_gemm(a, b):
-            return _gemm_routine(node, 0, 1, [None] * 3)
+            return gemm_routine(node, 0, 1, [None] * 3)
 
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
             *batch, i, k, j = point
@@ -209,7 +214,7 @@ class Gemm(Primitive):
         ]
 
     def lowering(self, node: Apply) -> Definition:
-        return _gemm_routine(node, 1, 2, [0, 3, 4])
+        return gemm_routine(node, 1, 2, [0, 3, 4])
 
     def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU without cuBLAS."""

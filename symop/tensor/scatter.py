@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,25 +13,48 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.dtypes import stalls
 from symop.graph.errors import IndexShapeError
-from symop.graph.lengths import Shape, Symbol, typical
+from symop.graph.lengths import Shape, Symbol, at_most, depends_on_data
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.parameters import FLAG, Kind, one_of
 from symop.graph.registry import BY_NAME, Named, stable
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
+from symop.loops.stages import typical_size
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched
 from symop.tensor.operands import is_of
 from symop.tensor.primitive import Primitive, first_only
 from symop.tensor.scalars import bitwise_and, bitwise_or
 from symop.tensor.shapes import as_length, values_of
-from symop.tensor.views import Selection, Slice, View
+from symop.tensor.views import DimShuffle, Selection, Slice, View
 
 if TYPE_CHECKING:
     from symop.rewrite.guards import Guards
 
 Mode = Literal["set", "add"]
 _LEAST_TO_SWEEP = 512
+# An element that is reached by an index takes about as long as this many in a sweep.
+_DENSE_PER_INDEXED = 32
+
+
+def is_few(part: Variable, whole: Variable) -> bool:
+    """Whether a `part` is likely to be reached sooner by indices than by a pass over `whole`."""
+    return _DENSE_PER_INDEXED * typical_size(part.type.shape) <= typical_size(whole.type.shape)
+
+
+def touches_few(node: Apply) -> bool:
+    """Whether a node reads or writes a few elements of its first input. A moving slice is taken to."""
+    edits = isinstance(node.op, Scatter | UpdateSlice)
+    part, whole = node.inputs[1] if edits else node.outputs[0], node.inputs[0]
+    if isinstance(node.op, Slice | UpdateSlice) and depends_on_data(*part.type.shape):
+        starts = node.inputs[2:] if edits else node.inputs[1::2]
+        return depends_on_data(*values_of(starts)) and not is_small(whole)
+    return is_few(part, whole)
+
+
+def is_small(x: Variable) -> bool:
+    """Whether an array is as soon gone over as a few of its elements are reached by indices."""
+    return typical_size(x.type.shape) <= 2 * _DENSE_PER_INDEXED
 
 
 def _combine(mode: Mode, dtype: str) -> Function | None:
@@ -40,6 +63,18 @@ def _combine(mode: Mode, dtype: str) -> Function | None:
 
 def _indices_broadcast(indices: Sequence[Any]) -> Iterator[Requirement]:
     return (replace(r, error=IndexShapeError) for r in broadcast_requirements("index", indices))
+
+
+def _counted(indices: Sequence[Any]) -> set[int]:
+    """The axes, from the end, along which one of the indices is nothing but 0, 1, 2 and so on."""
+    axes: set[int] = set()
+    for index in indices:
+        x = index
+        while x.owner and isinstance(x.owner.op, DimShuffle):
+            x = x.owner.inputs[0]
+        if x.owner and isinstance(x.owner.op, st.ranges.Iota):
+            axes.update(axis for axis in range(-index.ndim, 0) if index.type.shape[axis] != 1)
+    return axes
 
 
 class _Locator:
@@ -141,10 +176,32 @@ class Scatter(Primitive):
             # Of the values written to one place, only the last has any influence.
             trailing = x.ndim - len(indices)
             places = values.shape[: values.ndim - trailing]
-            turn = st.reshape(st.ranges.Iota()(math.prod(places)), places)
-            last = Gather()(self(st.zeros(x.shape[: len(indices)], "int64"), turn, *indices), *indices)
-            picked = st.where(st.expand_dims(last == turn, tuple(range(-trailing, 0))), picked, 0)
+            last = st.expand_dims(self._is_last(x, places, indices), tuple(range(-trailing, 0)))
+            picked = st.where(last, picked, np.zeros((), x.dtype))
         return [grad, picked, *[None] * len(indices)]
+
+    def _is_last(self, x: Any, shape: Sequence[Any], indices: Sequence[Any]) -> Any:
+        """For each position of indices that broadcast to `shape`, whether no later one names its place."""
+        rank, lengths = len(shape), broadcast_shape([index.type.shape for index in indices])
+        # An axis that an index counts along, as a batch's does, tells its positions' places apart.
+        open_axes = [
+            axis for axis in range(rank) if lengths[axis] != 1 and axis - rank not in _counted(indices)
+        ]
+        if not open_axes:
+            return st.ones([1] * rank, "bool")
+        if len(open_axes) == 1 and at_most(lengths[axis := open_axes[0]], _DENSE_PER_INDEXED):
+            # Comparing a few positions with one another spares a pass over the array.
+            turns = st.ranges.Iota()(shape[axis])
+            repeated = turns[:, None] < turns
+            for index in indices:
+                last = st.moveaxis(st.broadcast_to(index, shape), axis, -1)
+                repeated = repeated & (last[..., :, None] == last[..., None, :])
+            return st.moveaxis(~st.any(repeated, -1), -1, axis)
+        turn = st.reshape(st.ranges.Iota()(math.prod(shape)), shape)
+        return Gather()(self(st.zeros(x.shape[: len(indices)], "int64"), turn, *indices), *indices) == turn
+
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        return {0: 0}
 
     def lowering(self, node: Apply) -> Definition:
         locate, values = _Locator(node.inputs[2:]), node.inputs[1]
@@ -220,8 +277,7 @@ class UpdateSlice(Primitive):
 
         # A slice that covers most of the array is read from where the result is needed, so that a chain of
         # them, as in the gradient of a stencil, is one sweep.
-        sizes = [math.prod(map(typical, x.type.shape)) for x in node.inputs[:2]]
-        if set(self.part.steps) == {1} and 2 * sizes[1] > sizes[0] >= _LEAST_TO_SWEEP:
+        if not self.edits(node):
             return Pointwise(updated, cost=2)
 
         def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
@@ -229,11 +285,25 @@ class UpdateSlice(Primitive):
 
         return Assembled(0, [Pass(values.type.shape, write, combine)])
 
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        whole, part = (typical_size(x.type.shape) for x in node.inputs[:2])
+        sweeps = set(self.part.steps) == {1} and 2 * part > whole >= _LEAST_TO_SWEEP
+        return {} if sweeps and not touches_few(node) else {0: 0}
+
     def __str__(self) -> str:
         return f"{self.mode}_{self.part}"
 
     def format(self, *operands: str) -> str:
         return f"{operands[0]}.at[...].{self.mode}({operands[1]})"
+
+
+def edits_behind(variable: Variable) -> tuple[list[Apply], Any]:
+    """The nodes, in order, that make `variable` by writing into parts of an array; and that array."""
+    chain = []
+    while (node := variable.owner) and isinstance(node.op, Scatter | UpdateSlice):
+        chain.append(node)
+        variable = node.inputs[0]
+    return chain[::-1], variable
 
 
 def added_to_zeros(variable: Variable) -> list[Apply]:

@@ -232,6 +232,11 @@ def lesser_length(a: Any, b: Any) -> Any:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else st.minimum(a, b)
 
 
+def exceeds(a: Any, b: Any) -> Any:
+    """`a > b` for two lengths, in a form that becomes a constant once their formulas settle it."""
+    return st.cast(as_length(lesser_length(greater_length(a - b, 0), 1)), "bool")
+
+
 def values_of(lengths: Sequence[Variable]) -> Shape:
     """The lengths that some `as_length` variables hold."""
     values = tuple(x.type.value for x in lengths if x.type.value is not None)

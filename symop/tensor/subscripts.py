@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import string
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from symop.graph.errors import InvalidValueError, RankError
-from symop.graph.lengths import typical
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import CommonLength, broadcast_to
@@ -20,8 +19,10 @@ from symop.tensor.contractions import grouped
 from symop.tensor.dtypes import dtype_name, widened
 from symop.tensor.elemwise import cast
 from symop.tensor.inputs import as_tensor
+from symop.tensor.orders import Order, likely_orders, work
 from symop.tensor.products import matmul
 from symop.tensor.reduce import sum
+from symop.tensor.shapes import as_length, exceeds, lesser_length
 from symop.tensor.taking import diagonal
 from symop.tensor.views import dimshuffle, reshape
 
@@ -132,18 +133,34 @@ def _contract(a: _Term, b: _Term, needed: Collection[str]) -> _Term:
     return _Term(reshape(result, [*result.shape[:-2], *free]), batch + rows + columns)
 
 
-def _cheapest_pair(terms: Sequence[_Term]) -> tuple[int, int]:
-    """The two terms whose contraction looks like the least work. Those that share no label go last."""
-    sizes: dict[str, float] = {}
-    for x, labels in terms:
-        for label, length in zip(labels, x.type.shape, strict=True):
-            sizes[label] = max(sizes.get(label, 1), typical(length))
+def _contracted(terms: Sequence[_Term], output: Sequence[str], order: Order) -> Any:
+    terms = list(terms)
+    for i, j in order:
+        b, a = terms.pop(j), terms.pop(i)
+        terms.insert(i, _contract(a, b, {*output, *(label for term in terms for label in term.labels)}))
+    return _aligned(_summed(terms[0], output), output)
 
-    def cost(pair: tuple[int, int]) -> tuple[bool, float]:
-        a, b = (set(terms[i].labels) for i in pair)
-        return bool(a and b and not a & b), float(np.prod([float(sizes[label]) for label in sorted(a | b)]))
 
-    return min(itertools.combinations(range(len(terms)), 2), key=cost)
+def _in_best_order(terms: Sequence[_Term], output: Sequence[str]) -> Any:
+    """The result. If the best order turns on unknown lengths, each call takes the best of a few."""
+    lengths: dict[str, Any] = {}
+    for term in terms:
+        for label, n in zip(term.labels, term[0].shape, strict=True):
+            if label not in lengths or as_length(lengths[label]).type.value == 1:
+                lengths[label] = n
+    labels = [term.labels for term in terms]
+    orders = likely_orders(labels, output, {label: as_length(n).type.value for label, n in lengths.items()})
+
+    def cheapest(orders: Sequence[Order]) -> Any:
+        if len(orders) == 1:
+            return _contracted(terms, output, orders[0])
+        from symop.control import cond  # Branches are built on tensors.
+
+        first, *others = (work(labels, output, order, lengths) for order in orders)
+        dearer = exceeds(first, reduce(lesser_length, others))
+        return cond(dearer, lambda: cheapest(orders[1:]), lambda: cheapest(orders[:1]))
+
+    return cheapest(orders)
 
 
 def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Any:
@@ -152,9 +169,4 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Any:
     subscripts, arrays = (operands[0], operands[1:]) if is_text else _from_sublists(operands)
     terms, output = _parse(subscripts, [as_tensor(x) for x in arrays])
     dtype = widened(np.result_type(*{x.dtype for x, _ in terms})) if dtype is None else dtype_name(dtype)
-    terms = [_without_repeats(_Term(cast(x, dtype), labels)) for x, labels in terms]
-    while len(terms) > 1:
-        i, j = _cheapest_pair(terms)
-        b, a = terms.pop(j), terms.pop(i)
-        terms.insert(i, _contract(a, b, {*output, *(label for term in terms for label in term.labels)}))
-    return _aligned(_summed(terms[0], output), output)
+    return _in_best_order([_without_repeats(_Term(cast(x, dtype), labels)) for x, labels in terms], output)

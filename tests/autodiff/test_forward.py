@@ -5,7 +5,9 @@ import pytest
 
 import symop as so
 import symop.tensor as st
+from symop.graph.region import RegionOp
 from tests.helpers import TARGETS, Double
+from tests.sparse import peak_bytes
 from tests.tensor import array_cases, elementwise_cases
 from tests.tensor.harness import STEP, build, declare, draw, mismatch, reference
 
@@ -96,3 +98,35 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             so.jvp(x * n, wrt, tangents)
+
+
+def regions(f):
+    return [str(node.op).partition("{")[0] for node in f.graph.toposort() if isinstance(node.op, RegionOp)]
+
+
+def simulated(kind, x, p, steps):
+    def step(c):
+        return c + 0.001 * st.sin(c) * p
+
+    if kind == "scan":
+        return so.scan(lambda c, _: (step(c), None), x, length=steps)[0]
+    return so.while_loop(lambda c: c[0] < steps, lambda c: (c[0] + 1, step(c[1])), (0, x))[1]
+
+
+@pytest.mark.parametrize("kind", ["scan", "while_loop"])
+def test_tangents_travel_in_the_loop_of_their_values(kind):
+    x, p = st.vector("x"), st.scalar("p")
+    y = simulated(kind, x, p, 5000)
+    f, start = so.function([x, p], [y, so.jvp(y, p, 1)]), np.linspace(-3, 3, 1000)
+    assert regions(f) == [kind]
+    assert peak_bytes(f, start, 1) < 20 * start.nbytes
+    differences = (f(start, 1 + 1e-6)[0] - f(start, 1 - 1e-6)[0]) / 2e-6
+    np.testing.assert_allclose(f(start, 1)[1], differences, 1e-5, 1e-7)
+
+
+def test_both_derivatives_of_an_unbounded_loop_and_of_each_other():
+    x = st.scalar("x")
+    y = so.while_loop(lambda c: c < 100, lambda c: c * x, x)
+    forward, reverse = so.jvp(y, x, 1), so.grad(y, x)
+    second = [so.jvp(forward, x, 1), so.grad(forward, x), so.jvp(reverse, x, 1), so.grad(reverse, x)]
+    assert so.function([x], [forward, reverse, *second])(2) == [7 * 2**6] * 2 + [42 * 2**5] * 4

@@ -8,6 +8,7 @@ import symop as so
 import symop.tensor as st
 from symop.graph.traversal import toposort
 from tests.helpers import TARGETS, Double
+from tests.sparse import peak_bytes
 
 each_target = pytest.mark.parametrize("target", TARGETS)
 RNG = np.random.default_rng(0)
@@ -116,3 +117,29 @@ def test_refusals():
         so.hessian(x * x, x)
     with pytest.raises(so.ArgumentError, match="taken for variables"):
         so.jacobian(x, np.ones(3))
+
+
+@pytest.mark.parametrize("mode", ["auto", "forward", "reverse"])
+def test_every_mode_for_tall_and_wide(mode):
+    x, t = st.vector("x"), st.vector("t")
+    f = so.function([x, t], so.jacobian(st.exp(x[0] * t) * x[1] + x[2], x, mode=mode))
+    for columns, rows in (3, 50), (50, 3), (7, 7), (4, 0):
+        at, times = np.linspace(0.5, 1, columns), np.linspace(0, 1, rows)
+        expected = np.zeros((rows, columns))
+        expected[:, :3] = np.transpose([times * (e := np.exp(at[0] * times)) * at[1], e, 1 + 0 * e])
+        np.testing.assert_allclose(f(at, times), expected, 1e-13)
+
+
+def test_a_call_takes_the_cheaper_direction():
+    x, t = st.vector("x"), st.vector("t")
+    y, few, many = st.cumsum(st.exp(st.cumsum(x)[-1] * t)), np.ones(3) / 9, np.ones(2000) / 2000
+
+    def peaks(mode):
+        return [
+            peak_bytes(so.function([x, t], so.jacobian(y, x, mode=mode)), *a)
+            for a in [(few, many), (many, few)]
+        ]
+
+    assert max(peaks("auto")) < 10**6 < min(peaks("reverse")[0], peaks("forward")[1])
+    with pytest.raises(so.ArgumentError, match='"forward" or "reverse"'):
+        so.jacobian(y, x, mode="both")

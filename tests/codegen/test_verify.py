@@ -17,6 +17,7 @@ from symop.codegen.fuse import kernels as fusion
 from symop.codegen.plan import memory as memory_plan
 from symop.codegen.schedule.cpu import homes, sharing, statements
 from symop.codegen.schedule.cpu import policy as schedule
+from symop.codegen.target import CPU
 from symop.codegen.verify import program
 from symop.compile.pipeline import lowered_for_c
 from symop.loops.definitions import Assembled
@@ -223,11 +224,12 @@ def test_threads_that_share_a_sum(refused):
     refused(statements, "Parallel", shared, "several threads", [m], m.sum(0), ["c"])
 
 
-def test_an_accumulator_that_is_cleared_whole_for_each_strip(refused):
+def test_an_accumulator_that_is_cleared_whole_for_each_strip(refused, monkeypatch):
     def whole(_):
         return lambda self, stage, first, count: axes_over(stage.buffer.shape)
 
-    t = st.matrix("t", shape=(256, 320000), dtype="float32")
+    monkeypatch.setattr(CPU, "most_in_two_ways", 0)
+    t = st.tensor3("t", shape=(300, 32, 320000), dtype="float32")
     refused(schedule._RowNest, "_in_block", whole, "times the work", [t], t.sum(0), ["c"])
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import symop as so
 import symop.tensor as st
+from tests.sparse import peak_bytes
 
 n = st.scalar("n", dtype="int64")
 
@@ -61,3 +62,24 @@ def test_changing_an_element_of_a_carry_does_not_copy_it(body):
         np.testing.assert_allclose(*pair, rtol=1e-14)
     # No other array of that size exists for it to be copied to.
     assert not re.search(r"1000\] in slot", f.explain()), f.explain()
+
+
+def test_hoisting_keeps_the_memory_of_a_loop_over_heads():
+    q, k, v = (st.tensor3(name) for name in "qkv")
+    y = so.scan(lambda _, e: (None, st.softmax(e[0] @ e[1].T, -1) @ e[2]), None, (q, k, v))[1]
+    gradients, heads = so.grad(st.sum(y**2), [q, k, v]), np.random.default_rng(0).normal(size=(3, 8, 1024, 4))
+    f, as_written = (so.function([q, k, v], gradients, exclude=e) for e in ((), "loops"))
+    assert peak_bytes(f, *heads) < 1.5 * peak_bytes(as_written, *heads)
+    np.testing.assert_allclose(f(*heads), as_written(*heads), 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_in_blocks_with_a_last_one_that_is_short(reverse):
+    x, w, u, h = st.tensor3("x"), st.matrix("w"), st.matrix("u"), st.matrix("h")
+    last, _ = so.scan(lambda c, e: (st.tanh(c @ w + e @ u), None), h, x, reverse=reverse)
+    f, as_written = (so.function([x, w, u, h], last, exclude=e) for e in ((), "loops"))
+    assert f.explain().count("scan") > as_written.explain().count("scan")
+    draw = np.random.default_rng(0).normal
+    for steps in 0, 1, 2001:
+        values = draw(size=(steps, 40, 3)), draw(size=(64, 64)) / 10, draw(size=(3, 64)), draw(size=(40, 64))
+        np.testing.assert_allclose(f(*values), as_written(*values), 1e-9, 1e-12)

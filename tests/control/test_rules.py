@@ -46,6 +46,23 @@ IN_REGIONS = {
             "greater cond[sin | ]",
         )
     ],
+    "drop_repeated_region": [
+        (
+            (y := so.scan(lambda c, _: (-c, None), a, length=3)[0]) * so.jvp(y, a, x[0]),
+            "scan[negative] scan[negative] multiply",
+            "scan[negative negative] multiply",
+        )
+    ],
+    "take_known_branch": [
+        (so.cond(st.constant(2) > 1, lambda: st.sin(a), lambda: st.cos(a)), "cond[sin | cos]", "sin")
+    ],
+    "scatter_after_scan": [
+        (
+            so.scan(lambda c, k: (c + st.zeros(99).at[k].add(a), None), st.zeros(99), st.arange(3))[0],
+            "scan[scatter]",
+            "scatter",
+        )
+    ],
     "hoist_from_scan": [
         (
             so.scan(lambda c, e: (c * st.exp(e) + st.sin(a), None), a, x)[0],

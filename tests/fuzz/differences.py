@@ -89,7 +89,7 @@ class Differences:
     def jvp(self, f, x, tangent):
         return self._linearised(f, x)(tangent)
 
-    def jacobian(self, f, x):
+    def jacobian(self, f, x, mode=None):
         along = self._linearised(f, x)
         columns = [along(unit.reshape(x.shape)) for unit in np.eye(x.size)]
         return np.stack(columns, -1).reshape(columns[0].shape + x.shape).astype(x.dtype)

@@ -26,7 +26,7 @@ NAMES = {
     "grad": _grad,
     "vjp": lambda f, x, cotangent: so.vjp(f(x), x, cotangent, disconnected="zero"),
     "jvp": lambda f, x, tangent: so.jvp(f(x), x, tangent, disconnected="zero"),
-    "jacobian": lambda f, x: so.jacobian(f(x), x, disconnected="zero"),
+    "jacobian": lambda f, x, mode="auto": so.jacobian(f(x), x, mode=mode, disconnected="zero"),
     "hessian": lambda f, x: so.hessian(f(x), x, disconnected="zero"),
     "replaced": lambda f, x, y: so.graph_replace(f(x), {x: y}).copy(),
     "blend": blend,

@@ -115,7 +115,7 @@ def _scan(w, x):
         sequence, x = x, w.exactly(x.axes[1:] if w.chance(0.7) else ())
     elif w.chance(0.25):
         sequence = None
-    elif w.chance(0.3):
+    elif w.chance(0.45):
         sequence = w.leaf([_few(w, [])], "int64")
     else:
         sequence = w.exactly([_few(w, x.axes), *x.axes[w.choice([0, 0, 1, 4]) :][-3:]])
@@ -147,7 +147,17 @@ def _combined(w, x, row):
     if not row.axes and row.dtype == "int64" and x.axes and min(x.axes[0]):
         at, blanks = f"{row} % {x}.shape[0]", Blanks(w, x)
         fill = w.choice([f"{x}[({row} - 1) % {x}.shape[0]]", cast(w.partner(x.axes[1:]), x.dtype)])
-        return w.assign(w.choice([f"{x}.at[{at}].{blanks['write']}({fill})", f"{x} * {x}[{at}]"]))
+        edited, place = f"{x}.at[{at}].{blanks['write']}({fill})", f"{row} % {x}.size"
+        forms = [
+            edited,
+            f"{x} * {x}[{at}]",
+            f"where({row} % 3 > 0, {edited}, {x})",
+            f"cond({row} % 2 > 0, lambda: {edited}, lambda: {x})",
+            f"{x}.at[{at}].set({x}[0]).at[0].set({x}[{at}])",
+            f"{edited}.at[-1].add({edited}[{at}] * {x}[{at}])",
+            *[f"{x}.ravel().at[{place}].add({x}.ravel()[0]).reshape({x}.shape)"] * all(map(min, x.axes)),
+        ]
+        return w.assign(w.choice(forms))
     require(x.axes[len(x.axes) - len(row.axes) :] == row.axes)
     return w.assign(f"{x} {w.choice('+-*')} {row}")
 
@@ -277,7 +287,7 @@ def _jacobian(w, x):
     (x,), parameters, lines, y = _differentiated(w, "jacobian", [x], _repeats(x))
     require(largest(y.axes) <= 200)
     f, definition = _definition(w, parameters, lines, y)
-    return w.assign(f"jacobian({f}, {x})", definition)
+    return w.assign(f"jacobian({f}, {x}, mode={w.choice(['auto', 'forward', 'reverse'])!r})", definition)
 
 
 def _hessian(w, x):

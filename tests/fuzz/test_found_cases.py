@@ -53,3 +53,19 @@ def test_a_program_that_crashes_the_optimiser_of_gcc_12():
     a, b = st.matrix("a", shape=(4, 2), dtype="uint64"), st.matrix("b", shape=(4, 1), dtype="int32")
     f = so.function([a, b], st.prod(st.concatenate([a == b, a == b], 1), 0))
     assert f([[1, 1], [2, 2], [3, 0], [4, 4]], [[1], [2], [3], [4]]).tolist() == [1, 0, 1, 0]
+
+
+def test_the_logarithm_of_a_deep_sum_of_exponentials():
+    x, values = st.vector("x"), np.array([-1.0, 0.5])
+    for depth in range(7, 13):
+        total, expected = st.exp(x), np.exp(values)
+        for k in range(depth):
+            total, expected = total + st.exp(k * x), expected + np.exp(k * values)
+        f = so.function([x], [st.log(total * x**2), st.log(total * st.exp(x))], target="numpy")
+        assert_allclose(f(values), [np.log(expected * values**2), np.log(expected) + values], 1e-13)
+
+
+def test_an_index_from_memory_that_only_enters_a_value():
+    n, rows = st.scalar("n", dtype="int64"), st.vector("rows", dtype="int64")
+    f = so.function([n, rows], [st.arange(2 * n).reshape(n, 2)[rows], st.pad(st.arange(n), 2)[rows]])
+    assert [y.tolist() for y in f(4, [3, 0])] == [[[6, 7], [0, 1]], [1, 0]]

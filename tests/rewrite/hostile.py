@@ -24,6 +24,7 @@ SHAPES = {
     **dict.fromkeys(["table", "w", "v"], (ROWS, 3)),
     **dict.fromkeys("ab", ("n", 16)),
     "c": (16, 16),
+    "large": (512, 512),
     "W": (ROWS, 1, 3, 3),
 }
 INDICES, SHARED = "ij", "wvW"

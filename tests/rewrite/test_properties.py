@@ -252,6 +252,70 @@ CASES = {
             ]
         ),
     ],
+    "choose_inside_edit": [
+        Case(lambda table, s, t: st.where(s > t, table.at[3].set(s), table), ANY),
+        Case(lambda table, s, t: st.where(s > 0, table.at[3].add(t), table.at[3:5, 1].set(table[4, 1] * t))),
+        Case(lambda table, s: st.where(table > s, table, table.at[-1].add(s).at[69].set(table[0]))),
+        Case(lambda table, s, t: st.where(s > t, (b := table.at[2].set(s)).at[1].add(b[2] * t), table)),
+        Sums(lambda w, g, i, s: {w: st.where(s > 0, w.at[i].add(g), w)}),
+    ],
+    "read_before_choosing": [
+        Case(lambda table, s, t: [st.where(table > s, table, t)[5], st.where(s > t, s, table)[1:3, 0]], ANY)
+    ],
+    "read_through_edit": [
+        Case(
+            lambda s, t: (
+                st.ones((ROWS, 3), s.dtype).at[k := (s > t) - 1].set(s).at[k * k * 69].add(t)[[69, 0]]
+            ),
+            ANY,
+        ),
+        Case(lambda s, t: st.zeros((ROWS, 3), s.dtype).at[(s > t) * 1, 2].add(s)[np.array([0, 1]), -1], ANY),
+    ],
+    "edit_through_view": [
+        Case(lambda table, s: table.ravel().at[100].set(s).at[-1].add(s).reshape(ROWS, 3), ANY),
+        Case(lambda table, s, t: table.T.at[2, 7].set(s).at[:, 7].add(t).T, ANY),
+        Case(lambda table, s: table.at[68:2:-1].set(table[68:2:-1].at[1].set(s)), ANY),
+    ],
+    "mark_in_part": [
+        Case(lambda table, g, i: table | st.zeros_like(table).at[i].add(g).at[5, 1].add(True), ("bool",))
+    ],
+    "drop_repeated_region": [
+        Sums(lambda x, s, t: [y := last(lambda c, e: c * st.sign(e), s, x), so.jvp(y, s, t)]),
+        Sums(lambda x, s, t: [y := counting(st.negative, s, x.shape[0]), so.jvp(y, s, t)]),
+        Case(lambda s, t: [y := so.cond(s > 0, lambda: s * t, lambda: -s), so.jvp(y, s, t)]),
+        Case(
+            lambda x, s: [
+                last(lambda c, e: c * e, s, x),
+                *last(lambda c, e: (c[1] * e, -c[0]), (s, s), x),
+                *last(lambda c, e: (c[0] * e, -c[1]), (s, s), x),
+            ]
+        ),
+    ],
+    "take_known_branch": [
+        Case(
+            lambda s, t: [
+                so.cond(st.constant(2) > k, lambda: s * t, lambda: st.check(s, s > t, "no")) for k in (1, 3)
+            ]
+        ),
+    ],
+    "scatter_after_scan": [
+        Sums(lambda table, g, i: last(lambda c, e: c + spread(*e), table, (g[:, None][:1], i[:, None][:1]))),
+        Sums(lambda table, i, s: so.grad(last(lambda c, k: table[k].sum() - c, s, i, reverse=True), table)),
+    ],
+    "scatter_after_cond": [
+        Sums(lambda table, g, i, s: table + so.cond(s > 0, lambda: spread(g, i), lambda: spread(-g, i + 1))),
+        Sums(lambda w, g, i, s: {w: so.cond(s > 0, lambda: w.at[i + 68].add(g), lambda: w)}),
+    ],
+    "stack_what_is_read": [
+        Case(
+            lambda table, i, s: last(
+                lambda c, e: c * e[0][e[1], 0],
+                s,
+                (so.scan(lambda b, k: (b.at[k].set(-b[k - 1]), b), table, i)[1], i),
+                reverse=True,
+            )
+        ),
+    ],
     "prune_scan": [
         Case(lambda x, s, t: last(lambda c, e: (c[0] * e, c[1] * c[0]), (s, t), x)[0], ANY),
         Case(lambda x, s, t: [*so.scan(lambda c, e: (c, (e, c, t)), s, x, reverse=True)[1]], ANY),
@@ -316,6 +380,7 @@ CASES = {
             )
         ),
     ],
+    "stream_product": [OnC(lambda large, s: large @ st.full(512, st.sign(s)))],
     "sort_values": [Case(lambda m: [st.sort(m.T), st.sort(m, 1)], (*FLOATS, "int8", "bool"), target="c")],
     "split_long_scatter": [
         OnC(

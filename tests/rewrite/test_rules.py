@@ -11,6 +11,7 @@ import symop as so
 import symop.tensor as st
 from symop.graph.traversal import leaves
 from symop.rewrite.rules import BUILT_IN
+from tests.control.test_edits import ON_EDITS
 from tests.control.test_rules import IN_REGIONS
 from tests.helpers import formula
 
@@ -39,6 +40,11 @@ zeros = st.zeros(N)
 # The rule that has to fire, what the user wrote, and what is left.
 REWRITTEN = [
     ("fold_constants", x + st.exp(st.constant(0.0)) * 3, "add(x, 3.0)"),
+    (
+        "read_before_choosing",
+        st.where(x > 0, x, y)[3:4],
+        "where({0}(greater(x, 0.0), 3, 1), {0}(x, 3, 1), {0}(y, 3, 1))".format("slice{axes=[0]}"),
+    ),
     ("drop_neutral", +(1 * x / 1 - 0) + -0.0, "x"),
     ("drop_neutral", 0 + k, "k"),
     ("drop_neutral", s * st.ones(2), "broadcast_to(s, 2)"),
@@ -210,7 +216,7 @@ def test_a_rule_on_the_gradient_of_a_large_table(rule):
 def test_every_rule_has_a_case_and_a_docstring():
     # These are there once `so.nn` has been loaded, and have their cases in tests/nn.
     on_blocks = {name for name in BUILT_IN if "block" in name}
-    cases = {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *ON_LARGE_TABLES, *IN_REGIONS}
+    cases = {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *ON_LARGE_TABLES, *IN_REGIONS, *ON_EDITS}
     assert cases | on_blocks == set(BUILT_IN)
     assert all(rule.doc for rule in BUILT_IN.values())
 

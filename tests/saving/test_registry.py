@@ -20,6 +20,7 @@ RELEASED = [line for line in (FIXTURES / "ops.txt").read_text().splitlines() if 
 NEVER_WRITTEN = {
     "Kernel",
     "Sort",
+    "StreamedMatMul",
     "SpreadRows",
     "_Sink",
     "Gemm",
@@ -30,12 +31,13 @@ NEVER_WRITTEN = {
     "Support",
     "Chosen",
     "Derived",
+    "DeferredVjp",
     "Implicit",
     "Guard",
     "Window",
 }
 #: The compiler sets these fields, or `load` works them out again.
-NOT_STORED = {"inplace", "graphs", "lifted", "unfused"}
+NOT_STORED = {"inplace", "graphs", "lifted", "unfused", "is_block"}
 #: No op of a user's graph is defined in these packages.
 BEYOND_THE_GRAPH = {"__main__", "cli", "codegen", "compile", "distributed", "inspect", "runtime"}
 

@@ -97,6 +97,8 @@ class LoopPrinter(ValuePrinter):
                 count = self.bound[steps.count] = self._own.fresh(steps.count.hint)
                 self.code.line(f"const i64 {count} = so_least({step}, {stop} - {index});")
             self.statements(steps.body)
+            if steps.until is not None:
+                self.code.line(f"if ({self._value(steps.until, None).text}) break;")
 
     def _vector_loop(self, loop: Loop) -> None:
         self._headers.vectors.add(loop.lanes)
@@ -225,14 +227,17 @@ class LoopPrinter(ValuePrinter):
         kind = self._vector("uint8" if buffer.dtype == "bool" else buffer.dtype)
         for copy in self._copies:
             count = self._live_lanes(buffer, point, copy)
-            whole = (step == 1 or (step == -1 and not count)) and not (combine and buffer.dtype == "bool")
-            if combine and whole:
+            is_union = combine is not None and buffer.dtype == "bool"
+            whole = step == 1 or (step == -1 and not count and not is_union)
+            if combine and whole and not is_union:
                 text = self._combination(combine, self._read_lanes(buffer, point, copy), store.value, copy)
             else:
                 text = self._as_vector(self._value(store.value, copy), buffer.dtype, 1)
                 text = f"({kind})({text} & 1)" if buffer.dtype == "bool" else text
             if whole and step == 1:
-                operands = f"&{pointer}[{self.length(offset, copy.start)}], {text}"
+                address = f"&{pointer}[{self.length(offset, copy.start)}]"
+                old = f"so_load_n_{kind}({address}, {count})" if count else f"so_load_{kind}({address})"
+                operands = f"{address}, {old} | {text}" if is_union else f"{address}, {text}"
                 if count:
                     self.code.line(f"so_store_n_{kind}({operands}, {count});")
                 elif store.streams != 0:

@@ -62,12 +62,13 @@ def _extent(candidate: Candidate) -> Any:
 
 
 def _single(target: Target, position: int, task: Task) -> Group:
+    choices = row_choices(target, task.stages, start_apart=task.edits)
     return Group(
         position,
         [task],
-        candidates=[{task: choice} for choice in row_choices(target, task.stages)],
+        candidates=[{task: choice} for choice in choices],
         operations=sum(len(stage.expressions) + 2 for stage in task.stages),
-        tiny=is_tiny(target, task.stages),
+        tiny=is_tiny(target, task.stages) and not task.edits,
     )
 
 

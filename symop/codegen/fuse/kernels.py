@@ -8,7 +8,7 @@ from typing import Any
 from symop.codegen.fuse.grouping import Group, Grouping
 from symop.codegen.fuse.lowering import Lowering, Task
 from symop.codegen.fuse.refusals import memory_reasons
-from symop.codegen.fuse.rows import alone, better_apart, shared_loops
+from symop.codegen.fuse.rows import alone, better_apart, nest_of
 from symop.codegen.kernel import Kernel
 from symop.codegen.layouts import overwritten_inputs
 from symop.codegen.target import Target
@@ -85,6 +85,15 @@ def _dependencies(lowering: Lowering, roots: Sequence[Variable]) -> dict[Task | 
     return dict(reversed(needs.items()))
 
 
+def _with_reads_first(lowering: Lowering, needs: Mapping[Task | Apply, list[Task | Apply]]) -> dict[Any, Any]:
+    """`needs`, in which an edit also waits for the reads of the array as it was."""
+    waits: dict[Any, Any] = dict(needs)
+    for node, reads in lowering.edits.earlier.items():
+        if (unit := lowering.tasks.get(node.outputs[0], node)) in needs:
+            waits[unit] = [*needs[unit], *(task for x in reads if (task := lowering.tasks.get(x)) in needs)]
+    return waits
+
+
 def _nests(target: Target, group: Group) -> list[Nest]:
     stages = [stage for task in group.tasks for stage in task.stages]
     if group.tiny:
@@ -92,7 +101,7 @@ def _nests(target: Target, group: Group) -> list[Nest]:
     loops = [{s: a for choice in c.values() for s, a in choice.axes.items()} for c in group.candidates]
     if not loops or (len(group.tasks) == 1 and better_apart(target, stages, group.cost)):
         return [alone(target, stage) for stage in stages]
-    together = Nest(tuple(stage for stage in stages if stage in loops[0]), shared_loops(target, loops))
+    together = nest_of(target, [stage for stage in stages if stage in loops[0]], loops)
     return [*(alone(target, stage) for stage in stages if stage not in loops[0]), together]
 
 
@@ -104,7 +113,7 @@ def make_kernels(trace: Trace, target: Target, fuse: bool) -> None:
     lowering = Lowering(graph, target, inline=fuse)
     roots = list(lowering.opaque_inputs(graph.sink))
     needs = _dependencies(lowering, roots)
-    grouping = Grouping(needs, target)
+    grouping = Grouping(_with_reads_first(lowering, needs), target)
     if fuse:
         grouping.fuse_rows()
     groups = grouping.ordered(gather_tiny=fuse)

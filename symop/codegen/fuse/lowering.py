@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
+from symop.codegen.fuse.editing import Edits
 from symop.codegen.layouts import Layouts
 from symop.codegen.target import Target
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
-from symop.graph.lengths import Symbol, depends_on_data
+from symop.graph.lengths import DataSymbol, Length, Symbol, depends_on_data, product, sum_of, terms_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.loops.definitions import Assembled, Definition, Pointwise, Reader
 from symop.loops.expressions import (
     ADD,
     MULTIPLY,
     TERM,
+    Abbreviation,
     Axis,
     Buffer,
     Expr,
@@ -39,6 +41,8 @@ from symop.tensor.views import DimShuffle, Reshape, Slice
 _DEEPEST = 32
 # From this many terms, NumPy no longer adds them one after another.
 _LONG_SUM = 8
+# Spelled out in each kernel, the sums of many lengths would make the code quadratic in their number.
+_MOST_TERMS = 8
 
 
 def definition_of(node: Apply) -> Definition | None:
@@ -54,6 +58,8 @@ class Task:
     buffer: Buffer
     stages: list[Stage] = field(default_factory=list)
     nodes: dict[Apply, None] = field(default_factory=dict)
+    #: Whether its first stage is a copy that overwriting is likely to spare, and that so joins no loop.
+    edits: bool = False
 
     @property
     def reads(self) -> list[Buffer]:
@@ -65,7 +71,8 @@ class Lowering:
     """The tasks of a graph. With `inline`, a pointwise value is computed where it is read if that pays."""
 
     def __init__(self, graph: FunctionGraph, target: Target, inline: bool) -> None:
-        self.nodes, self.target = graph.toposort(), target
+        self.edits, self.target = Edits(graph), target
+        self.nodes = self.edits.order
         self.definitions = {node: definition_of(node) for node in self.nodes}
         #: The nodes that run by themselves, as a routine or in Python.
         self.opaque = [n for n in self.nodes if not isinstance(self.definitions[n], Pointwise | Assembled)]
@@ -77,8 +84,11 @@ class Lowering:
             self.sources.update((symbol, node.outputs[i]) for symbol, (i, _) in found_lengths(node).items())
         #: Why each pointwise value that has memory of its own has it.
         self.stored: dict[Variable, str] = dict.fromkeys(graph.outputs, "it is a result of the function")
+        for read in (x for reads in self.edits.earlier.values() for x in reads):
+            self.stored.setdefault(read, "it is read from an array that is then edited where it lies")
         self.buffers: dict[Variable, Buffer] = {}
         self.variables: dict[Buffer, Variable] = {}
+        self._abbreviation = cache(Abbreviation)
         self._view_results(graph.outputs[: len(graph.outputs) - len(graph.updated)])
         layouts = Layouts(self.stored)
         opaque = [(node, self.definitions[node]) for node in self.opaque]
@@ -184,18 +194,38 @@ class Lowering:
     def buffer(self, variable: Variable) -> Buffer:
         """The buffer of a variable that has memory."""
         if variable not in self.buffers:
-            buffer = self.buffers[variable] = Buffer(variable.name or "", variable.dtype, variable.type.shape)
+            shape = self.shortened(variable.type.shape)
+            buffer = self.buffers[variable] = Buffer(variable.name or "", variable.dtype, shape)
             self.variables[buffer] = variable
         return self.buffers[variable]
 
+    def shortened(self, lengths: Point) -> Point:
+        """Lengths or indices, each with one symbol for the part that no loop changes, if that is long."""
+
+        def short(length: Length) -> Length:
+            if len(terms := terms_of(length)) <= _MOST_TERMS:
+                return length
+            fixed = [
+                product([c, *atoms])
+                for atoms, c in terms
+                if all(type(x) in (Symbol, DataSymbol) for x in atoms)
+            ]
+            return (
+                length
+                if len(fixed) <= _MOST_TERMS
+                else length - sum_of(fixed) + self._abbreviation(sum_of(fixed))
+            )
+
+        return tuple(map(short, lengths))
+
     def _make_task(self, node: Apply, definition: Pointwise | Assembled) -> None:
         output = node.outputs[0]
-        task = Task(output, self.buffer(output))
+        task = Task(output, self.buffer(output), edits=node in self.edits.nodes)
         evaluator = _Evaluator(self, task)
         if isinstance(definition, Pointwise):
             task.stages.append(filling(task.buffer, partial(evaluator.compute, output)))
         else:
-            task.stages += _assembled_stages(task.buffer, definition, evaluator.readers(node))
+            task.stages += _assembled_stages(task.buffer, definition, evaluator.readers(node), self.shortened)
             task.nodes[node] = None
             if isinstance(definition.start, int) and (values := self._in_the_way(node, task)) is not None:
                 # Otherwise the result could never overwrite what it starts from.
@@ -290,19 +320,30 @@ def _reason_to_store(
     return "it is read in many different ways" if len(sites) > 4 * target.most_uses else None
 
 
-def _assembled_stages(buffer: Buffer, definition: Assembled, readers: Sequence[Reader]) -> list[Stage]:
+def _assembled_stages(
+    buffer: Buffer, definition: Assembled, readers: Sequence[Reader], shortened: Callable[[Point], Point]
+) -> list[Stage]:
     start = definition.start
     stages = [filling(buffer, readers[start])] if isinstance(start, int) else []
     for sweep in definition.passes:
-        axes, point = axes_over(sweep.extents)
+        axes, point = axes_over(shortened(sweep.extents))
         place, value = sweep.write(readers, point)
-        place = tuple(0 if n == 1 else index for index, n in zip(place, buffer.shape, strict=True))
+        place = tuple(0 if n == 1 else index for index, n in zip(shortened(place), buffer.shape, strict=True))
         initial = start if isinstance(start, Expr) else None
         ragged = (cast(Axis, point[1]), sweep.count(readers, point[0])) if sweep.count else None
         order = sweep.ordered, sweep.distinct
         stage = Stage(axes, buffer, place, value, sweep.combine, initial, *order, ragged, sweep.skewed_terms)
-        stages.append(_contracted(stage))
+        stages.append(_contracted(_in_order_of_memory(stage)))
     return stages
+
+
+def _in_order_of_memory(stage: Stage) -> Stage:
+    """A reduction of a transposed array, with its axes as they lie there. Schedules assume that."""
+    points = (tuple(index for index in x.point if index != 0) for x in stage.loads)
+    orders = {axes for axes in points if len(axes) == len(stage.axes) and set(axes) == set(stage.axes)}
+    if stage.start is None or stage.ragged or len(orders) != 1:
+        return stage
+    return replace(stage, axes=cast(tuple[Axis, ...], orders.pop()))
 
 
 def _contracted(stage: Stage) -> Stage:
@@ -336,7 +377,7 @@ class _Evaluator:
         if isinstance(variable, Constant) and variable.data.size == 1:
             return literal(variable.data.flat[0], variable.dtype)
         if not self.lowering.is_inlined(variable):
-            return load(self.lowering.buffer(variable), point)
+            return load(self.lowering.buffer(variable), self.lowering.shortened(point))
         if (variable, point) not in self._values:
             self._values[variable, point] = self.compute(variable, point)
         return self._values[variable, point]

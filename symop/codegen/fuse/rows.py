@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from symop.codegen.target import Target
-from symop.graph.lengths import Length, symbols_of, typical
+from symop.graph.lengths import Length, minimum, positive, product, symbols_of, typical
 from symop.loops.expressions import ADD, MAXIMUM, MINIMUM, MULTIPLY, Axis, Buffer
 from symop.loops.stages import Nest, Stage, dimensions_at, typical_size
 
@@ -27,10 +27,10 @@ class RowChoice:
     cost: float
 
 
-def row_choices(target: Target, stages: Sequence[Stage]) -> list[RowChoice]:
-    """The choices for the stages that write one buffer, cheapest first."""
+def row_choices(target: Target, stages: Sequence[Stage], start_apart: bool = False) -> list[RowChoice]:
+    """The choices for the stages that write one buffer, cheapest first. The first stage may be kept apart."""
     last, choices = stages[-1], []
-    for dimension, extent in enumerate(last.buffer.shape):
+    for dimension, extent in enumerate(() if start_apart else last.buffer.shape):
         axes = {s: a for s in stages if isinstance(a := s.point[dimension], Axis) and a.extent == extent}
         if len(axes) == len(stages):
             choices.append(_choice(target, stages, axes, dimension))
@@ -65,10 +65,12 @@ def _penalty(target: Target, stage: Stage, axis: Axis) -> float:
     rows = typical(axis.extent)
     penalty = 0.01 * stage.axes.index(axis)
     if not stage.separates(axis):
-        # Each chunk of rows clears and merges an accumulator of its own.
+        # Each chunk of rows clears and merges an accumulator of its own, by vectors only if it is a sum.
         # Rows of unknown number are taken to be many: if they are few, the call makes only one chunk.
         size = stage.size * (1 if isinstance(axis.extent, int) else target.more_rows)
-        penalty += min(8 * typical_size(stage.buffer.shape) / max(size, 1), 4)
+        penalty += min(
+            (8 if stage.combine is ADD else 32) * typical_size(stage.buffer.shape) / max(size, 1), 4
+        )
     if stage.size > target.cached:
         penalty += 2 if rows <= target.short else 0.2 if rows < 16 else 0
         for buffer, points in stage.accesses.items():
@@ -108,9 +110,8 @@ def shared_loops(
         is_new(last + 1)
         and typical_size(axis.extent for axis in heaviest.axes[last + 1 :]) > target.longest_row
     ):
-        if any(
-            stage.separates(best[stage]) and not stage.separates(usable[last + 1][stage]) for stage in best
-        ):
+        # A sum would be left and taken up again at each turn, whichever of the two loops it runs along.
+        if any(stage.separates(best[stage]) != stage.separates(usable[last + 1][stage]) for stage in best):
             break
         last += 1
         loops.append(usable[last])
@@ -120,10 +121,38 @@ def shared_loops(
     return tuple(loops)
 
 
+def nest_of(target: Target, stages: Sequence[Stage], candidates: Sequence[Mapping[Stage, Axis]]) -> Nest:
+    """The nest in which some stages share the best of these loops.
+
+    If unknown lengths could make that a bad choice, and the stages are quick to compile, it has a second.
+    """
+    nest = Nest(tuple(stages), shared_loops(target, candidates))
+    if sum(len(stage.expressions) for stage in stages) > target.most_in_two_ways:
+        return nest
+    heaviest, outermost = max(stages, key=lambda stage: stage.size), nest.shared[0]
+    rows = outermost[heaviest].extent
+    sums = [stage for stage in stages if not stage.separates(outermost[stage])]
+    apart = [
+        axes
+        for axes in candidates
+        if axes.keys() == outermost.keys() and all(s.separates(axes[s]) for s in stages)
+    ]
+    if sums and apart:
+        # For a few wide rows, clearing and merging the sums would be most of the work.
+        instead = shared_loops(target, apart)
+        gap = sum(product(stage.buffer.shape) for stage in sums) - target.more_rows * rows
+    else:
+        # Short rows are not worth a turn each.
+        instead = nest.shared[:1]
+        inner = product(axis.extent for axis in heaviest.axes if axis is not outermost[heaviest])
+        gap = target.longest_row - inner if len(nest.shared) > 1 and not isinstance(inner, int) else 0
+    return replace(nest, instead=instead, when=when) if (when := minimum(positive(gap), 1)) != 0 else nest
+
+
 def alone(target: Target, stage: Stage) -> Nest:
     """The nest in which a stage runs by itself."""
     choices = [] if is_tiny(target, [stage]) else row_choices(target, [stage])
-    return Nest((stage,), shared_loops(target, [choice.axes for choice in choices]) if choices else ())
+    return nest_of(target, [stage], [choice.axes for choice in choices]) if choices else Nest((stage,))
 
 
 def better_apart(target: Target, stages: Sequence[Stage], cost: float) -> bool:

@@ -62,7 +62,7 @@ def _counts_along(index: Variable, shape: Shape) -> bool:
 def sort_values(node: Apply) -> Replacement:
     """Each row of x at the positions of its argsort -> sort(x), if nothing else needs the positions."""
     x, *rows, order = node.inputs
-    if not rows or len(rows) != x.ndim - 1 or not used_once(order):
+    if len(rows) != x.ndim - 1 or not used_once(order):
         return None
     if not any(operand is x for operand in made_by(order, ArgSort)):
         return None

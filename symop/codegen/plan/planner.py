@@ -32,7 +32,7 @@ from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import Requirement, take_ready
 from symop.loops.definitions import Pointer, Stride, Template
-from symop.loops.expressions import Buffer
+from symop.loops.expressions import Abbreviation, Buffer
 
 P = TypeVar("P", bound=Plan)
 
@@ -245,7 +245,8 @@ class Planner(Generic[P]):
         )
         if code.kernel is kernel and not code.calls:
             self.compile_kernel(code)
-        step.renaming = {old: new for old, new in zip(code.symbols, symbols, strict=True) if old != new}
+        lengths = (symbol.value if isinstance(symbol, Abbreviation) else symbol for symbol in symbols)
+        step.renaming = {old: new for old, new in zip(code.symbols, lengths, strict=True) if old != new}
         step.launches += code.launches
         pairs = zip((*code.kernel.inputs, *code.kernel.outputs), (*node.inputs, *node.outputs), strict=True)
         self.add(*self.calls_of(code, {b: self.address(x) for b, x in pairs if b is not None}, step.renaming))

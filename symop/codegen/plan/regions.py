@@ -9,11 +9,22 @@ from symop.codegen.plan.steps import Address, Branch, Loop, Turn
 from symop.control.branch import Cond
 from symop.control.repeat import While
 from symop.control.sequence import Scan
-from symop.graph.lengths import Length, product
+from symop.graph.lengths import Length, depends_on_data, minimum, positive, product
 from symop.graph.nodes import Apply, Variable
+from symop.rewrite.patterns import made_by
+from symop.tensor.elemwise import Cast
 
 if TYPE_CHECKING:
     from symop.codegen.plan.planner import Planner
+
+
+def branches_taken(node: Apply) -> tuple[Length, Length]:
+    """For each branch of a cond, a length that is 0 in calls whose lengths rule it out, and else 1."""
+    for x in made_by(node.inputs[0].unfused, Cast):
+        if (n := x.type.value) is not None and not depends_on_data(n):
+            taken = minimum(positive(n) + positive(-n), 1)
+            return taken, 1 - taken
+    return 1, 1
 
 
 def plan_region(planner: Planner[Any], node: Apply) -> None:
@@ -31,8 +42,16 @@ def plan_region(planner: Planner[Any], node: Apply) -> None:
     limit = planner.address(control) if control.type.value is None else control.type.value
     turn = Turn(hint="turn")
     if isinstance(op, Cond):
-        if_true, if_false = (planner.inner_graph(graph, parameters, results) for graph in op.graphs)
-        planner.add(Branch(planner.address(control), if_true, if_false))
+        predicate, branches, whether = planner.address(control), [], branches_taken(node)
+        if whether[0] != 1:
+            # The length that sizes the memory also picks the branch, so that the two cannot disagree.
+            planner.add(planner.copying(predicate := planner.own_memory("int64"), whether[0], 1))
+        for graph, taken in zip(op.graphs, whether, strict=True):
+            first = len(planner.memory.slots)
+            branches.append(planner.inner_graph(graph, parameters, results))
+            for slot in planner.memory.slots[first:] if taken != 1 else ():
+                slot.factors = (taken, *slot.factors)
+        planner.add(Branch(predicate, branches[0], branches[1]))
     elif isinstance(op, While):
         go_on = planner.own_memory("bool", name="go on")
         condition = planner.inner_graph(op.graphs[0], parameters, [go_on])

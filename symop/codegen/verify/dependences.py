@@ -72,11 +72,12 @@ class _Memory:
         return min(found, key=len, default=self.accesses)
 
     def check(self) -> None:
-        read = False
+        reading: set[Level] = set()
         for access in self.accesses:
             if access.kind in ("load", "result"):
-                read |= access.buffer is self.buffer
-            elif read:
+                reading.update([access.level] if access.buffer is self.buffer else ())
+            # Of two versions of a nest, no call runs both.
+            elif any(np.any((level.repeats > 0) & (access.level.repeats > 0)) for level in reading):
                 raise Fault(f"it reads {named(self.buffer)} before it has finished writing it")
             else:
                 self._check_store(access)

@@ -15,12 +15,12 @@ from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Shape, depends_on_data, dot, substitute
+from symop.graph.lengths import Length, Shape, depends_on_data, dot, substitute, symbols_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
 from symop.loops.definitions import Pointer, Routine, Stride
-from symop.loops.expressions import Buffer
+from symop.loops.expressions import Abbreviation, Buffer
 from symop.loops.statements import Parallel
 from symop.rewrite.inplace import can_stop_call
 from symop.tensor.views import View
@@ -158,7 +158,7 @@ class Memory:
         buffers, operands = (*kernel.inputs, *kernel.outputs), (*step.node.inputs, *step.node.outputs)
         for buffer, x in zip(buffers, operands, strict=True):
             dense = x.dtype, x.type.shape, None
-            if buffer is not None and (buffer.dtype, buffer.shape, buffer.layout) != dense:
+            if buffer is not None and (buffer.dtype, _in_full(buffer.shape), buffer.layout) != dense:
                 raise Fault(f"it takes {describe(x)}, which is {x.type}, for an array of another type")
         statements = step.code.statements if step.code else ()
         threaded = [s for s in statements if isinstance(s, Parallel) and s.chunks != 1]
@@ -166,6 +166,12 @@ class Memory:
             copies = THREADS if any(buffer in loop.scratch for loop in threaded) else slot.copies
             shape = (substitute(n, step.renaming) for n in buffer.shape)
             self._check_room(slot, (*shape, buffer.itemsize), copies, "its scratch")
+
+
+def _in_full(shape: Shape) -> Shape:
+    return tuple(
+        substitute(n, {s: s.value for s in symbols_of(n) if isinstance(s, Abbreviation)}) for n in shape
+    )
 
 
 def _is_view(x: Variable) -> bool:

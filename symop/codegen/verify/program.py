@@ -7,10 +7,12 @@ from contextlib import contextmanager
 
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.memory import MemoryPlan, Slot
+from symop.codegen.plan.regions import branches_taken
 from symop.codegen.plan.steps import Plan, ProgramStep
 from symop.codegen.verify.kernels import check_kernel
 from symop.codegen.verify.memory import Memory
 from symop.codegen.verify.trials import Condition, Fault, Trials, trials_under
+from symop.control.branch import Cond
 from symop.control.sequence import Scan
 from symop.graph.errors import CheckError
 from symop.graph.function_graph import FunctionGraph
@@ -42,6 +44,8 @@ def _verify_graph(
     conditions += [Condition(0, n) for x in graph.inputs for n in x.type.shape]
     if owner and isinstance(owner.node.op, Scan):
         conditions.append(Condition(1, owner.node.inputs[0].type.value))
+    if owner and isinstance(owner.node.op, Cond):
+        conditions.append(Condition(1, branches_taken(owner.node)[owner.inner_plans.index(plan)]))
     if (trials := trials_under(conditions, around)) is None:
         return []
     memory = Memory(graph, plan, trials)

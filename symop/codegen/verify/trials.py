@@ -12,7 +12,7 @@ import numpy as np
 from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.graph.lengths import Atom, Length, Meet, Positive, Quotient, Shape, Symbol, symbols_of
 from symop.graph.nodes import Array
-from symop.loops.expressions import Axis, Helper, Within
+from symop.loops.expressions import Abbreviation, Axis, Helper, Within
 
 TRIALS = 128
 # Empty and short axes, then lengths around those of vectors, of blocks of rows, and of strips.
@@ -101,6 +101,8 @@ class Trials:
     def _atom(self, atom: Atom) -> Any:
         if isinstance(atom, Axis):
             raise Fault(f"it uses the index {atom} outside its loop")
+        if isinstance(atom, Abbreviation):
+            return self(atom.value)
         if isinstance(atom, Symbol):
             return 1 + self.pick(4, self.chance()) if atom is THREADS else _drawn(self.chance())
         arguments = [self(argument) for argument in atom.arguments]

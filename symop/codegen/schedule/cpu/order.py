@@ -9,14 +9,43 @@ from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import Run
 from symop.codegen.target import CPU
 from symop.graph.lengths import product, typical
-from symop.loops.expressions import Axis
-from symop.loops.stages import Stage
+from symop.loops.expressions import Axis, coefficient
+from symop.loops.stages import Stage, typical_size
 
 
 def may_be_narrow(vector: Run, row: Axis) -> bool:
     """Whether nothing hints at a row's width. An only unknown length is the batch's, which is long."""
     width = product(axis.extent for axis in vector)
     return not (isinstance(width, int) or isinstance(row.extent, int) or width == row.extent or row in vector)
+
+
+def _far_loads(stage: Stage, along: Axis, across: Axis) -> bool:
+    """Whether a stage reads an array that is beyond the caches `along` its memory, and far apart `across`."""
+    return any(
+        coefficient(offset := x.subject.offset(x.point), along) == 1
+        and typical(coefficient(offset, across) or 0) * x.subject.itemsize >= CPU.far
+        and typical_size(x.subject.shape) >= CPU.uncached
+        for x in stage.loads
+    )
+
+
+def transposes(stage: Stage, vector: Run, row: Axis | None) -> bool:
+    """Whether a stage's vectors cut across the cache lines that it reads, which several rows then share."""
+    plain = bool(vector) and not (stage.combine or stage.ordered or stage.guards or row in vector)
+    return plain and row is not None and _far_loads(stage, row, vector[-1])
+
+
+def walks_down_columns(stage: Stage, vector: Run, row: Axis | None) -> bool:
+    """Whether a stage's rows are the columns of a tall array, which is better read in wide strips."""
+    summed = [axis for axis in stage.axes if not stage.moves_with(axis)] if stage.combine else []
+    tall = math.prod(typical(axis.extent) for axis in summed) > CPU.few_streams
+    return (
+        tall
+        and vector == (row,)
+        and not stage.ragged
+        and row not in summed
+        and _far_loads(stage, vector[0], summed[-1])
+    )
 
 
 def ordered_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -> Traversal:
@@ -48,10 +77,14 @@ def ordered_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int
         reused = all(not x.symbols.issuperset(stage.axes) for x in stage.loads)
         few = math.prod(typical(axis.extent) for axis in summed if axis is not row) <= CPU.few_streams
         narrow |= summed == [row] and may_be_narrow(vector, summed[0])
-        if narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
+        if walks_down_columns(stage, vector, row) and not narrow:
+            inside = []
+        elif narrow or row in vector or stage.ragged or (reused and len(stage.axes) > 2):
             inside = summed
         elif few:
             inside = [axis for axis in summed if axis is not row]
+    elif row is not None and transposes(stage, vector, row):
+        inside = [row]
     # Where a guard changes along the vector loop has to be known outside it.
     tied = {s for guard in stage.guards if not set(vector).isdisjoint(guard.symbols) for s in guard.symbols}
     inside = [axis for axis in inside if axis not in tied]

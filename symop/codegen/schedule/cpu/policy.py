@@ -11,7 +11,7 @@ from functools import partial
 from symop.codegen.fuse.rows import alone
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.homes import homes_of
-from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops
+from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops, transposes, walks_down_columns
 from symop.codegen.schedule.cpu.prefetch import worth_prefetching
 from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Blocks, Rows, Schedule, Strip, Traversal, Tree
 from symop.codegen.schedule.cpu.sharing import LoopSharing
@@ -22,12 +22,17 @@ from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, at_most, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
     ADD,
+    CAST,
+    EQUAL,
+    MAXIMUM,
+    MINIMUM,
     Axis,
     Buffer,
     Expr,
     Function,
     Point,
     Rewriter,
+    call,
     cast,
     helper,
     literal,
@@ -48,7 +53,10 @@ def schedule_kernel(kernel: Kernel, vector_bytes: int) -> Schedule:
     scheduler = _Scheduler(kernel.overwritten(), vector_bytes)
     scheduler.temporaries += [buffer for buffer in private if users[buffer] > 1]
     for nest in nests:
-        scheduler.add(nest, [b for b in private if users[b] == 1 and any(s.buffer is b for s in nest.stages)])
+        scratch = [b for b in private if users[b] == 1 and any(s.buffer is b for s in nest.stages)]
+        for shared, when in (nest.shared, 1 - nest.when), (nest.instead, nest.when):
+            if when != 0:
+                scheduler.add(Nest(nest.stages, shared), scratch, when)
     scheduler.place(scheduler.temporaries, 1)
     return scheduler.result
 
@@ -70,14 +78,15 @@ class _Scheduler:
             else:
                 self.result.workspace[buffer] = copies
 
-    def add(self, nest: Nest, scratch: Collection[Buffer] = ()) -> None:
-        """Schedules a nest, whose `scratch` nothing else uses."""
+    def add(self, nest: Nest, scratch: Collection[Buffer] = (), when: Length = 1) -> None:
+        """Schedules a nest, whose `scratch` nothing else uses, for the calls in which `when` is not 0."""
         if nest.shared:
-            _RowNest(self, nest, scratch).finish()
+            _RowNest(self, nest, scratch).finish(when)
             return
         choices, innermost = VectorPlanner(nest.stages, {}, scratch, self.vector_bytes).plan()
         tree = self.tree({s: choices[s] for s in nest.stages}, None, {b: innermost.get(b) for b in scratch})
-        self.result.work += _work(choices)
+        tree.when = when
+        self.result.work += when * _work(choices)
         self.temporaries += tree.scratch
         self.result.nests.append(tree)
 
@@ -261,6 +270,10 @@ class _RowNest:
                     footprints[buffer] = product(others) * buffer.itemsize
             if self.choices[stage].run == (row,) and typical(width) > CPU.short:
                 least = max(least, CPU.most_lanes * (CPU.most_copies if row is stage.axes[-1] else 1))
+            if transposes(stage, run, row):
+                least = max(least, 2 * CPU.most_lanes)
+            if walks_down_columns(stage, run, row) and stage.buffer not in self.partials:
+                least = max(least, CPU.least_run)
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
         length = helper(so_strip, CPU.strip_bytes, per_row, least, longest)
         return length, length if isinstance(length, int) else longest
@@ -294,6 +307,18 @@ class _RowNest:
         length = helper(so_most, strip_length, CPU.rows_per_block)
         return Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
 
+    def _until(self) -> Expr | None:
+        """When no more rows can change the result, if that is an `any` or an `all` of everything."""
+        (stage, *others), flag = self.rows, next(iter(self.rows)).value
+        if others or stage.buffer.shape or flag.subject is not CAST or flag.operands[0].dtype != "bool":
+            return None
+        settled = {MAXIMUM: 1, MINIMUM: 0}.get(stage.combine)  # type: ignore[arg-type]
+        return (
+            None
+            if settled is None
+            else call(EQUAL, load(stage.buffer, ()), literal(settled, flag.dtype), dtype="bool")
+        )
+
     def _chunks(self, strip_length: Length) -> Length:
         merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
         per_chunk = TICKS * CPU.least_chunk_cycles + round(TICKS * CPU.cycles_per_merged_byte) * merged
@@ -304,11 +329,12 @@ class _RowNest:
             so_chunks, THREADS, product(a.extent for a in self.outer) * strips, self.work, per_chunk
         )
 
-    def finish(self) -> None:
+    def finish(self, when: Length) -> None:
         """Adds the nest to the schedule, with those that prepare for it and finish it."""
         scheduler, schedule = self.scheduler, self.scheduler.result
+        self.work *= when
         for stage in self.before:
-            scheduler.add(alone(CPU, stage))
+            scheduler.add(alone(CPU, stage), (), when)
         length, longest = self._strip_length()
         whole = length == 1 or (
             isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
@@ -322,7 +348,17 @@ class _RowNest:
         schedule.workspace.update(dict.fromkeys(pools.values(), chunks - 1))
         schedule.work += self.work
         schedule.nests.append(
-            Rows(tree, self.extent, self.outer, chunks, scratch, self.accumulators, pools, blocks)
+            Rows(
+                tree,
+                self.extent * when,
+                self.outer,
+                chunks,
+                scratch,
+                self.accumulators,
+                pools,
+                blocks,
+                self._until(),
+            )
         )
         for stage in self.after:
-            scheduler.add(alone(CPU, stage))
+            scheduler.add(alone(CPU, stage), (), when)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import Run
 from symop.graph.lengths import Length, Symbol
-from symop.loops.expressions import Axis, Buffer, Function
+from symop.loops.expressions import Axis, Buffer, Expr, Function
 from symop.loops.stages import Stage
 
 #: The number of threads, which the runtime knows.
@@ -106,6 +106,8 @@ class Tree:
     branches: Sequence[SharedLoop]
     homes: Mapping[Buffer, Locals | Scratch]
     strip: Strip | None
+    #: 1, or a length that is 0 in the calls in which it does not run.
+    when: Length = 1
 
     @property
     def scratch(self) -> list[Buffer]:
@@ -145,6 +147,8 @@ class Rows:
     #: For each accumulator, the buffer in the workspace that holds the other chunks' copies.
     pools: dict[Buffer, Buffer]
     blocks: Blocks | None
+    #: As in `Steps`.
+    until: Expr | None = None
 
 
 @dataclass

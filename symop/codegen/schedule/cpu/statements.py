@@ -48,7 +48,11 @@ def statements_of(schedule: Schedule) -> list[Statement]:
     """The statements of a kernel."""
     statements: list[Statement] = []
     for nest in schedule.nests:
-        statements += [_parallel(nest)] if isinstance(nest, Rows) else _Emitter(nest).statements
+        if isinstance(nest, Rows):
+            statements.append(_parallel(nest))
+        else:
+            own = _Emitter(nest).statements
+            statements += own if nest.when == 1 else [Loop(Axis(nest.when, "once"), own)]
     return statements
 
 
@@ -57,7 +61,7 @@ def _parallel(rows: Rows) -> Parallel:
     assert strip is not None
     first, last = Symbol(hint="first"), Symbol(hint="last")
     count = strip.count if isinstance(strip.count, Axis) else None
-    body = Steps(strip.first, count, first, last, strip.most, inside)
+    body = Steps(strip.first, count, first, last, strip.most, inside, rows.until)
     if blocks := rows.blocks:
         strips = replace(body, start=blocks.first, stop=blocks.first + blocks.count)
         inside = [*_Emitter(blocks.clear).statements, strips, *_Emitter(blocks.flush).statements]

@@ -26,7 +26,8 @@ test: .venv/.installed
 
 test-tables: .venv/.installed
 	SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest -n 2 $(ARGS) tests/tensor/test_against_numpy.py \
-		tests/batching/test_primitives.py tests/rewrite/test_properties.py tests/fuzz/test_random_programs.py
+		tests/batching/test_primitives.py tests/rewrite/test_properties.py tests/fuzz/test_random_programs.py \
+		tests/control/test_edits.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -44,6 +45,7 @@ fuzz: .venv/.installed
 bench: .venv-peers/.installed
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks compile)
+	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks cliffs)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks.gaussian_process)
 
 # The CUDA tests through the other binding, with neither cuda-bindings nor cffi installed.

@@ -7,6 +7,7 @@ examples:
   python -m benchmarks memory --only cosine,pairs        extra memory, and growth at ten times the rows
   python -m benchmarks tables                            a sparse step's time on a table 100 times larger
   python -m benchmarks convolve                          so.linalg.convolve beside NumPy and SciPy
+  python -m benchmarks cliffs --only sum0,float32        formulas over a grid of shapes, beside NumPy
   python -m benchmarks graphs --scale 0.1                the time to compile against the size of the graph
 """
 
@@ -19,7 +20,16 @@ from typing import TypeVar
 
 from benchmarks import machine, tables
 from benchmarks.engines import ENGINES
-from benchmarks.modes import compiling, convolution, graph_sizes, memory, startup, table_sizes, throughput
+from benchmarks.modes import (
+    cliffs,
+    compiling,
+    convolution,
+    graph_sizes,
+    memory,
+    startup,
+    table_sizes,
+    throughput,
+)
 from benchmarks.process import ROOT
 from benchmarks.workloads import GROUPS, WORKLOADS
 from benchmarks.workloads.training import Training
@@ -34,6 +44,7 @@ DEFAULT_ROUNDS = {
     "tables": 7,
     "convolve": 5,
     "graphs": 1,
+    "cliffs": 5,
 }
 
 Result = TypeVar("Result", throughput.Row, memory.Scaling, table_sizes.Growth, convolution.Comparison)
@@ -50,6 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         rows = _collect(compiling.measure(options.rounds, options.scale, options.verbose))
         print(machine.describe(startup.RUNS.values()), tables.start_up(rows, compiling.METHOD), sep="\n\n")
         return int(any(row.timings[name].verdict for row in rows for name in (startup.EMPTY, startup.WARM)))
+    if options.mode == "cliffs":
+        points = list(cliffs.measure(options.only, options.rounds, options.scale))
+        print(machine.describe([ENGINES["symop"]]), tables.worst_points(points), sep="\n\n")
+        return int(any(point.wrong for point in points))
     if options.mode == "convolve":
         return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
@@ -133,13 +148,21 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("mode", nargs="?", choices=list(DEFAULT_ROUNDS), default="throughput")
-    add("--only", type=name_list([*GROUPS, *WORKLOADS]), help="workloads or groups, with commas between")
+    add("--only", help="workloads or groups, or for cliffs formulas or dtypes, with commas between")
     add("--engines", type=name_list(ENGINES), help=f"some of {', '.join(ENGINES)}, with commas between")
     add("--rounds", type=int, help="how many turns each engine gets")
     add("--scale", type=float, default=1.0, help="multiply every workload's rows by this")
     add("--chart", type=Path, help="where to draw the chart (a complete run draws docs/performance.png)")
     add("--verbose", action="store_true", help="show the engines' warnings and tracebacks")
     options = parser.parse_args(argv)
+    formulas = dict.fromkeys(
+        name for formula, _, dtype in cliffs.cases(None, 1) for name in (formula.name, dtype)
+    )
+    try:
+        known = formulas if options.mode == "cliffs" else [*GROUPS, *WORKLOADS]
+        options.only = options.only and name_list(known)(options.only)
+    except argparse.ArgumentTypeError as error:
+        parser.error(f"argument --only: {error}")
     if options.rounds is None:
         options.rounds = DEFAULT_ROUNDS[options.mode]
     if options.rounds < 1 or not 0 < options.scale < math.inf:

@@ -25,6 +25,8 @@ class Namespace:
         self.log1p = arrays.log1p
         self.sqrt = arrays.sqrt
         self.tanh = arrays.tanh
+        self.sin = arrays.sin
+        self.cos = arrays.cos
 
     def sum(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
         return self.arrays.sum(x, axis=axis, keepdims=keepdims)
@@ -72,11 +74,29 @@ class Namespace:
         """One entry from each row of a matrix."""
         return self.arrays.take_along_axis(x, columns[:, None], axis=1)[:, 0]
 
-    # Loops and linear algebra, which only the engines that run the loops group define
+    # Loops and linear algebra, which only the engines that run loops define
 
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         """Run `carry, y = step(carry, x)` along the first axis of `xs`. Return the last carry and every y."""
         raise NotImplementedError
+
+    def while_loop(self, condition: Callable[[Any], Array], body: Callable[[Any], Any], init: Any) -> Any:
+        raise NotImplementedError
+
+    def vmap(self, function: Callable[..., Any], *batches: Array) -> Any:
+        """`function` of each entry of the batches, stacked."""
+        raise NotImplementedError
+
+    def jacobian(self, function: Callable[[Array], Array], x: Array, mode: str) -> Array:
+        """That of `function` at `x`, in "forward" or in "reverse" mode."""
+        raise NotImplementedError
+
+    def real(self, x: Array) -> Array:
+        """`x`, for a comparison. That must ignore the imaginary steps of the reference."""
+        return x
+
+    def roll(self, x: Array, shift: int) -> Array:
+        return self.arrays.roll(x, shift)
 
     def cholesky(self, a: Array) -> Array:
         """The lower factor."""

@@ -4,7 +4,7 @@ Gradients are checked along random normal directions, against finite differences
 direction is distributed as the norm of the whole error, so a few of them test every entry.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from benchmarks.workloads.workload import Workload
 
 DIRECTIONS = 2
 STEP = 1e-6
+#: A first derivative to sixth order.
+INNER_STEP = 4e-3
+STENCIL = [(sign * k, sign * weight / 60) for k, weight in [(1, 45), (2, -9), (3, 1)] for sign in (1, -1)]
 VALUE_TOLERANCE = {"float32": 3e-4, "float64": 1e-10}
 GRADIENT_TOLERANCE = {"float32": 3e-4, "float64": 1e-6}
 
@@ -23,16 +26,44 @@ GRADIENT_TOLERANCE = {"float32": 3e-4, "float64": 1e-6}
 class NumpyNamespace(Namespace):
     def __init__(self) -> None:
         super().__init__(np, scipy.special)
+        self._is_differentiating = False
 
     def softplus(self, x: Array) -> Array:
         return np.logaddexp(0, x)
 
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         carry, ys = init, []
-        for x in xs:
+        for x in zip(*xs, strict=True) if isinstance(xs, tuple) else xs:
             carry, y = step(carry, x)
             ys.append(y)
-        return carry, None if ys[0] is None else np.stack(ys)
+        return carry, _stacked(ys)
+
+    def while_loop(self, condition: Callable[[Any], Array], body: Callable[[Any], Any], init: Any) -> Any:
+        while condition(init):
+            init = body(init)
+        return init
+
+    def vmap(self, function: Callable[..., Any], *batches: Array) -> Any:
+        return _stacked(list(map(function, *batches)))
+
+    def jacobian(self, function: Callable[[Array], Array], x: Array, mode: str) -> Array:
+        """By imaginary steps, which are exact. Inside another derivative, only differences are left."""
+        units = np.eye(np.size(x)).reshape(-1, *np.shape(x))
+        if self._is_differentiating:
+            columns = [
+                sum(w * function(x + k * INNER_STEP * unit) for k, w in STENCIL) / INNER_STEP
+                for unit in units
+            ]
+        else:
+            self._is_differentiating = True
+            columns = [np.imag(function(x + 1e-30j * unit)) * 1e30 for unit in units]
+            self._is_differentiating = False
+        return (
+            np.stack(columns, -1).reshape(*np.shape(columns[0]), *np.shape(x)) if np.ndim(x) else columns[0]
+        )
+
+    def real(self, x: Array) -> Array:
+        return np.real(x)
 
     def cholesky(self, a: Array) -> Array:
         return np.linalg.cholesky(a)
@@ -90,6 +121,12 @@ class Reference:
             if error > GRADIENT_TOLERANCE[self.dtype] * norm + noise:
                 return f"the gradient for {name}, of norm {norm:.3g}, is off by about {error:.3g}"
         return None
+
+
+def _stacked(items: Sequence[Any]) -> Any:
+    if isinstance(items[0], tuple):
+        return tuple(map(np.stack, zip(*items, strict=True)))
+    return None if items[0] is None else np.stack(items)
 
 
 def _widen(array: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.engines import ENGINES
-from benchmarks.modes import convolution, startup
+from benchmarks.modes import cliffs, convolution, startup
 from benchmarks.modes.memory import GROWTH, Footprint, Scaling
 from benchmarks.modes.table_sizes import TIMES, Growth
 from benchmarks.modes.throughput import Row, Timing
@@ -121,6 +121,33 @@ def table_sizes(rows: Sequence[Growth]) -> str:
     ]
     problems = ((row.workload, timing) for row in rows for timing in (row.small, row.large))
     return "\n\n".join([*parts, *problem_list(problems)])
+
+
+def worst_points(points: Sequence[cliffs.Point], shown: int = 12) -> str:
+    worst = [
+        point
+        for ratio in (lambda p: p.over_numpy, lambda p: p.over_unknown)
+        for point in sorted(points, key=ratio, reverse=True)[:shown]
+    ]
+    body = {
+        p.label: [
+            p.label + " (WRONG)" * p.wrong,
+            *(f"{seconds * 1e6:.0f}" for seconds in (p.static, p.unknown, p.numpy)),
+            *map(ratio_cell, (p.over_numpy, p.over_unknown)),
+        ]
+        for p in [*worst, *(p for p in points if p.wrong)]
+    }
+    mean = statistics.geometric_mean(max(p.static, p.unknown) / p.numpy for p in points)
+    slow = sum(p.over_numpy > cliffs.MOST_OVER_NUMPY for p in points)
+    worse = sum(p.over_unknown > cliffs.MOST_OVER_UNKNOWN for p in points)
+    summary = (
+        f"Of {len(points)} cases, {slow} take more than {cliffs.MOST_OVER_NUMPY:g} times NumPy's time, and "
+        f"{worse} more than {cliffs.MOST_OVER_UNKNOWN:g} times as long with static lengths as with unknown "
+        f"ones. By geometric mean, the slower build takes {mean:.2f} of NumPy's time. "
+        "These are the worst, in microseconds."
+    )
+    header = ["case", "static", "unknown", "NumPy", "slower / NumPy", "static / unknown"]
+    return f"{summary}\n\n{aligned(header, list(body.values()))}"
 
 
 def convolutions(rows: Sequence[convolution.Comparison]) -> str:

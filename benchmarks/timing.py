@@ -11,12 +11,12 @@ SAMPLE_SECONDS = 2e-4  # Long enough that reading the clock does not count.
 MIN_SAMPLES = 3
 
 
-def time_call(call: Call, seconds: float) -> float:
+def time_call(call: Call, seconds: float, warm_up: float = WARM_UP_SECONDS) -> float:
     """The median time of one call, over about `seconds`, once its threads are awake and its data cached."""
     gc.disable()
     try:
-        warm_up = _samples(call, 1, WARM_UP_SECONDS, at_least=1)
-        repeats = max(1, round(SAMPLE_SECONDS / min(warm_up)))
+        first = _samples(call, 1, warm_up, at_least=1)
+        repeats = max(1, round(SAMPLE_SECONDS / min(first)))
         return statistics.median(_samples(call, repeats, seconds, at_least=MIN_SAMPLES))
     finally:
         gc.enable()

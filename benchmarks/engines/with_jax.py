@@ -48,6 +48,15 @@ class JaxLoops(Namespace):
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         return jax.lax.scan(step, init, xs, unroll=self.unroll)
 
+    def while_loop(self, condition: Callable[[Any], Array], body: Callable[[Any], Any], init: Any) -> Any:
+        return jax.lax.while_loop(condition, body, init)
+
+    def vmap(self, function: Callable[..., Any], *batches: Array) -> Any:
+        return jax.vmap(function)(*batches)
+
+    def jacobian(self, function: Callable[[Array], Array], x: Array, mode: str) -> Array:
+        return (jax.jacfwd if mode == "forward" else jax.jacrev)(function)(x)
+
     def cholesky(self, a: Array) -> Array:
         return jnp.linalg.cholesky(a, symmetrize_input=False)
 
@@ -85,11 +94,11 @@ class JaxSmallSystems(JaxLoops):
 
 
 def _build(workload: Workload, xp: Namespace, inputs: Inputs) -> Call:
-    differentiate = jax.value_and_grad(partial(workload.model, xp), wrt_positions(inputs))
+    model, wrt = partial(workload.model, xp), wrt_positions(inputs)
 
     @jax.jit
     def launch(*arguments: Array) -> tuple[Array, ...]:
-        value, gradients = differentiate(*arguments)
+        value, gradients = jax.value_and_grad(model, wrt)(*arguments) if wrt else (model(*arguments), ())
         return value, *gradients
 
     def call(*arguments: Array) -> tuple[Array, ...]:

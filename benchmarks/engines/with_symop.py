@@ -20,6 +20,15 @@ class SymopNamespace(Namespace):
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         return so.scan(step, init, xs)
 
+    def while_loop(self, condition: Callable[[Any], Array], body: Callable[[Any], Any], init: Any) -> Any:
+        return so.while_loop(condition, body, init)
+
+    def vmap(self, function: Callable[..., Any], *batches: Array) -> Any:
+        return so.vmap(function)(*batches)
+
+    def jacobian(self, function: Callable[[Array], Array], x: Array, mode: str) -> Array:
+        return so.jacobian(function(own := x.copy()), own, mode=mode)
+
     def cholesky(self, a: Array) -> Array:
         return so.linalg.cholesky(a)
 
@@ -67,8 +76,8 @@ def _graph(workload: Workload, inputs: Inputs, any_batch: bool) -> tuple[list[Ar
         for name, argument in inputs.items()
     ]
     value = workload.model(SymopNamespace(), *variables)
-    gradients = so.grad(value, [variables[position] for position in wrt_positions(inputs)])
-    return variables, [value, *gradients]
+    wrt = [variables[position] for position in wrt_positions(inputs)]
+    return variables, [value, *(so.grad(value, wrt) if wrt else ())]
 
 
 def _shape(argument: Input, any_batch: bool) -> tuple[int | str, ...]:

@@ -1,11 +1,12 @@
 """Every workload, by group. To add one, write its model and arguments and list it in a group."""
 
-from benchmarks.workloads import blocks, core, loops, sparse, structured, varied
+from benchmarks.workloads import blocks, core, loops, nested, sparse, structured, varied
 
 GROUPS = {
     "core": core.WORKLOADS,
     "varied": varied.WORKLOADS,
     "loops": loops.WORKLOADS,
+    "nested": nested.WORKLOADS,
     "sparse": blocks.WORKLOADS + sparse.WORKLOADS,
     "structured": structured.WORKLOADS,
 }

@@ -89,3 +89,8 @@ def test_table_names_the_peers_that_do_not_run_the_loops() -> None:
 def test_the_tables_mode(capsys: pytest.CaptureFixture[str]) -> None:
     assert main(["tables", "--only", "bag_zipf", "--rounds", "1", "--scale", "0.005"]) == 0
     assert "| bag_zipf" in capsys.readouterr().out
+
+
+def test_the_search_for_cliffs(capsys: pytest.CaptureFixture[str]) -> None:
+    assert main(["cliffs", "--only", "divide,fortran_sum", "--rounds", "1", "--scale", "0.1"]) == 0
+    assert "| divide, 100000, int32" in capsys.readouterr().out

@@ -61,24 +61,34 @@ class Kernel(Op):
         return next(filter(None, reasons), None) or replace(self, inplace=dict(pairs))
 
     def edits(self, node: Apply) -> Mapping[int, int]:
+        copied = {target: stage.value.subject for target, stage in self._starting_copies.items()}
+        return {o: self.inputs.index(copied[y]) for o, y in enumerate(self.outputs) if y in copied}
+
+    @cached_property
+    def _starting_copies(self) -> dict[Buffer, Stage]:
+        """For each buffer that starts as a copy of an input, the stage that does nothing if they are one."""
         starts = {s.buffer: s for nest in reversed(self.nests) for s in reversed(nest.stages)}
         return {
-            output: self.inputs.index(source)
-            for output, target in enumerate(self.outputs)
-            if target in starts
-            and isinstance(source := starts[target].value.subject, Buffer)
+            target: stage
+            for target, stage in starts.items()
+            if isinstance(source := stage.value.subject, Buffer)
             and source in self.inputs
             and source.shape == target.shape
-            and _copies(starts[target], source, target)
+            and not stage.combine
+            and stage.value.point == stage.point
         }
+
+    def _idle(self, overwritten: Mapping[Buffer, Buffer]) -> set[Stage]:
+        """The stages that would copy an array onto itself."""
+        return {s for y, s in self._starting_copies.items() if overwritten.get(s.value.subject) is y}
 
     def _obstacle(self, output: int, input: int) -> str | None:
         source, target = self.inputs[input], self.outputs[output]
         if source is None:
             return "the input is only a length"
-        written = False
+        written, idle = False, self._idle({source: target})
         for nest in self.nests:
-            stages = [stage for stage in nest.stages if not _copies(stage, source, target)]
+            stages = [stage for stage in nest.stages if stage not in idle]
             readers = [stage for stage in stages if source in stage.accesses]
             writers = [stage for stage in stages if stage.buffer is target]
             if readers and (written or (writers and not _reads_in_step(nest, readers, writers, source))):
@@ -95,7 +105,11 @@ class Kernel(Op):
         overwritten = self.overwritten(pairs)
         if not overwritten:
             return list(self.nests)
-        nests = (replace(nest, stages=_readers_first(nest.stages, overwritten)) for nest in self.nests)
+        idle = self._idle(overwritten)
+        nests = (
+            replace(nest, stages=tuple(s for s in _readers_first(nest.stages, overwritten) if s not in idle))
+            for nest in self.nests
+        )
         return [nest for nest in nests if nest.stages]
 
     def __str__(self) -> str:
@@ -144,17 +158,6 @@ def _same_distinct_rows(
     return all(row(stage, point[k]) is x for stage, point in points for k, x in written.items())
 
 
-def _copies(stage: Stage, source: Buffer | None, target: Buffer) -> bool:
-    """Whether a stage does nothing once `target` has the memory of `source`."""
-    value = stage.value
-    return (
-        stage.buffer is target
-        and not stage.combine
-        and value.subject is source
-        and value.point == stage.point
-    )
-
-
 def _readers_first(stages: Sequence[Stage], overwritten: Mapping[Buffer, Buffer]) -> tuple[Stage, ...]:
     writers: dict[Buffer, list[Stage]] = {}
     sorter: TopologicalSorter[Stage] = TopologicalSorter()
@@ -166,5 +169,4 @@ def _readers_first(stages: Sequence[Stage], overwritten: Mapping[Buffer, Buffer]
             for writer in writers.get(overwritten[source], ()):
                 if writer is not stage:
                     sorter.add(writer, stage)
-    sources = {target: source for source, target in overwritten.items()}
-    return tuple(s for s in sorter.static_order() if not _copies(s, sources.get(s.buffer), s.buffer))
+    return tuple(sorter.static_order())

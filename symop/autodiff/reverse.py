@@ -9,7 +9,7 @@ from typing import Any
 
 import symop.tensor as st
 from symop.autodiff import masks
-from symop.autodiff.deferring import DeferredVjp, deferred, deferring, is_deferred
+from symop.autodiff.deferring import DeferredVjp, deferred, deferring, is_deferred, is_deferring
 from symop.autodiff.flows import Cotangent, Flow, Need, tensors_of, with_tensors
 from symop.autodiff.forms import formed_like, listed
 from symop.autodiff.impossible import revised_for_impossible
@@ -217,7 +217,8 @@ def _active(
         need = max((needs.get(x, Need.NOTHING) for x in _differentiated_inputs(node)), default=Need.NOTHING)
         floats = [y for y in node.outputs if is_float(y.dtype)]
         if need and floats:
-            need = need if keeps_zeros(node) else Need.MASK
+            # A tangent is dropped where it is left out, so the first half of a jvp needs no mask.
+            need = need if keeps_zeros(node) or is_deferring.get() else Need.MASK
             needs.update((y, max(need, needs.get(y, need))) for y in floats)
             nodes.append(node)
     return nodes, needs

@@ -40,6 +40,7 @@ from symop.rewrite.engine import Engine, try_rule, with_plain_lengths
 from symop.rewrite.inplace import RULE as SWAP
 from symop.rewrite.inplace import swap_inplace
 from symop.rewrite.rules import Rule
+from symop.rewrite.sparse import add_columns_as_rows
 from symop.rewrite.specialize import specialize
 from symop.rewrite.trace import Trace
 from symop.tensor.products import MatMul, uses_gemm
@@ -206,6 +207,8 @@ class _Passes:
             self._settle(inner, "user", "stabilize", "constants")
             self._settle(inner, "user", "constants", "shapes", "algebra")
             _apply_once(inner, drop_unread_stacks, "regions")
+            if add_columns_as_rows in self.options.rules_of("sparse"):
+                _apply_once(inner, add_columns_as_rows, "sparse")
             self._bring_out_scatters(inner)
 
         nodes = (node for _, op in _regions(trace) for graph in op.graphs for node in nested_nodes(graph))

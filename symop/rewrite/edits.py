@@ -6,9 +6,7 @@ run before a gradient is taken, which would otherwise spell out the dense formul
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -38,7 +36,6 @@ from symop.tensor.views import DimShuffle, Reshape, Slice, dimshuffle
 from symop.tensor.windows import Window
 
 _NOT_FEW = "it does not edit a few elements of a large array"
-_MOST_COMPARED = 4
 
 
 def _selected(edit: Apply, x: Any) -> Any:
@@ -149,23 +146,6 @@ def read_before_choosing(node: Apply) -> Replacement:
     return [st.where(*(node.op(st.broadcast_to(x, whole.shape), *place) for x in inputs))]
 
 
-@built_in("sparse", Gather)
-def read_through_edit(node: Apply) -> Replacement:
-    """full(c).at[i].set(v)[j] -> where(i == j, v, c), so that the full array is never made."""
-    whole, *place = node.inputs
-    edits, start = edits_behind(whole)
-    if not 0 < len(edits) <= _MOST_COMPARED or uniform_value(start) is None or not touches_few(node):
-        return decline("it does not read a few elements of a uniform array with a few edits")
-    y, rest = node.op(start, *place), tuple(range(len(place) - whole.ndim, 0))
-    for edit in edits:
-        _, values, *written = edit.inputs
-        if not isinstance(edit.op, Scatter) or len(written) != len(place) or any(i.ndim for i in written):
-            return decline("an edit writes more than one place")
-        hit = st.expand_dims(reduce(operator.and_, map(st.equal, written, place)), rest)
-        y = st.where(hit, values if edit.op.mode == "set" else y + values, y)
-    return [y]
-
-
 def _unviewed(node: Apply, start: Any) -> Any:
     """What a view makes of `start`, the array before some edits, if that takes no pass over it."""
     result = node.outputs[0]
@@ -200,26 +180,51 @@ def edit_through_view(node: Apply) -> Replacement:
     """x.ravel().at[k].set(v).reshape(x.shape) -> x.at[k // n, k % n].set(v). So do other views."""
     edited = node.inputs[isinstance(node.op, UpdateSlice)]
     edits, start = edits_behind(edited)
-    if not edits or not all(map(touches_few, edits)):
+    if not edits or not node.outputs[0].ndim or not all(map(touches_few, edits)):
         return decline(_NOT_FEW)
     if not used_once(edited) or (x := _unviewed(node, start)) is None:
         return decline("the view is needed as an array of its own")
     for edit in edits:
-        x = Scatter(edit.op.mode)(x, edit.inputs[1], *_through(node, positions(edit)))  # type: ignore[attr-defined]
+        values, (first, *others) = edit.inputs[1], _through(node, positions(edit))
+        if isinstance(node.op, DimShuffle) and not set(node.op.pattern).issuperset(range(edited.ndim)):
+            first = st.broadcast_to(first, values.shape)  # The index of an axis that goes had a shape too.
+        x = Scatter(edit.op.mode)(x, values, first, *others)  # type: ignore[attr-defined]
     return [x]
+
+
+def _marked(mask: Any, link: Apply) -> Any:
+    """`mask` with the edit of an array that broadcasts to it, or None if that would name other places."""
+    op, (narrow, values, *place) = link.op, link.inputs
+    named = op.part.axes if isinstance(op, UpdateSlice) else range(len(place))
+    extra, lengths = mask.ndim - narrow.ndim, list(values.shape)
+    for axis, (own, wanted) in enumerate(zip(narrow.type.shape, mask.type.shape[extra:], strict=True)):
+        if own != wanted and (own != 1 or axis in named):
+            return None
+        if own != wanted:
+            lengths[axis - narrow.ndim] = mask.shape[extra + axis]
+    if narrow.type != mask.type:
+        values = st.broadcast_to(values, [*mask.shape[:extra], *lengths])
+    if isinstance(op, UpdateSlice):
+        return UpdateSlice(Slice(tuple(extra + axis for axis in named), op.part.steps), "add")(
+            mask, values, *place
+        )
+    rank = extra + max(index.ndim for index in place)
+    leading = [dimshuffle(Iota()(mask.shape[k]), [0, *[None] * (rank - 1 - k)]) for k in range(extra)]
+    return Scatter("add")(mask, values, *leading, *place)
 
 
 @built_in("sparse", bitwise_or)
 def mark_in_part(node: Apply) -> Replacement:
     """m | falses.at[i].add(v) -> m.at[i].add(v), for bools, such as those that say what a cost reads."""
     for mask, marks in (node.inputs, node.inputs[::-1]):
-        chain = added_to_zeros(marks) if marks.dtype == "bool" and marks.type == mask.type else []
+        chain = added_to_zeros(marks) if marks.dtype == "bool" and mask.type == node.outputs[0].type else []
         cheap = all(used_once(link.outputs[0]) or touches_few(link) for link in chain)
         # Moving the longer of two chains would make a long union quadratic.
         if chain and cheap and not 0 < len(added_to_zeros(mask)) < len(chain):
             for link in chain:
-                mask = link.op(mask, *link.inputs[1:])
-            return [mask]
+                mask = None if mask is None else _marked(mask, link)
+            if mask is not None:
+                return [mask]
     return decline("neither operand marks a few elements of a bool array")
 
 

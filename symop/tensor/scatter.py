@@ -13,10 +13,11 @@ import numpy as np
 import symop.tensor as st
 from symop.graph.dtypes import stalls
 from symop.graph.errors import IndexShapeError
-from symop.graph.lengths import Shape, Symbol, at_most, depends_on_data
+from symop.graph.lengths import Shape, Symbol, at_most, depends_on_data, product
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.graph.parameters import FLAG, Kind, one_of
 from symop.graph.registry import BY_NAME, Named, stable
+from symop.graph.reliance import is_literal
 from symop.graph.requirements import Requirement, matching
 from symop.loops.definitions import Assembled, Definition, Pass, Pointwise, Reader
 from symop.loops.expressions import ADD, WHERE, Expr, Function, Point, as_index, call, inside, within
@@ -24,7 +25,7 @@ from symop.loops.stages import typical_size
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, stretched
 from symop.tensor.operands import is_of
 from symop.tensor.primitive import Primitive, first_only
-from symop.tensor.scalars import bitwise_and, bitwise_or
+from symop.tensor.scalars import add, bitwise_and, bitwise_or, multiply
 from symop.tensor.shapes import as_length, values_of
 from symop.tensor.views import DimShuffle, Selection, Slice, View
 
@@ -65,15 +66,29 @@ def _indices_broadcast(indices: Sequence[Any]) -> Iterator[Requirement]:
     return (replace(r, error=IndexShapeError) for r in broadcast_requirements("index", indices))
 
 
-def _counted(indices: Sequence[Any]) -> set[int]:
-    """The axes, from the end, along which one of the indices is nothing but 0, 1, 2 and so on."""
-    axes: set[int] = set()
-    for index in indices:
-        x = index
-        while x.owner and isinstance(x.owner.op, DimShuffle):
-            x = x.owner.inputs[0]
-        if x.owner and isinstance(x.owner.op, st.ranges.Iota):
-            axes.update(axis for axis in range(-index.ndim, 0) if index.type.shape[axis] != 1)
+def _never_repeats(x: Any) -> bool:
+    """Whether all the elements of an index surely differ, as those that stand for a slice do."""
+    if is_literal(x):
+        return len(np.unique(x.data)) == x.data.size
+    op, inputs = (x.owner.op, x.owner.inputs) if x.owner else (None, [])
+    if op in (add, multiply):
+        return any(
+            not other.ndim
+            and (op == add or (is_literal(other) and other.data != 0))
+            and _never_repeats(varying)
+            for varying, other in (inputs, inputs[::-1])
+        )
+    return _never_repeats(inputs[0]) if isinstance(op, DimShuffle) else isinstance(op, st.ranges.Iota)
+
+
+def _counted(indices: Sequence[Any], lengths: Shape) -> set[int]:
+    """The axes, from the end, along which one of the indices alone tells the positions apart."""
+    axes = set()
+    for index in filter(_never_repeats, indices):
+        varying = [axis for axis in range(-index.ndim, 0) if index.type.shape[axis] != 1]
+        # An unknown length may turn out to be 1, and be stretched.
+        if len(varying) == 1 and index.type.shape[varying[0]] == lengths[varying[0]]:
+            axes.add(varying[0])
     return axes
 
 
@@ -185,7 +200,9 @@ class Scatter(Primitive):
         rank, lengths = len(shape), broadcast_shape([index.type.shape for index in indices])
         # An axis that an index counts along, as a batch's does, tells its positions' places apart.
         open_axes = [
-            axis for axis in range(rank) if lengths[axis] != 1 and axis - rank not in _counted(indices)
+            axis
+            for axis in range(rank)
+            if lengths[axis] != 1 and axis - rank not in _counted(indices, lengths)
         ]
         if not open_axes:
             return st.ones([1] * rank, "bool")
@@ -197,6 +214,14 @@ class Scatter(Primitive):
                 last = st.moveaxis(st.broadcast_to(index, shape), axis, -1)
                 repeated = repeated & (last[..., :, None] == last[..., None, :])
             return st.moveaxis(~st.any(repeated, -1), -1, axis)
+        if not at_most(product(x.type.shape[: len(indices)]), _DENSE_PER_INDEXED * product(lengths)):
+            # So does sorting them, however large the array turns out to be.
+            places = indices[0]
+            for index, n in zip(indices[1:], x.shape[1:], strict=False):
+                places = places * n + index
+            order = st.argsort(places := st.ravel(st.broadcast_to(places, shape)))
+            ends = st.diff(Gather()(places, order), append=-1) != 0
+            return st.reshape(Scatter("set", distinct=True)(st.zeros_like(ends), ends, order), shape)
         turn = st.reshape(st.ranges.Iota()(math.prod(shape)), shape)
         return Gather()(self(st.zeros(x.shape[: len(indices)], "int64"), turn, *indices), *indices) == turn
 

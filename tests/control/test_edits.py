@@ -104,10 +104,29 @@ def window(x):
     return along(x, lambda b, t: b.at[t].set(st.tanh(b[t - 2 : t].sum()) + x[t]), x, 2)
 
 
+def table(x):
+    def step(b, t):
+        return b.at[t, 1:].set(st.tanh(b[t - 1, :-1])).at[t, 2:40:3].set(b[t - 1, :39:3] / 2)
+
+    return along(x, step, x[:, None] * st.linspace(0, 1, 40))
+
+
+def repeated_places(x):
+    return along(x, lambda b, t: b.at[t * st.arange(40) % 4 + t // 2].set(st.sin(b[t] + st.arange(40))))
+
+
+def row_after_element(x):
+    def step(b, t):
+        b = b.at[t, 0].add(b[t - 1].max() / 9).at[t].add(b[t - 1, 1])
+        return b, b[t].sum()
+
+    return so.scan(step, st.stack([x, 2 * x, x * x], 1), st.arange(1, x.shape[0]))[1]
+
+
 MODELS = [
     lookup, lookup_in_branches, lookup_of_windows, edit, edit_and_stack, edit_in_a_branch, edit_under_where,
     edit_in_a_while_loop, edit_in_an_inner_loop, swap, read_after_write, through_ravel, through_transpose,
-    column, part_of_a_row, two_carries, pair, window,
+    column, part_of_a_row, two_carries, pair, window, table, repeated_places, row_after_element,
 ]  # fmt: skip
 
 
@@ -150,9 +169,8 @@ def largest_call(inputs, outputs, in_loops=True, **options):
 @pytest.mark.parametrize("model, way", PAIRS)
 def test_a_turn_costs_what_it_touches(model, way):
     x = st.vector("x", shape=(LARGE,))
-    # docs/limits.md has these two.
-    copies = way is WAYS["hessian_times_vector"] and model in (read_after_write, edit_in_an_inner_loop)
-    assert largest_call([x], way(model, x)) < (100 * LARGE if copies else LARGE / 100)
+    copies = (model, way) == (edit_in_an_inner_loop, WAYS["hessian_times_vector"])  # As docs/limits.md says.
+    assert (largest_call([x], way(model, x)) > LARGE / 100) == copies
 
 
 @pytest.mark.parametrize("model, way", PAIRS)
@@ -175,7 +193,6 @@ def test_gradients_against_differences(model):
 #: For each rule, a program that is quadratic without it.
 ON_EDITS = {
     "choose_inside_edit": (edit_under_where, "value"),
-    "read_through_edit": (edit_and_stack, "hessian_times_vector"),
     "edit_through_view": (through_ravel, "value"),
     "mark_in_part": (edit_under_where, "gradient"),
     "scatter_after_cond": (lookup_in_branches, "gradient"),
@@ -216,7 +233,7 @@ def test_an_update_costs_what_it_touches(update):
 
 def looked_up(kind, w, ids):
     def step(h, rows):
-        return st.tanh(h + w[rows].sum(0))
+        return st.tanh(h + w[rows].sum(0) + w[rows[0], 1:3].sum())
 
     h = st.zeros(4)
     if kind == "cond":

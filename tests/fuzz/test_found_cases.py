@@ -69,3 +69,15 @@ def test_an_index_from_memory_that_only_enters_a_value():
     n, rows = st.scalar("n", dtype="int64"), st.vector("rows", dtype="int64")
     f = so.function([n, rows], [st.arange(2 * n).reshape(n, 2)[rows], st.pad(st.arange(n), 2)[rows]])
     assert [y.tolist() for y in f(4, [3, 0])] == [[[6, 7], [0, 1]], [1, 0]]
+
+
+def test_a_set_of_everything_does_not_overwrite_its_values():
+    w = so.shared(np.arange(6.0), "w", shape=(None,))
+    f = so.function([], w.at[:].set(w[::-1]), updates={w: w})
+    assert f().tolist() == [5, 4, 3, 2, 1, 0]
+
+
+def test_axes_do_not_join_because_the_array_is_empty():
+    x = st.tensor3("x", shape=(0, 2, 2))
+    f = so.function([x], st.log(st.sum(st.exp(st.where(x > 0.25, st.sin(x + x), -np.inf)), 2)))
+    assert f(np.zeros((0, 2, 2))).shape == (0, 2)

@@ -262,22 +262,16 @@ CASES = {
     "read_before_choosing": [
         Case(lambda table, s, t: [st.where(table > s, table, t)[5], st.where(s > t, s, table)[1:3, 0]], ANY)
     ],
-    "read_through_edit": [
-        Case(
-            lambda s, t: (
-                st.ones((ROWS, 3), s.dtype).at[k := (s > t) - 1].set(s).at[k * k * 69].add(t)[[69, 0]]
-            ),
-            ANY,
-        ),
-        Case(lambda s, t: st.zeros((ROWS, 3), s.dtype).at[(s > t) * 1, 2].add(s)[np.array([0, 1]), -1], ANY),
-    ],
     "edit_through_view": [
         Case(lambda table, s: table.ravel().at[100].set(s).at[-1].add(s).reshape(ROWS, 3), ANY),
+        Case(lambda table, s: table[None].at[:, 4:6, 1].set(s).at[[0, 0], 5, 2].add(s).squeeze(0), ANY),
         Case(lambda table, s, t: table.T.at[2, 7].set(s).at[:, 7].add(t).T, ANY),
         Case(lambda table, s: table.at[68:2:-1].set(table[68:2:-1].at[1].set(s)), ANY),
     ],
     "mark_in_part": [
-        Case(lambda table, g, i: table | st.zeros_like(table).at[i].add(g).at[5, 1].add(True), ("bool",))
+        Case(lambda table, g, i: table | st.zeros_like(table).at[i].add(g).at[5, 1].add(True), ("bool",)),
+        Case(lambda table, x, i: spread(x[:, None], i, (1,)).at[3:5].add(x.any()) | table, ("bool",)),
+        Case(lambda table, g, i: st.stack([table, ~table]) | spread(g, i).at[7, 1:].add(True), ("bool",)),
     ],
     "drop_repeated_region": [
         Sums(lambda x, s, t: [y := last(lambda c, e: c * st.sign(e), s, x), so.jvp(y, s, t)]),

@@ -9,11 +9,14 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply, Variable
 from symop.graph.traversal import toposort
 from symop.tensor.elemwise import Broadcasting
+from symop.tensor.products import MatMul
+from symop.tensor.reduce import Reduce
 from symop.tensor.scatter import Gather, UpdateSlice, is_small, touches_few
 from symop.tensor.views import Selection, View
 
 # Each read is compared with the whole graph.
 _MOST_READS = 128
+_FUSING = Broadcasting | Selection | UpdateSlice | Reduce | MatMul
 
 
 class Edits:
@@ -48,7 +51,7 @@ class Edits:
         while stack:
             for user in {reader for reader, _ in stack.pop().clients} - users - {edit}:
                 users.add(user)
-                stack += user.outputs if isinstance(user.op, Broadcasting | Selection | UpdateSlice) else ()
+                stack += user.outputs if isinstance(user.op, _FUSING) else ()
         later = toposort((x for user in users for x in user.inputs), inputs_of=self._inputs_of)
         return not users.isdisjoint(self.nodes) or edit in later
 

@@ -340,7 +340,7 @@ class _RowNest:
             isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
         )
         strip = Strip(self.rows, Symbol(hint="row"), length if whole else Axis(longest + 1, "rows"), length)
-        tree = scheduler.tree(self.choices, strip, self.scratch)
+        tree = replace(scheduler.tree(self.choices, strip, self.scratch), when=when)
         blocks, chunks = self._blocks(length) if self.partials else None, self._chunks(length)
         scratch = [*tree.scratch, *self.partials]
         scheduler.place(scratch, 1 if chunks == 1 else THREADS)
@@ -350,7 +350,7 @@ class _RowNest:
         schedule.nests.append(
             Rows(
                 tree,
-                self.extent * when,
+                self.extent,
                 self.outer,
                 chunks,
                 scratch,

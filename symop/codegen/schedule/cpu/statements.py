@@ -67,7 +67,7 @@ def _parallel(rows: Rows) -> Parallel:
         inside = [*_Emitter(blocks.clear).statements, strips, *_Emitter(blocks.flush).statements]
         body = Steps(blocks.first, blocks.count, first, last, blocks.length, inside)
     return Parallel(
-        rows.extent,
+        rows.extent * rows.tree.when,
         strip.most,
         rows.chunks,
         first,

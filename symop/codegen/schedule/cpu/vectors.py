@@ -57,6 +57,8 @@ def step_along(offset: Length, run: Run) -> Length | None:
 
 def _offset(buffer: Buffer, last: int | None, point: Point) -> Length:
     """That of a point, if the dimension `last` is made the contiguous one."""
+    if 0 in buffer.shape:  # Strides of 0 would make any axes look contiguous.
+        buffer = replace(buffer, shape=tuple(n or 2 for n in buffer.shape))
     return (buffer if last is None else replace(buffer, layout=moved_last(buffer, last))).offset(point)
 
 
@@ -114,14 +116,17 @@ class VectorPlanner:
         return min(plans, key=lambda plan: sum(self._points(s) * c.cycles for s, c in plan[0].items()))
 
     def _all_joined(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]] | None:
-        """The plan in which each stage is one vector loop, if a last axis is unknown and so may be short."""
+        """The plan in which each stage joins its last axes, if the very last is unknown and may be short."""
         if all(len(s.axes) < 2 or isinstance(s.axes[-1].extent, int) for s in self.stages):
             return None
         choices: dict[Stage, VectorChoice] = {}
         innermost: dict[Buffer, int] = {}
         for stage in self.stages:
-            may_join = stage.axes and self.rows.get(stage) not in stage.axes[1:] and not stage.ordered
-            if not (may_join and (joined := self._assess(stage, stage.axes, innermost))):
+            runs = [stage.axes[i:] for i in range(max(len(stage.axes) - 1, 1))]
+            runs = [run for run in runs if run and self.rows.get(stage) not in run[1:] and not stage.ordered]
+            if not (
+                joined := next(filter(None, (self._assess(stage, run, innermost) for run in runs)), None)
+            ):
                 return None
             choices[stage] = joined
             innermost.update((b, d) for b, d in joined.innermost.items() if b in self.scratch)

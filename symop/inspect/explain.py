@@ -87,8 +87,8 @@ def _loop_lines(schedule: Schedule, renaming: Mapping[Length, Length]) -> Iterat
             )
             strips = f"in strips of {strip.most}" if isinstance(strip.most, int) else "in strips"
             threads = "on one thread" if nest.chunks == 1 else "threaded if there is enough work"
-            some = "" if nest.tree.when == 1 else "for some lengths, "
-            yield f"{some}{rows} rows {strips}, {threads}, {_vectors([nest.tree])}"
+            some = "" if nest.tree.when == 1 else ", for some lengths"
+            yield f"{rows} rows {strips}, {threads}, {_vectors([nest.tree])}{some}"
     trees = [nest for nest in schedule.nests if isinstance(nest, Tree)]
     if count := sum(branch.axis is not None for tree in trees for branch in tree.branches):
         yield f"{counted(count, 'plain loop')} on one thread, {_vectors(trees)}"

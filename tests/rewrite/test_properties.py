@@ -297,6 +297,11 @@ CASES = {
         Sums(lambda table, i, s: so.grad(last(lambda c, k: table[k].sum() - c, s, i, reverse=True), table)),
     ],
     "scatter_after_cond": [
+        OnC(
+            lambda w, v, g, i, s: dict(
+                zip([w, v], so.cond(s > 0, lambda: (w.at[i].set(g), w), lambda: (w, v)), strict=True)
+            )
+        ),
         Sums(lambda table, g, i, s: table + so.cond(s > 0, lambda: spread(g, i), lambda: spread(-g, i + 1))),
         Sums(lambda w, g, i, s: {w: so.cond(s > 0, lambda: w.at[i + 68].add(g), lambda: w)}),
     ],
@@ -370,7 +375,7 @@ CASES = {
     "carry_through_cond": [
         OnC(
             lambda w, v, g, i, s: dict(
-                zip([w, v], so.cond(s > 0, lambda: (w.at[i].set(g), w), lambda: (w, v)), strict=True)
+                zip([w, v], so.cond(s > 0, lambda: (w.at[i].set(g)[::-1], w), lambda: (w, v)), strict=True)
             )
         ),
     ],

@@ -53,8 +53,8 @@ class Cpu(Target):
     typical_strip, typical_width = 128, 100
     #: Lanes that are further apart than this many bytes each take a cache line, and often the same set.
     far = 256
-    #: So few points, with so little arithmetic, cost less than moving their values in and out of vectors.
-    few_points, light_stage = 8, 12
+    #: So few points, with no dearer function, cost less than moving their values in and out of vectors.
+    few_points, light_function = 8, 12
     #: The same, for the tail of a loop whose lanes are moved singly.
     light_tail = 4
     #: A stage that reads an array this many times over gains by transposing it; a table, only up to a size.

@@ -374,8 +374,8 @@ CASES = {
     "drop_unread_stacks": [Case(lambda x, s: so.scan(lambda c, e: (c * e, (c, -e)), s, x)[1][1], NUMBERS)],
     "carry_through_cond": [
         OnC(
-            lambda w, v, g, i, s: dict(
-                zip([w, v], so.cond(s > 0, lambda: (w.at[i].set(g)[::-1], w), lambda: (w, v)), strict=True)
+            lambda w, v, s: dict(
+                zip([w, v], so.cond(s > 0, lambda: (w.at[1].set(v[2]), w), lambda: (w, v)), strict=True)
             )
         ),
     ],

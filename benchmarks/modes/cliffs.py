@@ -86,8 +86,8 @@ def measure(names: Sequence[str] | None, rounds: int, scale: float) -> Iterator[
         every = list(pool.map(functions, chosen))
     for (formula, shape, dtype), own in zip(chosen, every, strict=True):
         arguments = formula.arguments(shape, dtype)
-        wanted = formula.in_numpy(*(x.astype(float) if x.dtype.kind == "f" else x for x in arguments))
-        wrong = not all(_agrees(x, y) for f in own for x, y in zip(f(*arguments), wanted, strict=True))
+        # Where float64 is not enough to tell, NumPy's own rounding may be to blame.
+        wrong = not any(_agree(own, formula, arguments, wide) for wide in (np.float64, np.longdouble))
         point = Point(f"{formula.name}, {' x '.join(map(str, shape))}, {dtype}", *[math.inf] * 3, wrong)
         # A first look is short. What it takes for a cliff gets the other rounds.
         for _ in range(rounds):
@@ -105,7 +105,12 @@ def _time(function: Callable[..., Any], arguments: Sequence[np.ndarray]) -> floa
     return time_call(Call(function, tuple(arguments)), TURN_SECONDS, WARM_UP_SECONDS)
 
 
-def _agrees(found: np.ndarray, wanted: Any) -> bool:
+def _agree(own: Sequence[Any], formula: Formula, arguments: Sequence[np.ndarray], dtype: type) -> bool:
+    wanted = formula.in_numpy(*(x.astype(dtype) if x.dtype.kind == "f" else x for x in arguments))
+    return all(_is_close(x, y) for f in own for x, y in zip(f(*arguments), wanted, strict=True))
+
+
+def _is_close(found: np.ndarray, wanted: Any) -> bool:
     tolerance = 1000 * np.finfo(found.dtype).eps if found.dtype.kind == "f" else 0
     wanted = np.asarray(wanted, float)
     return found.shape == wanted.shape and abs(found - wanted).max() <= tolerance * max(abs(wanted).max(), 1)

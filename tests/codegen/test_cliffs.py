@@ -110,3 +110,11 @@ def test_whole_vectors_divided_by_an_argument(dtype):
     for divisor in np.array([*edges, *[-1, -7] * (info.min < 0)], dtype):
         with np.errstate(all="ignore"):
             assert_array_equal(f(values, divisor), [values // divisor, values % divisor])
+
+
+@pytest.mark.parametrize("static", [True, False])
+@pytest.mark.parametrize("shape, axis", [((100_000, 70), 0), ((2, 100_000, 40), 1), ((70, 50_000, 3), 1)])
+def test_a_long_float32_sum_along_any_axis_does_not_drift(shape, axis, static):
+    x = st.tensor("x", shape=shape if static else (None,) * len(shape), dtype="float32")
+    shares = so.function([x], x / x.sum(axis, keepdims=True))(np.full(shape, 0.1, "float32"))
+    assert_allclose(shares * shape[axis], 1, 2e-6)

@@ -17,7 +17,7 @@ from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Blocks, Rows, Sc
 from symop.codegen.schedule.cpu.sharing import LoopSharing
 from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.codegen.schedule.cpu.streaming import streamed
-from symop.codegen.schedule.cpu.vectors import VectorChoice, VectorPlanner, moved_last, step_along
+from symop.codegen.schedule.cpu.vectors import Run, VectorChoice, VectorPlanner, moved_last, step_along
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, Symbol, at_most, bounds, product, symbols_of, typical
 from symop.loops.expressions import (
@@ -198,8 +198,33 @@ class _RowNest:
             choice = choices[original]
             stage = self._reading_packed(original, choice)
             if not all(whole.separates(axes[whole]) for axes in nest.shared):
-                stage = self._accumulating(stage, choice)
-            self.rows[stage], self.choices[stage] = rows[original], choice
+                stages = [self._accumulating(stage, choice)]
+            else:
+                stages = self._without_drift(stage, choice.run, rows[original])
+            for stage in stages:
+                self.rows[stage], self.choices[stage] = rows[original], choice
+
+    def _without_drift(self, stage: Stage, run: Run, row: Axis) -> list[Stage]:
+        """A long sum within a row that is kept in memory has no carry, and so runs in a wider dtype."""
+        target, dtype = stage.buffer, total_dtype(stage.combine, stage.buffer.dtype)
+        kept = tuple(filter(stage.moves_with, stage.axes))
+        terms = product(axis.extent for axis in stage.axes if axis not in kept)
+        if (
+            dtype == target.dtype
+            or stage.start is None
+            or at_most(terms, 4 * CPU.rows_per_block)
+            or not set(kept).issuperset(run)
+            or not ordered_loops(stage, run, row, self.scheduler.vector_bytes).revisits
+        ):
+            return [stage]
+        shape = (1 if index in self.outer else n for index, n in zip(stage.point, target.shape, strict=True))
+        total = load(wide := Buffer(target.name, dtype, tuple(shape)), stage.point)
+        self.scratch[wide] = self.scratch.get(target)
+        value, start = cast(stage.value, dtype), cast(stage.start, dtype)
+        return [
+            replace(stage, buffer=wide, point=total.point, value=value, start=start),
+            Stage(kept, target, stage.point, cast(total, target.dtype)),
+        ]
 
     def _temporary(self, like: Buffer, dtype: str, innermost: int | None) -> Buffer:
         buffer = Buffer(

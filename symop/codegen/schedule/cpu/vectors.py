@@ -69,7 +69,7 @@ def _plain_dimension(point: Point, axis: Axis) -> int | None:
 
 
 def _is_a_few_scalars(stage: Stage) -> bool:
-    """Whether a stage unrolls into such short work that moving its values in and out of vectors would cost more."""
+    """Whether a stage unrolls into so little that moving its values in and out of vectors would cost more."""
     short = all(isinstance(axis.extent, int) and axis.extent <= CPU.short for axis in stage.axes)
     costs = (x.subject.cost for x in stage.expressions if x.kind == "call")
     return short and stage.size <= CPU.few_points and max(costs, default=0) <= CPU.light_function

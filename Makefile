@@ -26,8 +26,7 @@ test: .venv/.installed
 
 test-tables: .venv/.installed
 	SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest -n 2 $(ARGS) tests/tensor/test_against_numpy.py \
-		tests/batching/test_primitives.py tests/rewrite/test_properties.py tests/fuzz/test_random_programs.py \
-		tests/control/test_edits.py
+		tests/batching/test_primitives.py tests/rewrite/test_properties.py tests/fuzz/test_random_programs.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -52,9 +52,15 @@ enum {
 typedef REAL VECTOR __attribute__((vector_size(SO_TARGET_VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
 typedef LANE_INDEX TYPED(lane_indices) __attribute__((vector_size(SO_TARGET_VECTOR_BYTES)));
 
-/* c = alpha * terms + beta * d */
+/* c = alpha * terms + beta * d. Both products are rounded, so that one which overflows is not lost. */
+#ifndef __clang__
+__attribute__((optimize("fp-contract=off")))
+#endif
 static __attribute__((noinline)) void TYPED(combine)(const so_product *p, const void *terms, i64 terms_row)
 {
+#ifdef __clang__
+#pragma clang fp contract(off)
+#endif
     REAL alpha = (REAL)p->alpha, beta = (REAL)p->beta;
     i64 m = p->m, n = p->n, d_column = p->d_column;
     for (i64 i = 0; i < m; i++) {
@@ -98,6 +104,8 @@ SO_INLINE void TYPED(tile)(const so_product *p, const int rows, const int vector
 
     VECTOR spilled[MAX_TILE_ROWS * PANEL_VECTORS] __attribute__((aligned(64)));
     int direct = p->m == rows && p->n == vectors * LANES && (!p->d || p->d_column == 1);
+    /* A factor that could overflow is left to `combine`. */
+    direct &= !p->d || (__builtin_fabs(p->alpha) <= 1 && __builtin_fabs(p->beta) <= 1);
     REAL *c = direct ? p->c : (void *)spilled, alpha = direct ? (REAL)p->alpha : 1;
     i64 c_row = direct ? p->c_row : vectors * LANES;
     if (direct && p->d) {

@@ -186,8 +186,8 @@ def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool
     """`a` sorted along `axis`, NaN last. It is stable whatever `kind` and `stable` say."""
     a = ravel(a) if axis is None else as_tensor(a)
     axis = normalize_axis(0 if axis is None else axis, a)
-    rows = moveaxis(a, axis, -1)
-    return moveaxis(gather_along(rows, argsort(rows), a.ndim - 1), -1, axis)
+    rows = _numeric(moveaxis(a, axis, -1))
+    return moveaxis(cast(gather_along(rows, argsort(rows), a.ndim - 1), a.dtype), -1, axis)
 
 
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:

@@ -362,7 +362,7 @@ CASES = {
         OnC(lambda a, b, c, s, t: t * c + s * (st.sign(a).T @ b)),
     ],
     "transpose_product": [Sums(lambda a, b: [(st.sign(a).T @ b).T, (a.T @ st.sign(b[::-1])).T])],
-    "sum_of_products": [Sums(lambda a, b: (a.reshape(-1, 2, 16).mT @ b.reshape(-1, 2, 16)).sum(0))],
+    "sum_of_products": [Sums(lambda a, b: (st.sign(a).reshape(-1, 2, 16).mT @ b.reshape(-1, 2, 16)).sum(0))],
     "fuse": [
         OnC(lambda m, x, s: [((m + m) * st.sign(x)[:, None]).sum(0), st.where(x > s, x / s, m.max(1))]),
         Case(lambda x, y: [(x * y + x) // y, st.maximum(-x, y) % x], ("int8", "uint8", "int64"), target="c"),

@@ -43,8 +43,9 @@ def in_blocks(node: Apply, length: Length) -> list[Any]:
         *(UpdateSlice(_ROWS, "set")(whole, part, start) for whole, part in pairs),
         position + length_variable(-length if op.reverse else length),
     ]
-    body = FunctionGraph([*carried, *fixed], with_plain_lengths(updates, ()), [start, count], updated=carried)
-    body.given_symbols = body.given_symbols | op.graphs[0].given_symbols | set(symbols_of(steps))
+    given = op.graphs[0].given_symbols.union(symbols_of(steps))
+    updates = with_plain_lengths(updates, ())
+    body = FunctionGraph([*carried, *fixed], updates, [start, count], updated=carried, given=given)
     outer = Scan((body,), len(carried))
     inputs = [length_variable(blocks), *starts, *others]
     return Apply.trusted(outer, inputs, [x.type.variable() for x in carried], node.origin).outputs[:-1]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from symop.graph.display import Displayed
 from symop.graph.errors import MissingInputError
-from symop.graph.lengths import DataSymbol
+from symop.graph.lengths import DataSymbol, Symbol
 from symop.graph.nodes import Apply, Constant, Variable, symbols_in
 from symop.graph.op import Op
 from symop.graph.origin import Origin, located
@@ -49,12 +49,13 @@ class FunctionGraph(Displayed):
         effects: Sequence[Variable] = (),
         requirements: Sequence[Requirement] = (),
         updated: Sequence[Variable] = (),
+        given: Iterable[Symbol] = (),
     ) -> None:
         self.updated = list(updated)
         self.inputs = list(inputs)
         self.requirements = list(requirements)
         #: The symbols that are known when the graph starts.
-        self.given_symbols = symbols_in(inputs)
+        self.given_symbols = symbols_in(inputs).union(given)
         self.nodes: set[Apply] = set()
         self.variables: set[Variable] = set(inputs)
         #: Once set, the order in which the nodes must run.

@@ -81,3 +81,19 @@ def test_axes_do_not_join_because_the_array_is_empty():
     x = st.tensor3("x", shape=(0, 2, 2))
     f = so.function([x], st.log(st.sum(st.exp(st.where(x > 0.25, st.sin(x + x), -np.inf)), 2)))
     assert f(np.zeros((0, 2, 2))).shape == (0, 2)
+
+
+def test_blocks_of_a_scan_whose_steps_come_from_data():
+    x, n = st.scalar("x"), st.scalar("n", dtype="int64")
+
+    def step(carry, _):
+        def body(c):
+            return c[0] + 1, (log := st.log(carry[1])), log
+
+        last = so.while_loop(lambda c: c[0] < n, body, (0 * n, carry[0], x), max_steps=2)[2]
+        final, copies = so.scan(lambda c, _: (c, c), last, st.arange(4), reverse=True)
+        return (final, copies.sum()), None
+
+    gradient = so.grad(so.scan(step, (x, x), st.arange(8), reverse=True)[0][0], x)
+    f, plain = (so.function([x, n], gradient, target="numpy", optimize=on) for on in (True, False))
+    assert_allclose(f(9, 1), plain(9, 1), 1e-12)

@@ -81,10 +81,11 @@ def test_dropped_functions_give_back_their_libraries_and_their_graphs():
     compile_and_call()
     tracemalloc.start()
     try:
-        (files, memory), (later_files, later_memory) = footprint(3), footprint(15)
+        files, memory = zip(*(footprint(4) for _ in range(5)), strict=True)
     finally:
         tracemalloc.stop()
-    assert later_files <= files and later_memory - memory < 15 * 1000
+    # A leak shows in every round. A table from before the tracing, which is rebuilt now and then, shows once.
+    assert files[-1] <= files[0] and np.diff(memory).min() < 4 * 1000
 
 
 @pytest.mark.parametrize("target", ["c", "numpy"])

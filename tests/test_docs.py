@@ -16,7 +16,7 @@ from tests.test_public_api import MODULES, listing
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?", re.M | re.S)
-C_FILE = re.compile(r"^```c(?:uda)?\n(?P<text>/\* (?P<name>\w+\.cu?)\b.*?)^```\n", re.M | re.S)
+C_FILE = re.compile(r"^```c(?:uda)?\n(?P<text>/\* (?P<name>\w+\.(?:cu?|h))\b.*?)^```\n", re.M | re.S)
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

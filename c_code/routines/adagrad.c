@@ -30,6 +30,12 @@ typedef struct {
     i64 starts[GROUPS + 1];
 } SO_OWN(groups);
 
+SO_INLINE i64 SO_OWN(width)(const so_args *args) {
+    i64 width = 1;
+    for (int axis = 1; axis < NDIM_param; axis++) width *= args->param.shape[axis];
+    return width;
+}
+
 SO_INLINE i64 SO_OWN(group_of)(i64 row) { return (i64)((u64)row * 0x9E3779B97F4A7C15u >> (64 - GROUP_BITS)); }
 
 SO_INLINE void SO_OWN(update)(const so_args *args, i64 position, i64 width, REAL lr, REAL eps, REAL decay) {
@@ -58,7 +64,7 @@ SO_INLINE void SO_OWN(update)(const so_args *args, i64 position, i64 width, REAL
 static void SO_OWN(update_groups)(const void *context, i64 begin, i64 end, int worker) {
     const SO_OWN(groups) *groups = context;
     const so_args *args = groups->args;
-    const i64 *order = args->order.data, width = args->param.shape[1], stop = groups->starts[end];
+    const i64 *order = args->order.data, width = SO_OWN(width)(args), stop = groups->starts[end];
     const i64 row_bytes = width * (i64)sizeof(REAL), moment_bytes = ROWWISE ? (i64)sizeof(REAL) : row_bytes;
     const REAL lr = *args->lr.data, eps = *args->eps.data, decay = *args->decay.data;
     for (i64 k = groups->starts[begin]; k < stop; k++) {
@@ -71,7 +77,7 @@ static void SO_OWN(update_groups)(const void *context, i64 begin, i64 end, int w
 }
 
 static int SO_OWN(run)(const so_args *args) {
-    const i64 size = args->param.shape[0], width = args->param.shape[1], count = args->rows.shape[0];
+    const i64 size = args->param.shape[0], width = SO_OWN(width)(args), count = args->rows.shape[0];
     const i64 cells = size * width, moments = ROWWISE ? size : cells, *rows = args->rows.data;
     if (!INPLACE_new_param && cells) __builtin_memcpy(args->new_param.data, args->param.data, cells * sizeof(REAL));
     if (!INPLACE_new_moment && moments) __builtin_memcpy(args->new_moment.data, args->moment.data, moments * sizeof(REAL));

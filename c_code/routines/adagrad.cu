@@ -10,8 +10,14 @@ constexpr bool ROWWISE = NDIM_moment == 1;
 /* The most columns that a lane holds. */
 constexpr int HELD = 16 / sizeof(T);
 
+SO_INLINE i64 row_width(const so_args *a) {
+    i64 width = 1;
+    for (int axis = 1; axis < NDIM_param; axis++) width *= a->param.shape[axis];
+    return width;
+}
+
 SO_INLINE void copy_tables(const so_block &block, const so_args *a) {
-    const i64 size = a->param.shape[0], cells = size * a->param.shape[1];
+    const i64 size = a->param.shape[0], cells = size * row_width(a);
     if (!INPLACE_new_param) so_copy(block, a->new_param.data, a->param.data, cells);
     if (!INPLACE_new_moment) so_copy(block, a->new_moment.data, a->moment.data, ROWWISE ? size : cells);
 }
@@ -46,7 +52,7 @@ struct columns {
 
 /* All the updates of the row whose sorted positions start at `first`. A whole warp calls it. */
 SO_INLINE void update_row(const so_args *a, so_pairs sorted, i64 first) {
-    const i64 count = a->rows.shape[0], width = a->param.shape[1], row = (i64)sorted.keys[first];
+    const i64 count = a->rows.shape[0], width = row_width(a), row = (i64)sorted.keys[first];
     const int lane = SO_THREAD % SO_WARP, held = (int)so_least(width, HELD * SO_WARP) - lane;
     const T lr = *a->lr.data, eps = *a->eps.data, decay = *a->decay.data;
     T *const param = a->new_param.data + row * width, *const moment = a->new_moment.data + row * (ROWWISE ? 1 : width);

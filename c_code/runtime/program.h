@@ -6,7 +6,8 @@
  *                                  outputs, workspace_bytes and work. It touches no array.
  *   int symop_run(so_call *call)   computes. It writes no cell until nothing more can fail.
  *
- * Programs keep no state, so any number of calls may run at once, each with its own workspace.
+ * Programs keep no state but the understudies of cells that they write, which the cells' locks guard. So any
+ * number of calls may run at once, each with its own workspace.
  */
 #pragma once
 

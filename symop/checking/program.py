@@ -11,6 +11,7 @@ import numpy as np
 from symop.checking.evaluation import Evaluation, Outcome
 from symop.checking.kernels import kernel_error, steps_before
 from symop.checking.nans import has_nan, nan_error
+from symop.checking.ops import op_error
 from symop.checking.reference import Reference
 from symop.compile.options import Options
 from symop.compile.programs import Program, never
@@ -116,8 +117,11 @@ class CheckedProgram:
         raise CheckError("\n".join([located(heading, step.origin), *lines]), "rule", step.rule, step.origin)
 
     def _native_error(self, arrays: Sequence[Array], symptom: str) -> CheckError:
-        if self._native and (error := kernel_error(self._trace, arrays, self._options, symptom)):
-            return error
+        if self._native:
+            unfused = Evaluation.of(self._trace.graph_at(self._rewrites), arrays)
+            error = op_error(self._trace, unfused, self._options, symptom)
+            if error := error or kernel_error(self._trace, arrays, self._options, symptom):
+                return error
         advice = "Does some op give different results for the same inputs?"
         if self._native:
             advice += ' If not, see whether exclude="inplace" or exclude="fusion" cures it.'

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from symop.graph.lengths import Length, dot, substitute
 from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp
-from symop.loops.definitions import Definition, Pointer, Routine, Stride
+from symop.loops.definitions import Definition, Pointer, Routine
 from symop.loops.expressions import Axis, Buffer, Point, coefficient
 from symop.loops.stages import axes_over
 from symop.tensor.views import DimShuffle, View
@@ -44,12 +43,6 @@ def view_layout(node: Apply, source: Layout) -> Layout | None:
     return Layout(source.base, substitute(offset, dict.fromkeys(axes, 0)), strides)
 
 
-def routine_arguments(routine: Routine) -> Iterator[Any]:
-    """A routine's arguments, with those in arrays taken out of them."""
-    for argument in routine.arguments:
-        yield from argument if isinstance(argument, tuple) else [argument]
-
-
 def overwritten_inputs(node: Apply) -> list[int]:
     """The positions of all the inputs that a node may change."""
     return sorted({position for positions in node.op.destroy_map.values() for position in positions})
@@ -61,7 +54,7 @@ def _needed_inputs(node: Apply, definition: Definition | None) -> list[int]:
         return [i for i, x in enumerate(node.inputs) if x.type.value is None]
     if not isinstance(definition, Routine):
         return list(range(len(node.inputs)))
-    pointers = (a for a in routine_arguments(definition) if isinstance(a, Pointer))
+    pointers = (a for a in definition.flat_arguments if isinstance(a, Pointer))
     return list(dict.fromkeys(pointer.position for pointer in pointers if pointer.role == "input"))
 
 
@@ -98,8 +91,7 @@ class Layouts:
         while count != len(self.stored):
             count = len(self.stored)
             for node, definition in opaque:
-                arguments = routine_arguments(definition) if isinstance(definition, Routine) else ()
-                strided = {argument.position for argument in arguments if isinstance(argument, Stride)}
+                strided = definition.strided if isinstance(definition, Routine) else ()
                 needed = _needed_inputs(node, definition)
                 for position in () if node.op.runs_in_python else overwritten_inputs(node):
                     self.stored.setdefault(node.inputs[position], f"{node.op} overwrites it")

@@ -107,6 +107,7 @@ class CompiledProgram:
             known.source,
             toolchain=toolchain,
             units=plan.units if plan else None,
+            flags=plan.flags if plan else ((), ()),
             inputs=_specs([x for x in inputs if not isinstance(x, Shared)]),
             cells=cells,
             written=known.written,

@@ -13,8 +13,8 @@ from symop.codegen.fuse import kernels as fusion
 from symop.codegen.target import CPU, GPU, Target
 from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.origin import current_origin, located
-from symop.rewrite import inplace
-from symop.rewrite.rules import BUILT_IN, STAGES, Rule
+from symop.rewrite import variants
+from symop.rewrite.rules import BUILT_IN, FIXED, STAGES, Rule
 from symop.runtime.toolchain import Toolchain, find_toolchain, has_cffi
 
 TARGETS = ("c", "cuda", "numpy")
@@ -48,6 +48,11 @@ class Options:
         """What kernels are fused for, if there are any."""
         return GPU if self.cuda else CPU if self.toolchain else None
 
+    @property
+    def overwrites(self) -> bool:
+        """Whether the inplace pass has anything to do."""
+        return self.runs("inplace", variants.RULE) or bool(self.rules_of("inplace"))
+
     def runs(self, *names: str) -> bool:
         """Whether none of these stages and rules was left out."""
         return self.excluded.isdisjoint(names)
@@ -73,7 +78,7 @@ def _as_rule(item: Any) -> Rule:
 
 def excludable(added: Iterable[Rule]) -> list[str]:
     """The names that `exclude` takes, when these rules are included."""
-    return [*STAGES, fusion.RULE, inplace.RULE, *BUILT_IN, *(rule.name for rule in added)]
+    return [*STAGES, fusion.RULE, variants.RULE, *BUILT_IN, *(rule.name for rule in added)]
 
 
 def checked_options(target: str, optimize: bool, include: Any, exclude: Any, name: str | None) -> Options:
@@ -90,7 +95,7 @@ def checked_options(target: str, optimize: bool, include: Any, exclude: Any, nam
             raise unknown_name(item, known)
     asked = {"target": target, "optimize": bool(optimize), "include": added, "exclude": list(excluded)}
     if not optimize:
-        excluded += ["merge", "fusion", "inplace"]
+        excluded += ["merge", "fusion", variants.RULE]
     rules = tuple(dict.fromkeys([*added, *(BUILT_IN.values() if optimize else ())]))
     toolchain = find_toolchain() if target == "c" else None
     if target == "c" and toolchain is None:
@@ -112,6 +117,8 @@ def _warn_of_no_compiler() -> None:
 
 def unknown_name(name: Any, known: Iterable[str]) -> InvalidValueError:
     """The error for a name that is no rule's or stage's, with a suggestion."""
+    if isinstance(name, str) and (name in FIXED or any(name == rule.stage for rule in FIXED.values())):
+        return InvalidValueError(located(f"{name} is part of compiling, and cannot be included or excluded"))
     close = difflib.get_close_matches(str(name), list(known), 1)
     hint = f"did you mean {close[0]!r}?" if close else f"the stages are {', '.join(STAGES)}"
     return InvalidValueError(located(f"there is no rule or stage called {name!r}: {hint}"))

@@ -37,18 +37,22 @@ from symop.graph.region import RegionOp, nested_nodes
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.constants import fold_constants
 from symop.rewrite.engine import Engine, try_rule, with_plain_lengths
-from symop.rewrite.inplace import RULE as SWAP
 from symop.rewrite.inplace import swap_inplace
-from symop.rewrite.rules import Rule
+from symop.rewrite.rehearsals import rehearse_updates
+from symop.rewrite.rules import Declined, Rule, fixed_step
 from symop.rewrite.sparse import add_columns_as_rows
 from symop.rewrite.specialize import specialize
 from symop.rewrite.trace import Trace
+from symop.rewrite.variants import RULE as SWAP
+from symop.rewrite.variants import Variants
 from symop.tensor.products import MatMul, uses_gemm
 from symop.tensor.scatter import Scatter, added_to_zeros
 
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
 _LARGE_GRAPH = 2000
-_REGION_DOC = "A loop or a cond takes on its rewritten inner graphs."
+_UPDATE_REGION = fixed_step(
+    "update_region", "regions", "A loop or a cond takes on its rewritten inner graphs."
+)
 _pausing_collection: set[int] = set()
 
 
@@ -137,7 +141,7 @@ def _run_passes(
     if target is None:
         return trace, trace.graph
     # With neither stage on there is nothing to show, so the function's graph keeps the user's nodes.
-    shown = options.runs("fusion", FUSE) or options.runs("inplace", SWAP)
+    shown = options.runs("fusion", FUSE) or options.overwrites
     passes.lower(lowered := trace if shown else Trace(trace.graph_at(len(trace))))
     return trace, lowered.graph
 
@@ -188,7 +192,7 @@ class _Passes:
         # The other rules would soon make two regions differ, or add into a running sum where it lies.
         self._try_once(trace, drop_repeated_region)
         # This is no optimisation: without it, any scan would take memory for each of its steps.
-        _apply_once(trace, drop_unread_stacks, "regions")
+        _apply_once(trace, drop_unread_stacks)
         self._bring_out_scatters(trace)
         steps = -1
         while steps != len(trace):
@@ -200,15 +204,15 @@ class _Passes:
 
     def _try_once(self, trace: Trace, *rules: Rule) -> None:
         for rule in (rule for rule in rules if rule in self.options.rules_of("loops")):
-            _apply_once(trace, rule, "loops")
+            _apply_once(trace, rule)
 
     def _bring_out_scatters(self, trace: Trace) -> None:
         def inside(inner: Trace) -> None:
             self._settle(inner, "user", "stabilize", "constants")
             self._settle(inner, "user", "constants", "shapes", "algebra")
-            _apply_once(inner, drop_unread_stacks, "regions")
+            _apply_once(inner, drop_unread_stacks)
             if add_columns_as_rows in self.options.rules_of("sparse"):
-                _apply_once(inner, add_columns_as_rows, "sparse")
+                _apply_once(inner, add_columns_as_rows)
             self._bring_out_scatters(inner)
 
         nodes = (node for _, op in _regions(trace) for graph in op.graphs for node in nested_nodes(graph))
@@ -226,29 +230,37 @@ class _Passes:
     def lower(self, trace: Trace) -> None:
         assert self.target is not None
         if self.options.runs("inplace", SWAP):
-            _apply_once(trace, carry_through_cond, "lowering")
+            _apply_once(trace, carry_through_cond)
         if self.target is CPU and self.options.runs("fusion", FUSE):
-            _apply_once(trace, sort_values, "lowering")
+            _apply_once(trace, sort_values)
             if trace.around is None:  # In a loop, a matrix of unknown size is likely to be small.
-                _apply_once(trace, stream_product, "lowering")
+                _apply_once(trace, stream_product)
         # This is no optimisation: without it, a long float32 sum by a scatter would stall.
-        _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter, "lowering")
+        _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter)
         _in_regions(trace, self.lower, keep_unfused=True)
+        variants = Variants(trace, self.options.rules_of("inplace"), self.options.runs("inplace", SWAP))
+        if self.target is CPU and trace.around is None:
+            rehearse_updates(trace, variants)
         make_kernels(trace, self.target, fuse=self.options.runs("fusion", FUSE))
-        if self.options.runs("inplace", SWAP):
-            swap_inplace(trace)
+        if self.options.overwrites:
+            swap_inplace(trace, variants)
 
 
 def _regions(trace: Trace) -> list[tuple[Apply, RegionOp]]:
     return [(node, node.op) for node in trace.graph.toposort() if isinstance(node.op, RegionOp)]
 
 
-def _apply_once(trace: Trace, rule: Rule, stage: str) -> None:
+def _apply_once(trace: Trace, rule: Rule) -> None:
     """Tries a rule that is part of the pipeline on each node, the later ones first."""
     for node in reversed([node for node in trace.graph.toposort() if rule.tracks_op(node.op)]):
-        if node in trace.graph.nodes and isinstance(new := try_rule(rule, node), list):
+        if node not in trace.graph.nodes:
+            continue
+        if isinstance(new := try_rule(rule, node), list):
             pairs = list(zip(node.outputs, with_plain_lengths(new, trace.graph.variables), strict=True))
-            trace.apply(pairs, rule.name, stage, rule.doc, node.origin)
+            trace.apply(pairs, rule.name, rule.stage, rule.doc, node.origin)
+        else:
+            trace.declined[rule.name][node] = new.reason if isinstance(new, Declined) else None
+    trace.last_tried[rule.name] = len(trace)
 
 
 def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: bool = False) -> None:
@@ -263,4 +275,4 @@ def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: boo
             pairs = list(zip(node.outputs, node.clone(node.inputs, new).outputs, strict=True))
             for old, twin in pairs:
                 twin.stands_for = old.unfused
-            trace.apply(pairs, "update_region", "regions", _REGION_DOC, node.origin)
+            trace.apply(pairs, *_UPDATE_REGION, node.origin)

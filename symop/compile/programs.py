@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -72,11 +72,9 @@ class NumpyProgram:
         self._updated = [x.cell for x in graph.updated if isinstance(x, Shared)]
         self._interpreter = Interpreter(graph.inputs, graph.outputs, nodes, graph.requirements)
 
-    def timed(self, arrays: Sequence[Array]) -> list[int] | None:
+    def timed(self, arrays: Sequence[Array], lengths: Mapping[Symbol, int]) -> list[int]:
         """A clock's nanoseconds before the nodes and after each. `arrays` end with the shared values."""
         arrays = [array.view() for array in arrays]
-        if (lengths := fitting_lengths(self._graph, [array.shape for array in arrays])) is None:
-            return None
         for array in arrays:
             array.flags.writeable = False
         clock = [time.perf_counter_ns()]

@@ -6,7 +6,7 @@ from symop.control.branch import Cond
 from symop.control.pieces import part_of
 from symop.control.scatters import sparse_terms
 from symop.graph.nodes import Apply, Variable
-from symop.rewrite.rules import Replacement, rule
+from symop.rewrite.rules import Replacement, fixed
 from symop.tensor.scalars import add, bitwise_or
 
 
@@ -36,7 +36,7 @@ def source_of(op: Cond, output: int) -> int | None:
     return next((i for i, (a, b) in pairs if a is first and b is second), None)
 
 
-@rule(Cond, stage="loops")
+@fixed("lowering", Cond)
 def carry_through_cond(node: Apply) -> Replacement:
     """An array that both branches only edit becomes a carry, which they change where it lies."""
     op = node.op

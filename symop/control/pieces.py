@@ -41,8 +41,9 @@ def part_of(
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             copies.setdefault(old, new)
     effects, results = ([copies.get(x, x) for x in roots] for roots in (effects, outputs))
-    made = FunctionGraph(parameters, results, effects, graph.requirements, parameters[:carries])
-    made.given_symbols = graph.given_symbols
+    made = FunctionGraph(
+        parameters, results, effects, graph.requirements, parameters[:carries], graph.given_symbols
+    )
     for old, new in copies.items():
         new.stands_for = new.stands_for if old in same else old.unfused
     return made

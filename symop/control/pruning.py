@@ -14,7 +14,7 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import depends_on_data
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.traversal import leaves
-from symop.rewrite.rules import Replacement, built_in, decline, rule
+from symop.rewrite.rules import Replacement, built_in, decline, fixed
 from symop.tensor.broadcast import broadcast_to
 
 
@@ -79,7 +79,7 @@ def scan_results(node: Apply, finals: Mapping[Any, Any], stacks: Mapping[Any, An
     return [old if new is None else new for old, new in zip(node.outputs, found, strict=True)]
 
 
-@rule(Scan, stage="loops")
+@fixed("regions", Scan)
 def drop_unread_stacks(node: Apply) -> Replacement:
     """A scan keeps nothing for each step unless it is read, as the carries are by a gradient."""
     carries, sequences, fixed, ys = scan_parts(node)

@@ -21,7 +21,7 @@ from symop.export.example import print_example
 from symop.export.folder import Content, write_export
 from symop.export.interface import Interface, listed
 from symop.export.messages import Failure, message_row
-from symop.export.templates import filled, with_includes, without_remarks
+from symop.export.templates import filled, for_export, for_make, header_names, with_includes
 from symop.export.workspace import most_late_slots
 from symop.graph.cell import locked
 from symop.graph.display import printable
@@ -57,7 +57,10 @@ def export(
     parts = {f"program_{8 * width}.h": program.source for width, program in programs.items()}
     needed = [*_CHOICE_HEADERS, "export_call.h", "pool.c", *["gemm.c"] * products]
     for program in programs.values():
-        parts |= with_includes([*needed, *program.headers], (t.text for _, t in program.instances.values()))
+        own = [template.sources for _, template in program.instances.values()]
+        parts |= with_includes([*needed, *program.headers], (text for each in own for text in each.texts))
+        parts.update(header for each in own for header in each.headers)
+    compiling, linking = programs[_VECTOR_BYTES[0]].flags
     sources: dict[str, Content] = {
         f"{name}.c": print_entry_points(f, values, products, blas),
         f"{name}_program.c": _print_choice(f, graph, signature.requirements, programs, numbers),
@@ -68,9 +71,14 @@ def export(
     rules = filled(
         "export_rules.mk.in",
         name,
-        blas=["BLAS ?= -lblas"] * (products and blas),
+        settings=[
+            *["BLAS ?= -lblas"] * (products and blas),
+            *[f"{name}_OP_FLAGS ?= {for_make([*compiling, *linking])}"] * bool(compiling or linking),
+        ],
         sources=" ".join(sources),
-        libraries="$(BLAS) " * (products and blas) + "-lm -lpthread",
+        libraries=f"$({name}_OP_FLAGS) " * bool(compiling or linking)
+        + "$(BLAS) " * (products and blas)
+        + "-lm -lpthread",
     )
     files = {
         **{f"{name}_parts/{file}": text for file, text in parts.items()},
@@ -87,7 +95,8 @@ def _printed(graph: FunctionGraph, name: str, vector_bytes: int) -> CpuPlan:
     program = plan_for_cpu(graph, vector_bytes)
     if not program.callbacks:
         verify(program, False)
-        program.instances = {key: (own, without_remarks(t)) for key, (own, t) in program.instances.items()}
+        names = header_names(template for _, template in program.instances.values())
+        program.instances = {key: (own, for_export(t, names)) for key, (own, t) in program.instances.items()}
         return print_plan(program, name)
     problems = dict.fromkeys(
         located(f"{printable(type(node.op).__name__)} runs only in Python", node.origin)

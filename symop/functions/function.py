@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symop.checking.program import CheckedProgram
+from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
 from symop.compile.pipeline import Variant, build_variant, lowered_for_c
-from symop.compile.programs import Form, NumpyProgram
+from symop.compile.programs import Form, NumpyProgram, fitting_lengths
 from symop.compile.recipe import Recipe, recipe_of
 from symop.compile.signature import Converter, Signature
 from symop.functions import profiling, questions
@@ -25,15 +26,18 @@ from symop.graph.conversion import convert_argument
 from symop.graph.display import Displayed, printable
 from symop.graph.errors import CompileError, InvalidValueError, ShapeError
 from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import Symbol
 from symop.graph.nodes import Array, Variable
 from symop.graph.origin import located
 from symop.inspect.explain import explain_native, explain_numpy
 from symop.inspect.profile import Profile
 from symop.inspect.report.document import write_report
+from symop.inspect.report.measures import Measured, foreign_profile
 from symop.rewrite.assumptions import Assumptions, likeliest, stretched_lengths, without_guesses
 from symop.rewrite.replace import as_pairs
 from symop.rewrite.rules import Rule
 from symop.rewrite.trace import Trace
+from symop.runtime.threads import thread_count
 
 if TYPE_CHECKING:
     from symop.export.cfunc import CFunc
@@ -121,28 +125,39 @@ class Function(Displayed):
         """
         return questions.why_not(self.trace, self._options, name)
 
-    def explain(self) -> str:
-        """The kernels, what each fused and from which lines, their loops, and the memory that they use."""
+    def explain(self, *, full: bool = False) -> str:
+        """The kernels, what each fused and from which lines, their loops, and the memory that they use.
+
+        If that is more than a screen, it gives only the steps that are likely to matter, unless `full`.
+        """
         if isinstance(program := self._main.program, NumpyProgram):
-            return explain_numpy(printable(self.name), self.graph, self.trace.labels)
-        return explain_native(printable(self.name), program.generated, self.trace.labels)
+            return explain_numpy(printable(self.name), self.graph, self.trace.labels, full)
+        return explain_native(printable(self.name), program.generated, self.trace.labels, full)
 
     def profile(self, /, *arguments: Any, **keywords: Any) -> Profile:
         """Times each kernel and routine over several runs on these arguments. No update is applied."""
         arrays = self._signature.bind(arguments, keywords, self._convert)
         with locked(self._cells):
             shared = [cell.get() for cell in self._cells]
-        shapes = tuple(array.shape for array in (*arrays, *shared))
-        for variant in self._candidates(shapes):
-            if result := profiling.profile(variant.program, self._options, arrays, shared):
-                return result
-        raise CompileError(f"no program could be built for the shapes {shapes}")
+        variant, lengths = self._serving(tuple(array.shape for array in (*arrays, *shared)))
+        return profiling.profile(variant.program, self._options, arrays, shared, lengths)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Writes one HTML file with the graph, each rewrite and the generated code. Returns its path."""
-        program = self._main.program
+    def report(self, path: str | os.PathLike[str], profile: Profile | None = None) -> Path:
+        """Writes one HTML file with the graph, each rewrite and the generated code. Returns its path.
+
+        With what `self.profile` returned, it also shows the time of each kernel and the memory over the call.
+        """
+        variant, lengths = self._main, dict[Symbol, int]()
+        if profile is not None:
+            ranks = [x.ndim for x in (*self._signature.inputs, *self._signature.shared)]
+            if not isinstance(profile, Profile) or list(map(len, profile.shapes)) != ranks:
+                raise foreign_profile()
+            variant, lengths = self._serving(tuple(profile.shapes))
+        program = variant.program
         code = program.source if isinstance(program, NumpyProgram) else program.generated
-        return write_report(path, self.name, self.trace, code)
+        measured = Measured(profile, {**lengths, THREADS: thread_count()}) if profile else None
+        proposing = [rule.name for rule in self._options.rules_of("inplace")]
+        return write_report(path, self.name, variant.trace, code, proposing, measured)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None, *, blas: bool = False) -> Path:
         """Writes C sources that need no Python, with the shared variables' values. Returns the header's path.
@@ -230,6 +245,13 @@ class Function(Displayed):
                     self._by_shapes[shapes] = variant
                     self._prefer(variant)
                     return results
+        raise CompileError(f"no program could be built for the shapes {shapes}")
+
+    def _serving(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[Variant, dict[Symbol, int]]:
+        """The variant that a call with these shapes runs, and the lengths that it finds in them."""
+        for variant in self._candidates(shapes):
+            if (lengths := fitting_lengths(variant.trace.graph, shapes)) is not None:
+                return variant, lengths
         raise CompileError(f"no program could be built for the shapes {shapes}")
 
     def _candidates(self, shapes: tuple[tuple[int, ...], ...]) -> Iterator[Variant]:

@@ -70,6 +70,11 @@ class Cell:
     def version(self) -> int:
         return self.counters[_VERSION]
 
+    @property
+    def version_address(self) -> int:
+        """Where native code can read the version, for as long as the cell lives."""
+        return self.counters.buffer_info()[0] + _VERSION * self.counters.itemsize
+
     def mark_written(self) -> None:
         self.counters[_VERSION] += 1
 

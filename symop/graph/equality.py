@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from functools import cache, cached_property
 from typing import Any
 
@@ -16,8 +17,14 @@ def label() -> Any:
     return dataclasses.field(compare=False, metadata={"label": True})
 
 
+def parameters(cls: Any) -> tuple[str, ...]:
+    """The names of a class's dataclass fields, and then of its `__props__`."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return tuple(dict.fromkeys([*(field.name for field in fields), *getattr(cls, "__props__", ())]))
+
+
 def equal_ops(a: Any, b: Any) -> bool:
-    """Whether two ops are of one dataclass, and have nothing but fields, which cannot be told apart."""
+    """Whether two ops are of one class, and have nothing but parameters, which cannot be told apart."""
     if a is b:
         return True
     if type(a) is not type(b) or (names := _compared(a.__class__)) is None:
@@ -26,8 +33,23 @@ def equal_ops(a: Any, b: Any) -> bool:
     return same and not undeclared(a) and not undeclared(b)
 
 
+def hash_of_props(op: Any) -> int:
+    """A hash that agrees with `equal_ops`."""
+    return hash((type(op), *(getattr(op, name, None) for name in op.__props__)))
+
+
+def from_props(op: Any, **changes: Any) -> Any:
+    """What the constructor makes of an op's `__props__` with `changes`; None if those do not give the op."""
+    values = {name: getattr(op, name, None) for name in parameters(type(op))}
+    try:
+        inspect.signature(type(op)).bind(**values)
+    except TypeError:
+        return None
+    return type(op)(**values | changes) if equal_ops(type(op)(**values), op) else None
+
+
 def undeclared(instance: Any) -> list[str]:
-    """The names of the attributes of a dataclass that are neither fields nor cached properties."""
+    """The names of the attributes that are neither parameters nor cached properties."""
     state: Any = object.__getstate__(instance)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
     return [
@@ -39,16 +61,19 @@ def undeclared(instance: Any) -> list[str]:
 
 
 @cache
-def _declared(cls: Any) -> frozenset[str]:
-    return frozenset(field.name for field in dataclasses.fields(cls))
+def _declared(cls: Any) -> tuple[str, ...]:
+    """A class with `__props__` assigns its maps, as in Theano, and they are compared too."""
+    return (*parameters(cls), *(("destroy_map", "view_map") if hasattr(cls, "__props__") else ()))
 
 
 @cache
 def _compared(cls: Any) -> tuple[str, ...] | None:
-    """The fields that decide equality, or None for a class whose instances equal only themselves."""
-    if not hasattr(cls, "__dataclass_params__") or not cls.__dataclass_params__.eq:
+    """The attributes that decide equality, or None for a class whose instances equal only themselves."""
+    if not hasattr(cls, "__props__") and not (dataclasses.is_dataclass(cls) and cls.__dataclass_params__.eq):  # type: ignore[union-attr]
         return None
-    return tuple(field.name for field in dataclasses.fields(cls) if "label" not in field.metadata)
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    labels = {field.name for field in fields if "label" in field.metadata}
+    return tuple(name for name in _declared(cls) if name not in labels)
 
 
 def _same(a: Any, b: Any) -> bool:

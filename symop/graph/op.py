@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from symop.graph.equality import equal_ops
+from symop.graph.equality import equal_ops, hash_of_props
 from symop.graph.errors import OpError
 from symop.graph.lengths import DataSymbol, Length, Shape, Symbol, Symbolic, symbols_of
 from symop.graph.markers import grad_undefined
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from symop.loops.launches import DeviceRoutine
     from symop.rewrite.guards import Guards
 
+_FORMS = {
+    "perform": "(self, node, inputs) and return a list of arrays: there is no output_storage",
+    "infer_shape": "(self, node, input_shapes): there is no fgraph",
+}
+
 
 class Facts(NamedTuple):
     """What is known of the elements of an int64 tensor."""
@@ -31,8 +36,22 @@ class Facts(NamedTuple):
     total: Length | None = None
 
 
+if TYPE_CHECKING:
+    assignable = property
+else:
+
+    class assignable:
+        """A property that gives way to an instance's own attribute."""
+
+        def __init__(self, function):
+            self._function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else self._function(instance)
+
+
 class Op:
-    """An operation. Subclasses are frozen dataclasses, so that equal ops on equal inputs merge."""
+    """An operation. A subclass is a frozen dataclass or has `__props__`, so that equal ops can merge."""
 
     #: Whether running the op can raise. A call changes no shared variable until all such ops have run.
     can_fail: ClassVar[bool] = True
@@ -42,16 +61,16 @@ class Op:
         if cls.__eq__ in (object.__eq__, equal_ops) and "__eq__" not in vars(cls):
             # A dataclass leaves alone the __eq__ that it finds. Its own would take 2 for 2.0.
             cls.__eq__ = equal_ops  # type: ignore[method-assign]
-        for name in inspect.get_annotations(cls):
-            if inspect.isfunction(getattr(Op, name, None)):
-                raise OpError(located(f"{cls.__name__} cannot have a field {name}: every op has that method"))
+            if hasattr(cls, "__props__") and "__hash__" not in vars(cls):
+                cls.__hash__ = hash_of_props  # type: ignore[method-assign, assignment]
+        _check_class(cls)
 
-    @property
+    @assignable
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
         """For each output that overwrites an input: that input's position, in a list."""
         return {}
 
-    @property
+    @assignable
     def view_map(self) -> Mapping[int, Sequence[int]]:
         """For each output that shares an input's memory: that input's position, in a list."""
         return {}
@@ -104,6 +123,9 @@ class Op:
         fields = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()
         # As text, since a field may be an array, whose comparisons have no truth value.
         shown = [f"{f.name}={text}" for f in fields if (text := str(getattr(self, f.name))) != str(f.default)]
+        declared = {f.name for f in fields}
+        props = (name for name in getattr(self, "__props__", ()) if name not in declared)
+        shown += [f"{name}={getattr(self, name, '?')}" for name in props]
         return type(self).__name__ + ("{" + ", ".join(shown) + "}" if shown else "")
 
     # The rest is for symop's own ops, and is not public.
@@ -214,7 +236,24 @@ def _found_in(output: Variable) -> Symbol:
     return DataSymbol(output, signed=False)
 
 
+def _check_class(cls: type[Op]) -> None:
+    props = getattr(cls, "__props__", ())
+    if not isinstance(props, tuple | list) or not all(isinstance(name, str) for name in props):
+        raise OpError(located(f"{cls.__name__}.__props__ must be a tuple of names, not {props!r}"))
+    for name in (*inspect.get_annotations(cls), *props):
+        if inspect.isfunction(getattr(Op, name, None)):
+            raise OpError(located(f"{cls.__name__} cannot have a field {name}: every op has that method"))
+    # Theano's and PyTensor's methods of these names take one more argument.
+    for name, form in _FORMS.items():
+        method = vars(cls).get(name)
+        if inspect.isfunction(method) and method.__code__.co_argcount - len(method.__defaults__ or ()) > 3:
+            raise OpError(located(f"{cls.__name__}.{name} must take {form}"))
+
+
 def _check_declarations(node: Apply) -> None:
+    for name in getattr(node.op, "__props__", ()):
+        if not hasattr(node.op, name):
+            raise OpError(located(f"{type(node.op).__name__} has {name} in __props__, but does not set it"))
     if not node.outputs:
         raise OpError(located(f"{node.op}.make_node must give its node at least one output"))
     for name in ("destroy_map", "view_map"):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from symop.graph.display import printable
 from symop.graph.errors import ShapeError, SymopError
 from symop.graph.lengths import Length, Symbol, at_most, depends_on_data, evaluate, symbols_of
-from symop.graph.nodes import Constant, Variable
+from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.origin import Origin, located
 
 _LONGEST_DESCRIPTION = 48
@@ -95,11 +95,17 @@ def take_ready(pending: list[Requirement], known: Iterable[Symbol]) -> list[Requ
     return ready
 
 
-def describe(variable: Variable, depth: int = 3) -> str:
-    """A variable in the user's terms: its name, or a short formula."""
-    variable = variable.unfused
-    variable = variable if variable.original is None else variable.original
-    if variable.name:
+def describe(
+    variable: Variable, depth: int = 3, inputs_of: Callable[[Apply], list[Any]] | None = None
+) -> str:
+    """A variable in the user's terms: its name, or a short formula.
+
+    With `inputs_of`, the formula is that of a graph being rewritten, and names hide none of its outer nodes.
+    """
+    if inputs_of is None:
+        variable = variable.unfused
+        variable = variable if variable.original is None else variable.original
+    if variable.name and (inputs_of is None or variable.owner is None or depth < 2):
         return printable(variable.name)
     if isinstance(variable, Constant):
         return str(variable.data) if variable.ndim == 0 else f"a constant of shape {variable.data.shape}"
@@ -109,8 +115,10 @@ def describe(variable: Variable, depth: int = 3) -> str:
         return "..."
     if len(node.inputs) > _LONGEST_DESCRIPTION // 3:
         return f"{node.op} of {len(node.inputs)} operands"
-    text = node.op.format(*(describe(x, depth - 1) for x in node.inputs))
-    return text if len(text) <= _LONGEST_DESCRIPTION or depth == 1 else describe(variable, depth - 1)
+    inputs = inputs_of(node) if inputs_of else node.inputs
+    text = node.op.format(*(describe(x, depth - 1, inputs_of) for x in inputs))
+    fits = len(text) <= _LONGEST_DESCRIPTION or depth == 1
+    return text if fits else describe(variable, depth - 1, inputs_of)
 
 
 def matching(

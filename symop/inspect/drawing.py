@@ -12,9 +12,9 @@ from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import located
 from symop.graph.traversal import leaves, toposort
 from symop.inspect.report.page import page
-from symop.inspect.report.tables import Tables
+from symop.inspect.report.tables import Scope, Tables
 
-_PIXELS_PER_ROW, _MARGIN, _TALLEST = 76, 20, 640
+_PIXELS_PER_ROW, _MARGIN, _TALLEST = 68, 20, 640
 
 
 def to_html(obj: Variable | Sequence[Variable] | FunctionGraph) -> str:
@@ -34,17 +34,17 @@ def to_html(obj: Variable | Sequence[Variable] | FunctionGraph) -> str:
         if not all(isinstance(x, Variable) for x in roots):
             raise ArgumentError(located(f"only variables and graphs can be drawn, not {obj!r}"))
         inputs, nodes = leaves(roots), toposort(roots)
+    scope = Scope(tables)
     for x in inputs:
-        tables.value(x)
+        scope.value(x)
     for x in (*inputs, *(x for node in nodes for x in node.outputs)):
         labels(x)
-    start = [tables.node(node, node.inputs) for node in nodes]
     if isinstance(obj, FunctionGraph):
-        start += tables.results(obj, roots)
+        scope.begin_as_it_is(obj)
     else:
         titles = [f"output {i}" for i in range(len(roots))] if len(roots) > 1 else ["output"]
-        start += map(tables.result, titles, roots)
-    document = _as_attribute(page("drawing", {**tables.data(), "start": start}))
+        scope.start = [*(scope.node(node, node.inputs) for node in nodes), *map(scope.result, titles, roots)]
+    document = _as_attribute(page("drawing", tables.data()))
     height = min(_MARGIN + _PIXELS_PER_ROW * (_depth(nodes) + 2), _TALLEST)
     return (
         f'<iframe title="symop graph" sandbox="allow-scripts" style="width:100%;height:{height}px;border:0" '

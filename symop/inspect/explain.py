@@ -8,21 +8,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import MemoryPlan, Slot
-from symop.codegen.plan.steps import Plan, ProgramStep
+from symop.codegen.plan.steps import Plan, ProgramStep, nested_steps
 from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
-from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
+from symop.graph.lengths import Length, Symbol, substitute, terms_of, typical
 from symop.graph.listing import Labels
-from symop.graph.nodes import Apply, Variable
+from symop.graph.nodes import Variable
 from symop.graph.origin import Origin
 from symop.graph.region import RegionOp
+from symop.inspect import costs
+from symop.inspect.occupancy import numpy_moments
+from symop.inspect.profile import Timing, one_screen
 from symop.inspect.why_not import counted
 from symop.loops.expressions import Helper
-from symop.rewrite.inplace import memory_owners
+from symop.rewrite.rehearsals import bytes_of
 
-_MOST_LINES = 12
+_MOST_LINES, _SCREEN, _LONGEST_PEAK = 12, 60, 100
+_MORE = "explain(full=True) has every step, with its loops and its memory."
 _CHUNKS, _STRIP = Symbol(hint="extra_chunks"), Symbol(hint="strip")
 _LEGEND = {
     _CHUNKS: "extra_chunks is one less than the pieces of a threaded loop: 0 on one thread",
@@ -61,10 +64,6 @@ def _size(length: Length) -> str:
     return f"{length:,} bytes" if isinstance(length, int) else f"{length} bytes"
 
 
-def _bytes_of(variable: Variable) -> Length:
-    return product(variable.type.shape) * itemsize(variable.dtype)
-
-
 def _field(name: str, texts: Iterable[str]) -> list[str]:
     return [f"  {name * (not i):<8}{text}".rstrip() for i, text in enumerate(texts)]
 
@@ -77,6 +76,29 @@ def _source_lines(origins: Sequence[Origin]) -> list[str]:
 def _vectors(trees: Iterable[Tree]) -> str:
     lanes = sorted({count for tree in trees for count in tree.lanes})
     return f"vectors of {' and '.join(map(str, lanes))}" if lanes else "no vectors"
+
+
+def schedule_lines(step: ProgramStep) -> list[str]:
+    """How a step's loops run, in words."""
+    loops = _loop_lines(step.code.schedule, step.renaming) if step.code and step.code.schedule else ()
+    return [*loops, *step.launches]
+
+
+def _guessed(steps: Sequence[ProgramStep], runs: float = 1) -> list[Timing]:
+    """What a profile might be, in cycles."""
+    timings = []
+    for step in steps:
+        inner = _guessed(step.inner, runs * costs.guessed_turns(step.node)) if step.inner else []
+        cycles = sum(timing.seconds for timing in inner) or runs * costs.guessed_cycles(step)
+        origin, flag = costs.main_origin(step.node), costs.flag_of(step)
+        timings.append(Timing(step_title(step), cycles, (), origin, flag=flag, inner=inner))
+    return timings
+
+
+def _summary(head: str, timings: Sequence[Timing], peak: str) -> str:
+    peak = peak if len(peak) <= _LONGEST_PEAK else f"{peak[:_LONGEST_PEAK]} ..."
+    guess = "Shares are estimates, with typical values for unknown lengths. profile() measures them."
+    return "\n".join([head, "", *one_screen(timings, measured=False), "", peak, guess, _MORE])
 
 
 def _loop_lines(schedule: Schedule, renaming: Mapping[Length, Length]) -> Iterator[str]:
@@ -108,12 +130,13 @@ class _Explainer:
             where = f"in slot {self.numbers[place]}"
         else:
             places = {"result": f"in result {place[1]}", "local": "in a local variable"}
+            places["kept"] = "in memory that is kept between calls"
             where = places.get(place[0], f"in the memory of {self.labels(owner)}")
         targets = [old for old, new in memory.commits.items() if new is x and old is not owner]
         copies = "".join(f", then copied to {self.labels(old)}" for old in targets)
         return f"{self.labels(x)}: {x.type} {where}{copies}"
 
-    def step(self, step: ProgramStep) -> list[str]:
+    def step(self, step: ProgramStep, timing: Timing, total: float) -> list[str]:
         node, memory = step.node, step.memory
         self.finds_lengths |= node.op.defines_length
         lines = [step_title(step), *_source_lines(step.origins)]
@@ -128,12 +151,15 @@ class _Explainer:
         lines += _field("runs as", step.launches) + _field("moves", self._transfers(step))
         for slot in step.scratch:
             self.tenants[slot].append(f"scratch of {step.name or node.op}")
-        return lines + [f"    {line}" for inner in step.inner for line in self.step(inner)]
+        flag = f", and it runs {timing.flag}" * bool(timing.flag)
+        lines += _field("share", [f"about {timing.seconds / total:.0%} of the time{flag}"])
+        inner = (self.step(*pair, total) for pair in zip(step.inner, timing.inner, strict=True))
+        return lines + [f"    {line}" for each in inner for line in each]
 
     def _transfers(self, step: ProgramStep) -> list[str]:
         lines = list(step.transfers)
         for way, variables in (("to the host", step.downloads), ("to the device", step.uploads)):
-            lines += [f"{self.labels(x)} {way}: {_size(_bytes_of(x))}" for x in variables]
+            lines += [f"{self.labels(x)} {way}: {_size(bytes_of(x))}" for x in variables]
         return lines
 
     def workspace(self) -> list[str]:
@@ -150,42 +176,44 @@ class _Explainer:
         return lines + ["  (? is a length that depends on data)"] * self.finds_lengths
 
 
-def explain_native(name: str, program: Plan, labels: Labels) -> str:
+def explain_native(name: str, program: Plan, labels: Labels, full: bool) -> str:
     """The text of `explain` for the "c" and "cuda" targets."""
-    language = "C" if isinstance(program, CpuPlan) else "CUDA"
-    kernels = sum(isinstance(step.node.op, Kernel) for step in program.steps)
-    others = len(program.steps) - kernels
+    language, steps = "C" if isinstance(program, CpuPlan) else "CUDA", list(nested_steps(program.steps))
+    kernels = sum(isinstance(step.node.op, Kernel) for step in steps)
     head = f"{name} runs in {language} as {counted(kernels, 'kernel')}"
-    head += f" and {counted(others, 'other step')}" if others else ""
-    explainer = _Explainer(program, labels)
-    parts = [[head], *map(explainer.step, program.steps), explainer.workspace()]
-    return "\n\n".join("\n".join(part) for part in parts)
+    head += f" and {counted(len(steps) - kernels, 'other step')}" if len(steps) > kernels else ""
+    explainer, timings = _Explainer(program, labels), _guessed(program.steps)
+    total = sum(timing.seconds for timing in timings)
+    parts = [explainer.step(*pair, total) for pair in zip(program.steps, timings, strict=True)]
+    workspace = explainer.workspace()
+    text = "\n\n".join("\n".join(part) for part in [[head], *parts, workspace])
+    return text if full or text.count("\n") < _SCREEN else _summary(head, timings, workspace[0])
 
 
-def _peak_arrays(graph: FunctionGraph, nodes: Sequence[Apply]) -> Length:
+def _peak_arrays(graph: FunctionGraph) -> Length:
     """The bytes of the arrays that are alive together, where those are most for typical lengths."""
-    owners = memory_owners(nodes)
-    last_use = {
-        owners.get(x, x): node for node in (*nodes, graph.sink) for x in (*node.outputs, *node.inputs)
-    }
     live: Length = 0
     peak: Length = 0
-    for node in nodes:
-        live += sum(_bytes_of(x) for x in node.outputs if x not in owners)
+    for _, new, over in numpy_moments(graph):
+        live += sum(map(bytes_of, new))
         peak = max(live, peak, key=typical)
-        used = {owners.get(x, x) for x in (*node.inputs, *node.outputs)}
-        live -= sum(_bytes_of(x) for x in used if x.owner is not None and last_use[x] is node)
+        live -= sum(map(bytes_of, over))
     return peak
 
 
-def explain_numpy(name: str, graph: FunctionGraph, labels: Labels) -> str:
+def explain_numpy(name: str, graph: FunctionGraph, labels: Labels, full: bool) -> str:
     """The text of `explain` for the "numpy" target."""
     nodes = graph.toposort()
-    lines = [f"{name} runs in NumPy as {counted(len(nodes), 'node')}, with no kernels", ""]
+    head = f"{name} runs in NumPy as {counted(len(nodes), 'node')}, with no kernels"
+    peak = f"peak workspace: {_size(_peak_arrays(graph))}, results included"
+    if not full and len(nodes) + 4 > _SCREEN:
+        timings = [Timing(str(node.op), costs.guessed_in_numpy(node), (), node.origin) for node in nodes]
+        return _summary(head, timings, peak)
+    lines = [head, ""]
     for node in nodes:
         written = (
-            f"{labels(x)}: {x.type}, {'a view' if x.index in node.op.view_map else _size(_bytes_of(x))}"
+            f"{labels(x)}: {x.type}, {'a view' if x.index in node.op.view_map else _size(bytes_of(x))}"
             for x in node.outputs
         )
         lines.append(f"{node.op} at {node.origin} writes {'; '.join(written)}")
-    return "\n".join([*lines, "", f"peak workspace: {_size(_peak_arrays(graph, nodes))}, results included"])
+    return "\n".join([*lines, "", peak])

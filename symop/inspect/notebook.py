@@ -51,9 +51,10 @@ def _excerpt(trace: Trace, k: int, nodes: Sequence[Apply], results: Sequence[Var
 
 
 def _step(step: Step) -> str:
+    own = step.innermost
     sides = {
-        "before": _excerpt(step.trace, step.index, step.covered or step.removed, step.old),
-        "after": _excerpt(step.trace, step.index + 1, step.added, step.new),
+        "before": _excerpt(own.trace, own.index, own.covered or own.removed, own.old),
+        "after": _excerpt(own.trace, own.index + 1, own.added, own.new),
     }
     return f"{_text(str(step))}<p>{html.escape(step.doc)}</p>{_side_by_side(sides)}"
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import importlib.resources
+import re
 from functools import cache
 from pathlib import Path
+
+#: A line that includes a file: the text before its name, and the name with any quotes or brackets.
+INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)("[^"\n]*"|<[^>\n]*>|\w+)', re.M)
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from symop.graph.lengths import Length, Shape
 from symop.loops.expressions import Expr, Function, Point
@@ -92,13 +92,39 @@ class Operand:
 Parameter: TypeAlias = "int | float | str | tuple[Parameter, ...]"
 
 
+class SourceFile(NamedTuple):
+    """A file of C or CUDA, under the name by which the compiler is to report it."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A COp's `files`, and all that they are built with.
+
+    `headers` are the op's own, which the texts include by their names here. `digest` changes with anything
+    that the compiler or the linker reads for itself.
+    """
+
+    files: tuple[SourceFile, ...]
+    headers: tuple[SourceFile, ...] = ()
+    digest: str = ""
+    compiler_flags: tuple[str, ...] = ()
+    linker_flags: tuple[str, ...] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        """Those of the files and of the headers."""
+        return [file.text for file in (*self.files, *self.headers)]
+
+
 @dataclass(frozen=True)
 class Template:
-    """The text of a COp's `file`, with all that one instantiation of it is compiled for."""
+    """A COp's code, with all that one instantiation of it is compiled for."""
 
     title: str
-    file: str
-    text: str
+    sources: Sources
     operands: tuple[Operand, ...]
     parameters: tuple[tuple[str, Parameter], ...]
     vectors: Literal["basic", "maths"] | None
@@ -135,6 +161,16 @@ class Routine:
     work: Length | None = None
     #: The size of the matrices for which it asks the runtime for LAPACK, from `LEAST_FOR_LAPACK` on.
     lapack_size: Length = 0
+
+    @property
+    def flat_arguments(self) -> list[Any]:
+        """The arguments, with those in arrays taken out of them."""
+        return [x for each in self.arguments for x in (each if isinstance(each, tuple) else [each])]
+
+    @property
+    def strided(self) -> set[int]:
+        """The positions of the inputs that may have any strides."""
+        return {x.position for x in self.flat_arguments if isinstance(x, Stride)}
 
 
 Definition: TypeAlias = Pointwise | Assembled | Routine

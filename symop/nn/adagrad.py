@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 import symop.tensor as st
+from symop.graph.dtypes import is_float
 from symop.graph.errors import DTypeError, InvalidValueError, RankError
 from symop.graph.lengths import Length, Shape, product
 from symop.graph.nodes import Apply, Array, Variable
@@ -18,11 +20,11 @@ from symop.graph.registry import stable
 from symop.graph.requirements import describe
 from symop.loops.launches import BLOCK_THREADS, blocks_for
 from symop.loops.radix_sort import key_bits, sort_launch, sort_scratch
-from symop.nn.bags import Bags
+from symop.nn.bags import Bags, by_row
 from symop.tensor.c_op import COp
 from symop.tensor.checks import require_same_length
 from symop.tensor.elemwise import coerce
-from symop.tensor.operands import are_matrices, are_numbers, is_of
+from symop.tensor.operands import are_numbers, is_of
 from symop.tensor.scatter import Gather
 from symop.tensor.segments import TouchedRows
 
@@ -66,9 +68,15 @@ class SequentialAdagrad(COp):
         return Apply(self, list(inputs), [x.type() for x in self._like_outputs(inputs)])
 
     def accepts(self, param: Any, moment: Any, rows: Any, bags: Any, *floats: Any) -> bool:
-        ranks = [x.ndim for x in (param, *floats)] == [2, 2, 1, 0, 0, 0] and moment.ndim in (1, 2)
+        ranks = [x.ndim for x in floats] == [param.ndim, 1, 0, 0, 0] and moment.ndim in (1, param.ndim)
         indices = is_of(rows, "int64", 1) and is_of(bags, "int64", 1)
-        return ranks and indices and are_matrices(param) and are_numbers(param, moment, *floats)
+        return (
+            ranks
+            and indices
+            and param.ndim > 0
+            and is_float(param.dtype)
+            and are_numbers(param, moment, *floats)
+        )
 
     def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
         param, moment, rows, bags, grad, *others = inputs
@@ -81,15 +89,16 @@ class SequentialAdagrad(COp):
     def shape_constraints(self, node: Apply) -> Iterator[tuple[Length, Length]]:
         param, moment, rows, bags, grad, weights = (x.type.shape for x in node.inputs[:6])
         yield from zip(moment, param, strict=False)
-        yield from [(grad[1], param[1]), (bags[0], rows[0]), (weights[0], rows[0])]
+        yield from zip(grad[1:], param[1:], strict=True)
+        yield from [(bags[0], rows[0]), (weights[0], rows[0])]
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         param, moment, rows, bags, grad, weights, lr, eps, decay = inputs
         param, moment, products = param.copy(), moment.copy(), np.empty(len(rows), param.dtype)
         for j, (row, bag) in enumerate(zip(rows, bags, strict=True)):
-            products[j] = grad[bag] @ param[row]
+            products[j] = np.vdot(grad[bag], param[row])
             g = grad[bag] * weights[j] + (decay * param[row] if self.decays else 0)
-            moment[row] += g * g if moment.ndim == 2 else g @ g / max(len(g), 1)
+            moment[row] += g * g if moment.ndim > 1 else np.vdot(g, g) / max(g.size, 1)
             param[row] -= lr * g / (np.sqrt(moment[row]) + eps)
         return [param, moment, products][: len(self.c_outputs)]
 
@@ -97,7 +106,7 @@ class SequentialAdagrad(COp):
         return {"order": ("int64", node.inputs[2].type.shape[0])}
 
     def c_work(self, node: Apply) -> Length:
-        work: Length = node.inputs[2].type.shape[0] * (4 * node.inputs[0].type.shape[1] + 32)
+        work: Length = node.inputs[2].type.shape[0] * (4 * product(node.inputs[0].type.shape[1:]) + 32)
         return work
 
     def cuda_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
@@ -123,11 +132,9 @@ class ApproxAdagrad(SequentialAdagrad):
 
 def _checked_moment(moment: Any, param: Any) -> Any:
     moment = st.as_tensor(moment)
-    if moment.ndim not in (1, 2):
-        problem = (
-            f"the moment must be a matrix, or a vector if row-wise, but {describe(moment)} is {moment.type}"
-        )
-        raise RankError(located(problem))
+    if moment.ndim not in (1, param.ndim):
+        wanted = "the moment must have the table's shape, or be a vector if row-wise"
+        raise RankError(located(f"{wanted}, but {describe(moment)} is {moment.type}"))
     if moment.dtype != param.dtype:
         raise DTypeError(located(f"the moment is {moment.dtype}, but {describe(param)} is {param.dtype}"))
     for axis in range(moment.ndim):
@@ -137,13 +144,14 @@ def _checked_moment(moment: Any, param: Any) -> Any:
 
 def _checked_grad(grad: Any, bags: Bags) -> Any:
     grad = coerce(grad, bags.table.dtype)
-    if grad.ndim != 2:
+    if grad.ndim != bags.table.ndim:
         raise RankError(
             located(f"the gradient must have a row for each bag, but {describe(grad)} is {grad.type}")
         )
     grad = require_same_length("apply Adagrad", grad, 0, bags.lengths, 0)
-    grad = require_same_length("apply Adagrad", grad, 1, bags.table, 1)
-    return st.specify_shape(grad, (bags.lengths.shape[0], bags.table.shape[1]))
+    for axis in range(1, grad.ndim):
+        grad = require_same_length("apply Adagrad", grad, axis, bags.table, axis)
+    return st.specify_shape(grad, (bags.lengths.shape[0], *bags.table.shape[1:]))
 
 
 def _scalar(value: Any, name: str, dtype: str) -> Any:
@@ -153,16 +161,28 @@ def _scalar(value: Any, name: str, dtype: str) -> Any:
     return x
 
 
+def _rate(lr: Any, dtype: str) -> Any:
+    x = coerce(lr, dtype)
+    if x.ndim == 1 and (x.type.shape[0] == 1 or not isinstance(x.type.shape[0], int)):
+        return st.specify_shape(x, (1,))[0]
+    return _scalar(x, "lr", dtype)
+
+
+def _row_sums(rows: Any) -> Any:
+    return st.sum(rows, tuple(range(1, rows.ndim)))
+
+
 def _summed(bags: Bags, moment: Any, grad: Any, lr: Any, eps: Any, decay: Any) -> tuple[Any, Any]:
     param, touched = bags.table, TouchedRows([bags.indices], bags.table.shape[0])
     old = Gather()(param, touched.rows)
     g = touched.total(0, bags.weighted(bags.spread(grad)))
     g = g if decay is None else g + decay * old
-    rowwise = moment.ndim == 1
-    gain = st.sum(g * g, 1) / st.maximum(coerce(param.shape[1], param.dtype), 1) if rowwise else g * g
+    rowwise = moment.ndim < param.ndim
+    width = st.maximum(coerce(math.prod(param.shape[1:]), param.dtype), 1)
+    gain = _row_sums(g * g) / width if rowwise else g * g
     new = Gather()(moment, touched.rows) + gain
     scale = st.sqrt(new) + eps
-    step = lr * g / (scale[:, None] if rowwise else scale)
+    step = lr * g / (by_row(scale, g) if rowwise else scale)
     return touched.put(param, old - step), touched.put(moment, new)
 
 
@@ -194,7 +214,7 @@ def fused_adagrad(
     param = bags.table
     moment, grad = _checked_moment(moment, param), bags.averaged(_checked_grad(grad, bags))
     decays = isinstance(weight_decay, Variable) or bool(np.any(weight_decay))
-    lr, eps = _scalar(lr, "lr", param.dtype), _scalar(eps, "eps", param.dtype)
+    lr, eps = _rate(lr, param.dtype), _scalar(eps, "eps", param.dtype)
     decay = _scalar(weight_decay, "weight_decay", param.dtype)
     if duplicates == "sum":
         new = _summed(bags, moment, grad, lr, eps, decay if decays else None)
@@ -204,5 +224,5 @@ def fused_adagrad(
         if approx and weights is not None:
             return AdagradStep(*ApproxAdagrad(decays)(*operands))
         new = SequentialAdagrad(decays)(*operands)
-    exact = None if weights is None else st.sum(bags.spread(grad) * Gather()(param, bags.indices), 1)
+    exact = None if weights is None else _row_sums(bags.spread(grad) * Gather()(param, bags.indices))
     return AdagradStep(*new, exact)

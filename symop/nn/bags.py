@@ -32,6 +32,11 @@ def _starts(lengths: Any, total: Any) -> Any:
     return SegmentStarts(lengths.name or "lengths")(lengths, total)
 
 
+def by_row(vector: Any, rows: Any) -> Any:
+    """A vector with a number for each of `rows`, shaped so as to broadcast against them."""
+    return st.expand_dims(vector, tuple(range(1, rows.ndim)))
+
+
 @dataclass(frozen=True, eq=False)
 class Bags:
     """The checked arguments that describe some bags of rows of `table`."""
@@ -40,7 +45,7 @@ class Bags:
     indices: Any
     lengths: Any
     starts: Any
-    #: What each bag's sum is divided by, as a column; None for a plain sum.
+    #: What each bag's sum is divided by; None for a plain sum.
     divisor: Any
     weights: Any
 
@@ -50,24 +55,24 @@ class Bags:
         if mode not in ("sum", "mean"):
             raise InvalidValueError(located(f'the mode must be "sum" or "mean", not {mode!r}'))
         table = st.as_tensor(table)
-        if table.ndim != 2:
-            raise RankError(located(f"the table must be a matrix, but {describe(table)} is {table.type}"))
+        if not table.ndim:
+            raise RankError(located(f"the table must have rows, but {describe(table)} is {table.type}"))
         if not is_float(table.dtype):
             raise DTypeError(located(f"the table must be float, but {describe(table)} is {table.dtype}"))
         indices, lengths = _integer_vector(indices, "indices"), _integer_vector(lengths, "lengths")
         if weights is not None:
             weights = st.specify_shape(coerce(weights, table.dtype), indices.shape)
-        divisor = st.maximum(lengths.astype(table.dtype), 1)[:, None] if mode == "mean" else None
+        divisor = st.maximum(lengths.astype(table.dtype), 1) if mode == "mean" else None
         starts = _starts(lengths, indices.shape[0])
         return cls(table, checked_index(indices, table, 0, wrap=False), lengths, starts, divisor, weights)
 
     def weighted(self, rows: Any) -> Any:
         """One row for each index, times its weight."""
-        return rows if self.weights is None else rows * self.weights[:, None]
+        return rows if self.weights is None else rows * by_row(self.weights, rows)
 
     def averaged(self, pooled: Any) -> Any:
         """One row for each bag, divided as the mode asks."""
-        return pooled if self.divisor is None else pooled / self.divisor
+        return pooled if self.divisor is None else pooled / by_row(self.divisor, pooled)
 
     def owners(self) -> Any:
         """For each index, the number of its bag."""
@@ -82,6 +87,7 @@ def embedding_bag(table: Any, indices: Any, lengths: Any, mode: str = "sum", wei
     """The "sum" or the "mean" of the rows `table[indices]` in each bag, each times its weight if given.
 
     `lengths` cuts `indices` into consecutive bags; an empty one gives zeros. Indices lie in `[0, rows)`.
+    A table of shape `(rows, ...)` gives `(bags, ...)`.
     """
     bags = Bags.of(table, indices, lengths, mode, weights)
     return bags.averaged(SegmentSum()(bags.weighted(Gather()(bags.table, bags.indices)), bags.starts))

@@ -197,7 +197,7 @@ class SparseBlockOuter(_BlockProduct):
     def make_node(self, W: Any, h: Any, y: Any, in_idx: Any, out_idx: Any, alpha: Any = 1) -> Apply:
         W, in_idx, out_idx = _blocks_and_indices(W, in_idx, out_idx)
         h, y = _operand("h", h, W.dtype), _operand("y", y, W.dtype)
-        return self.node(W, h, y, in_idx, out_idx, _operand("alpha", alpha, W.dtype))
+        return self.node(W, h, y, in_idx, out_idx, _operand("alpha", 1 if alpha is None else alpha, W.dtype))
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         W, h, y, in_idx, out_idx, alpha = inputs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, RankError, ShapeError
+from symop.graph.errors import RankError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import require
@@ -18,15 +18,17 @@ def mixture(gate: Any, experts: Any, axis: int | None = None) -> Any:
     """`out[b, ...] = sum over e of gate[b, e] * expert_e[b, ...]`, as Torch7's MixtureTable.
 
     `experts` is a list of tensors of one shape, or one tensor that has them along `axis`, by default
-    `gate.ndim - 1`. The axes of the gate before its last are batch axes; there may be none.
+    `gate.ndim - 1`. For a list, `axis` is where it would be stacked, and does not change the result.
+    The axes of the gate before its last are batch axes; there may be none.
     """
     gate = st.as_tensor(gate)
     if gate.ndim == 0:
         raise RankError(located(f"the gate {describe(gate)} is a scalar, but needs an axis of experts"))
     if isinstance(experts, list | tuple):
+        result = _mix_list(gate, [st.as_tensor(x) for x in experts])
         if axis is not None:
-            raise ArgumentError(located("axis is for experts in one tensor, not in a list"))
-        return _mix_list(gate, [st.as_tensor(x) for x in experts])
+            normalize_axis(axis, result[None])
+        return result
     experts = st.as_tensor(experts)
     _check_rank(gate, experts, gate.ndim)
     axis = gate.ndim - 1 if axis is None else normalize_axis(axis, experts)

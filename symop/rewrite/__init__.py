@@ -2,5 +2,6 @@
 
 from symop.rewrite import algebra, constants, gemm, shapes, sparse, stabilize  # noqa: F401
 from symop.rewrite.rules import Rule, decline, rule
+from symop.rewrite.tracks import made_by
 
-__all__ = ["Rule", "decline", "rule"]
+__all__ = ["Rule", "decline", "made_by", "rule"]

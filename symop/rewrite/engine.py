@@ -75,6 +75,18 @@ def _with_right_types(rule: Rule, node: Apply, new: list[Variable]) -> list[Vari
     return None if all(a is b for a, b in zip(new, node.outputs, strict=True)) else new
 
 
+def _refuse_inplace_variant(rule: Rule, node: Apply, outputs: Sequence[Variable]) -> None:
+    """Any other op that overwrites is welcome: it gets a copy."""
+    for op in (y.owner.op for y in outputs if y.owner is not None):
+        related = isinstance(op, type(node.op)) or isinstance(node.op, type(op))
+        if related and op.destroy_map and op.destroy_map != node.op.destroy_map:
+            message = (
+                f"the rule {rule.name} returned {op}, a variant of {node.op} that overwrites an input. Only "
+                'the inplace pass can tell where that is safe, so give the rule stage="inplace"'
+            )
+            raise RewriteError(located(message, node.origin))
+
+
 def _may_be_equal(a: Variable, b: Variable) -> bool:
     return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(
         m == n or not (isinstance(m, int) and isinstance(n, int))
@@ -115,7 +127,7 @@ class Engine:
 
     def __init__(self, trace: Trace, rules: Sequence[Rule], merge: bool, assume: Assumptions) -> None:
         self.trace, self.graph, self.merge, self._assume = trace, trace.graph, merge, assume
-        self._rules_for = _RuleIndex(rules)
+        self._rules, self._rules_for = rules, _RuleIndex(rules)
         self._seen: dict[tuple[Any, ...], Apply] = {}
         self._queue: deque[Apply] = deque()
         self._limit = len(trace) + _STEPS_PER_NODE * len(self.graph.nodes) + _SPARE_STEPS
@@ -131,6 +143,7 @@ class Engine:
                 if node in self.graph.nodes and not (self.merge and self._merge(node)):
                     with inheriting(node.origin):
                         self._rewrite(node)
+        self.trace.last_tried.update(dict.fromkeys((rule.name for rule in self._rules), steps))
 
     def _merge(self, node: Apply) -> bool:
         if node.op.defines_length:
@@ -156,6 +169,7 @@ class Engine:
         if rule.built_in:
             new = _with_right_types(rule, node, result)
             return Admitted(with_plain_lengths(new, self.graph.variables)) if isinstance(new, list) else new
+        _refuse_inplace_variant(rule, node, result)
         try:
             admitted = admit(result, node, rule.name, self.graph, self._assume)
         except Exception as error:

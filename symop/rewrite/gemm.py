@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from symop.graph.dtypes import is_float
 from symop.graph.nodes import Apply
 from symop.rewrite.patterns import either_way, made_by, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
@@ -38,6 +39,8 @@ def fold_into_gemm(node: Apply) -> Replacement:
     reason = (
         "neither operand is a matrix product of the result's shape, perhaps scaled by a scalar used only here"
     )
+    if not is_float(node.outputs[0].dtype):
+        return decline("only products of floats are GEMMs")
     for position in (1, 0):
         if not any(made_by(node.inputs[position], op) for op in (MatMul, multiply, negative)):
             continue

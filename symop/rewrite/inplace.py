@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.requirements import describe
 from symop.graph.traversal import toposort
+from symop.rewrite.rehearsals import stoppers
 from symop.rewrite.trace import Trace
+from symop.rewrite.variants import RULE, Variant, Variants, claims
 
-RULE = "swap_inplace"
-DOC = "An output takes over the memory of an input that nothing needs any more."
 _LONGEST_CHAIN = 16
 # Each question about a node takes time in proportion to its size, and a kernel may be very large.
 _MOST_REFUSALS = 256
@@ -33,14 +33,9 @@ def memory_owners(nodes: Sequence[Apply]) -> dict[Variable, Variable]:
     return owners
 
 
-def can_stop_call(node: Apply) -> bool:
-    """Whether a call can end at this node. A length that depends on data may ask for more workspace."""
-    return node.op.can_fail or node.op.defines_length or node.op.runs_in_python
-
-
 def _stoppers(trace: Trace, nodes: Sequence[Apply]) -> list[Apply]:
     """The nodes that have to be over before an updated input may change."""
-    return [] if trace.around is not None else list(filter(can_stop_call, nodes))
+    return [] if trace.around is not None else stoppers(nodes)
 
 
 def _readers_first(trace: Trace) -> list[Apply]:
@@ -56,11 +51,11 @@ def _readers_first(trace: Trace) -> list[Apply]:
                 candidates.setdefault(x, set()).add(node)
     reads = {node: {r for x in node.inputs if (r := owners.get(x, x)) in candidates} for node in nodes}
     readers_left = Counter(x for node in nodes for x in reads[node])
-    stoppers = dict.fromkeys(_stoppers(trace, nodes))
-    stoppers_left = len(stoppers)
+    can_stop = dict.fromkeys(_stoppers(trace, nodes))
+    stoppers_left = len(can_stop)
     inputs_left = {node: sum(x.owner is not None for x in node.inputs) for node in nodes}
     # What may stop the call, or leads up to that, can overwrite nothing shared, and the others wait for it.
-    urgent = set(toposort(node.outputs[0] for node in stoppers))
+    urgent = set(toposort(node.outputs[0] for node in can_stop))
 
     def should_wait(node: Apply) -> bool:
         targets = [x for x in reads[node] if node in candidates[x] and not (x in updates and node in urgent)]
@@ -79,7 +74,7 @@ def _readers_first(trace: Trace) -> list[Apply]:
             node = nodes[heapq.heappop(waiting)]
         order.append(node)
         readers_left.subtract(reads[node])
-        stopper = node in stoppers
+        stopper = node in can_stop
         stoppers_left -= stopper
         if (stopper and not stoppers_left) or any(readers_left[x] == 1 for x in reads[node]):
             while waiting:
@@ -116,73 +111,96 @@ def _could_overwrite(output: Variable, source: Variable) -> bool:
     return any(isinstance(variant, Op) for variant in variants)
 
 
-def _variant(node: Apply, op: Op, pairs: Mapping[int, int]) -> Op | str:
-    """The variant of `op` whose `destroy_map` gains `pairs` and nothing else, or why there is none.
-
-    That map is all that later passes go by. What `op` overwrites as it is, it has been given copies of.
-    """
-    wanted = {output: [position] for output, position in pairs.items()}
-    wanted.update((output, list(positions)) for output, positions in op.destroy_map.items())
-    taken = {output: positions[0] for output, positions in wanted.items()}
-    if isinstance(variant := op.overwriting(node, {**taken, **pairs}), str):
-        return variant
-    found = {output: list(positions) for output, positions in variant.destroy_map.items()}
-    fits = found == wanted and pairs.items() <= taken.items() and len(set(taken.values())) == len(taken)
-    return variant if fits else "the op's inplace variant would overwrite something else"
-
-
 class _Swapper:
-    def __init__(self, trace: Trace, order: Sequence[Apply]) -> None:
-        self.trace, self.updates = trace, trace.graph.updates
+    def __init__(self, trace: Trace, order: Sequence[Apply], variants: Variants) -> None:
+        self.trace, self.updates, self.variants = trace, trace.graph.updates, variants
         self.owners = memory_owners(order)
         self.position = {node: i for i, node in enumerate(order)}
         self.last_stopper = max(_stoppers(trace, order), key=self.position.__getitem__, default=None)
         self.last_reader = {
             self.owners.get(x, x): node for node in (*order, trace.graph.sink) for x in node.inputs
         }
-        self.ops: dict[Apply, Op] = {}
+        self.chosen: dict[Apply, Variant] = {}
+        #: For each node, the inputs that it has been found free to overwrite, by the outputs that do so.
         self.pairs: dict[Apply, dict[int, int]] = {}
 
-    def obstacle(self, node: Apply, output: int, position: int) -> str | None:
-        """Why the output cannot overwrite the input at `position`, which has its type."""
-        return self._why_needed(node, position) or self._why_unable(node, output, position)
+    def _why_given(self, node: Apply, position: int) -> str | None:
+        if (x := node.inputs[position]).owner is not None:
+            return None
+        if self.trace.around is not None:
+            return f"{_called(node, position)} comes from outside the loop or branch, or is a constant"
+        kind = "shared, and this is not its update" if isinstance(x, Shared) else "an argument or a constant"
+        return f"{_called(node, position)} is {kind}"
 
     def _why_needed(self, node: Apply, position: int) -> str | None:
         """What keeps every output from overwriting an input."""
-        x = node.inputs[position]
+        problem = self._other_use(node, node.inputs[position], position)
+        return problem and f"{_called(node, position)} {problem}"
+
+    def _other_use(self, node: Apply, x: Variable, position: int) -> str | None:
         if position in self.pairs.get(node, {}).values():
-            return f"another output already overwrites {describe(x)}"
+            return "is already overwritten by another output"
+        if x.type.value is not None:
+            return "is a length"
         if x in self.owners:
-            return f"{describe(x)} is a view of {describe(self.owners[x])}"
+            return f"is a view of {describe(self.owners[x])}"
         if (last := self.last_reader[x]) is not node:
             if last is self.trace.graph.sink:
-                return f"{describe(x)} is a result of the function"
+                return f"is a result of the {'function' if self.trace.around is None else 'loop or branch'}"
             last = last.op.reader_of(last, [self.owners.get(y, y) is x for y in last.inputs].index(True))
-            return f"{describe(x)} is still needed by {describe(last.outputs[0])} at {last.origin}"
+            return f"is still needed by {_plainly(last.outputs[0]) or last.op} at {last.origin}"
         if sum(self.owners.get(y, y) is x for y in node.inputs) > 1:
-            return f"the node also reads {describe(x)} in another way"
+            return "is also read by the node in another way"
         return None
 
-    def _why_unable(self, node: Apply, output: int, position: int) -> str | None:
-        variant = _variant(node, self.ops.get(node, node.op), {output: position})
+    def _why_too_soon(self, node: Apply, target: Variable) -> str | None:
+        if (stopper := self.last_stopper) is None or self.position[node] > self.position[stopper]:
+            return None
+        return f"{describe(target)} must stay as it is while {stopper.op} at {stopper.origin} can still fail"
+
+    def _why_not_also(self, node: Apply, output: int | None, position: int) -> str | None:
+        """What keeps a variant from overwriting a further input, which it cannot leave alone."""
+        x, y = node.inputs[position], None if output is None else node.outputs[output]
+        if y is not None and y.type != x.type:
+            return f"{describe(x)} is {x.type}, and the output that would overwrite it is {y.type}"
+        is_update = y is not None and self.updates.get(x) is y
         return (
-            f"{describe(node.inputs[position])} is free, but {variant}" if isinstance(variant, str) else None
-        )
+            self._why_too_soon(node, x) if is_update else self._why_given(node, position)
+        ) or self._why_needed(node, position)
 
-    def swap(self, node: Apply, output: int, position: int) -> None:
-        self.pairs.setdefault(node, {})[output] = position
-        variant = _variant(node, self.ops.get(node, node.op), {output: position})
-        assert isinstance(variant, Op)
-        self.ops[node] = variant
+    def variant(self, node: Apply, output: int, position: int) -> Variant | str:
+        """The safe variant in which an output overwrites an input that is free, or why there is none.
 
-    def note(self, node: Apply, reason: str) -> None:
-        declined = self.trace.declined[RULE]
+        Its `destroy_map` is all that later passes go by. What the op overwrites as it is, it has copies of.
+        """
+        op = self.chosen[node].op if node in self.chosen else node.op
+        if isinstance(offered := self.variants.of(node, op, {output: position}), str):
+            return f"{_called(node, position)} is free, but {offered}"
+        reason = None
+        for variant in offered:
+            further = sorted(claims(variant.op) - claims(op) - {(output, position)}, key=lambda pair: pair[1])
+            if len({i for _, i in claims(variant.op)}) < len(claims(variant.op)):
+                reason = "the op's inplace variant would overwrite one input twice"
+            elif not (
+                reason := next(filter(None, (self._why_not_also(node, *pair) for pair in further)), None)
+            ):
+                return variant
+        return reason or ""
+
+    def swap(self, node: Apply, output: int, position: int, variant: Variant) -> None:
+        pairs = self.pairs.setdefault(node, {})
+        pairs[output] = position
+        pairs.update((k, i) for k, i in claims(variant.op) - claims(node.op) if k is not None)
+        self.chosen[node] = variant
+
+    def note(self, node: Apply, reason: str, rule: str = RULE) -> None:
+        declined = self.trace.declined[rule]
         earlier = declined.get(node)
-        declined[node] = reason if not earlier or reason in earlier else f"{earlier}; {reason}"
+        declined[node] = reason if not earlier or reason in earlier else f"{earlier}\n{reason}"
 
     def overwrite_shared(self, target: Variable, value: Variable) -> None:
         """Looks for a chain of inplace nodes from a shared variable to its update, and takes it."""
-        stack: list[tuple[Variable, list[tuple[Apply, int, int]]]] = [(value, [])]
+        stack: list[tuple[Variable, list[tuple[Apply, int, int, Variant]]]] = [(value, [])]
         for _ in range(_LONGEST_CHAIN):
             if not stack:
                 return
@@ -190,21 +208,21 @@ class _Swapper:
             node = x.owner
             if node is None or x.index in self.pairs.get(node, {}) or any(node is link[0] for link in chain):
                 continue
-            if self.last_stopper and self.position[node] <= self.position[self.last_stopper]:
-                stopper = f"{self.last_stopper.op} at {self.last_stopper.origin}"
-                self.note(node, f"{describe(target)} must stay as it is while {stopper} can still fail")
+            if reason := self._why_too_soon(node, target):
+                self.note(node, reason)
                 continue
             # The target first, since asking a long kernel about each of its other inputs is slow.
             for position, source in sorted(enumerate(node.inputs), key=lambda pair: pair[1] is not target):
                 if source.type == x.type and (source is target or source.owner is not None):
-                    if reason := self.obstacle(node, x.index, position):
-                        self.note(node, reason)
+                    found = self._why_needed(node, position) or self.variant(node, x.index, position)
+                    if isinstance(found, str):
+                        self.note(node, found)
                     elif source is target:
-                        for link in [*chain, (node, x.index, position)]:
+                        for link in [*chain, (node, x.index, position, found)]:
                             self.swap(*link)
                         return
                     else:
-                        stack.append((source, [*chain, (node, x.index, position)]))
+                        stack.append((source, [*chain, (node, x.index, position, found)]))
 
     def overwrite_temporaries(self, node: Apply) -> None:
         free, refusals = dict(enumerate(node.inputs)), 0
@@ -216,37 +234,53 @@ class _Swapper:
                     continue
                 if self.updates.get(x) is output:
                     continue  # `overwrite_shared` has said why not.
-                if reason := _why_given(x) or self._why_needed(node, position):
+                if found := self._why_given(node, position) or self._why_needed(node, position):
                     del free[position]
-                elif not (reason := self._why_unable(node, output.index, position)):
-                    self.swap(node, output.index, position)
+                elif isinstance(variant := self.variant(node, output.index, position), str):
+                    found = variant
+                else:
+                    self.swap(node, output.index, position, variant)
                     continue
-                self.note(node, reason)
+                self.note(node, found)
                 refusals += 1
 
+    def answer_rules(self, node: Apply) -> None:
+        """Tells each rule whose proposal was not taken why not."""
+        for variant in self.variants.proposed.get(node, ()):
+            if (chosen := self.chosen.get(node)) is not variant:
+                pairs = sorted(claims(variant.op) - claims(node.op), key=lambda pair: pair[1])
+                reasons = [reason for pair in pairs if (reason := self._why_not_also(node, *pair))]
+                otherwise = (
+                    f"{chosen.rule} came first" if chosen else "overwriting a scalar or a view gains nothing"
+                )
+                for reason in reasons or [otherwise]:
+                    self.note(node, reason, variant.rule)
 
-def _why_given(x: Variable) -> str | None:
-    if x.owner is not None:
-        return None
-    kind = "shared, and this is not its update" if isinstance(x, Shared) else "an argument or a constant"
-    return f"{describe(x)} is {kind}"
+
+def _called(node: Apply, position: int) -> str:
+    return _plainly(node.inputs[position]) or f"its input {position}"
 
 
-def swap_inplace(trace: Trace) -> None:
+def _plainly(x: Variable) -> str | None:
+    """A variable's name or formula, unless that has gaps."""
+    return None if "..." in (text := describe(x)) or "an unnamed" in text else text
+
+
+def swap_inplace(trace: Trace, variants: Variants) -> None:
     """Runs the pass on the trace's graph, whose `order` it sets."""
     order = _readers_first(trace)
-    swapper = _Swapper(trace, order)
+    swapper = _Swapper(trace, order, variants)
     for target, value in trace.graph.updates.items():
         if value.type == target.type:
             swapper.overwrite_shared(target, value)
     for node in order:
         swapper.overwrite_temporaries(node)
+        swapper.answer_rules(node)
     for i, node in enumerate(order):
-        if node in swapper.ops:
-            order[i] = variant = node.clone(node.inputs, swapper.ops[node])
+        if chosen := swapper.chosen.get(node):
+            order[i] = variant = node.clone(node.inputs, chosen.op)
             for new, old in zip(variant.outputs, node.outputs, strict=True):
                 new.stands_for = old.unfused
-            trace.apply(
-                list(zip(node.outputs, variant.outputs, strict=True)), RULE, "inplace", DOC, node.origin
-            )
+            pairs = list(zip(node.outputs, variant.outputs, strict=True))
+            trace.apply(pairs, chosen.rule, "inplace", chosen.doc, node.origin)
     trace.graph.order = order

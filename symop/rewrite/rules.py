@@ -14,6 +14,7 @@ from symop.graph.errors import ArgumentError
 from symop.graph.nodes import Apply
 from symop.graph.op import Op
 from symop.graph.origin import located
+from symop.rewrite.tracks import Track, as_track, matches
 
 #: The stages, in the order in which they start. Their names are stable.
 STAGES = (
@@ -29,6 +30,7 @@ STAGES = (
     "fusion",
     "inplace",
 )
+_OPEN_STAGES = [stage for stage in STAGES if stage not in ("merge", "fusion")]
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Rule:
 
     name: str
     stage: str
-    tracks: tuple[Op | type[Op], ...]
+    tracks: tuple[Track, ...]
     function: Callable[[Apply], Replacement]
     doc: str
     #: Whether it is ours, and so trusted to build nothing that can fail.
@@ -71,7 +73,7 @@ class Rule:
 
     def tracks_op(self, op: Op) -> bool:
         """Whether the rule is tried on nodes of `op`."""
-        return any(isinstance(op, t) if isinstance(t, type) else op == t for t in self.tracks)
+        return any(matches(track, op) for track in self.tracks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if BUILT_IN.get(self.name) is self:
@@ -88,19 +90,24 @@ def _built_in_named(name: str) -> Rule:
 
 
 def rule(
-    *tracks: Op | type[Op], stage: str = "user", name: str | None = None
+    *tracks: Any, stage: str = "user", name: str | None = None
 ) -> Callable[[Callable[[Apply], Replacement]], Rule]:
-    """Makes a rule of a function, for nodes of these ops or op classes. A trace shows its docstring."""
-    if not tracks or not all(
-        isinstance(t, Op) or (isinstance(t, type) and issubclass(t, Op)) for t in tracks
-    ):
-        raise ArgumentError(located("rule takes the ops, or op classes, to try it on: @rule(Op) for all"))
-    if stage not in STAGES[1:-2]:
+    """Makes a rule of a function from a node to a list of new outputs, None, or `decline(reason)`.
+
+    It is tried on the nodes of `tracks`: ops, op classes, or functions that make one op, such as `st.sum`.
+    With `stage="inplace"` it proposes a variant that overwrites an input. A trace shows its docstring.
+
+        @rule(st.sqrt)
+        def root_of_square(node):
+            return [st.abs(x) for x in made_by(node.inputs[0], st.square)] or None
+    """
+    found = tuple(map(as_track, tracks or [None]))
+    if stage not in _OPEN_STAGES:
         raise ArgumentError(
-            located(f"a rule's stage must be one of {', '.join(STAGES[1:-2])}, not {stage!r}")
+            located(f"a rule's stage must be one of {', '.join(_OPEN_STAGES)}, not {stage!r}")
         )
     return lambda function: Rule(
-        name or function.__name__, stage, tracks, function, inspect.getdoc(function) or ""
+        name or function.__name__, stage, found, function, inspect.getdoc(function) or ""
     )
 
 
@@ -116,3 +123,23 @@ def built_in(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], 
         return made
 
     return register
+
+
+#: The steps that the passes take for themselves, by name. Nothing can include or exclude them.
+FIXED: dict[str, Rule] = {}
+
+
+def fixed(stage: str, *tracks: Op | type[Op]) -> Callable[[Callable[[Apply], Replacement]], Rule]:
+    """`rule`, for one that the pipeline tries once on each node."""
+
+    def register(function: Callable[[Apply], Replacement]) -> Rule:
+        made = FIXED[function.__name__] = replace(rule(*tracks)(function), stage=stage)
+        return made
+
+    return register
+
+
+def fixed_step(name: str, stage: str, doc: str) -> tuple[str, str, str]:
+    """The same three, for `Trace.apply`, once a step that no rule makes is known by them."""
+    FIXED[name] = Rule(name, stage, (), lambda node: None, doc)
+    return name, stage, doc

@@ -100,6 +100,8 @@ class Trace(Sequence[Step], Displayed):
         self._labels: Labels | None = None
         #: For each rule or stage, the nodes on which it declined, and its last reason if it gave one.
         self.declined: defaultdict[str, dict[Apply, str | None]] = defaultdict(dict)
+        #: For each rule, how many steps had been taken when it was last tried.
+        self.last_tried: dict[str, int] = {}
 
     def apply(
         self,
@@ -134,8 +136,26 @@ class Trace(Sequence[Step], Displayed):
             for step in inner:
                 plain = Step(step.rule, step.stage, step.origin, step.doc, len(self), (), (), (), (), self)
                 self._steps.append(replace(plain, inner=step))
-            for rule, reasons in inner.declined.items():
-                self.declined[rule].update(reasons)
+
+    def region_of(self, inner: Trace) -> tuple[Apply, Sequence[Trace]]:
+        """The node of whose graphs `inner` rewrote a copy, and the traces of all those graphs."""
+        return self._regions[id(inner)]
+
+    def with_inner(self) -> Iterator[Trace]:
+        """This trace and those of the regions at any depth, the later ones last."""
+        yield self
+        for traces in {id(traces): traces for _, traces in self._regions.values()}.values():
+            for inner in traces:
+                yield from inner.with_inner()
+
+    def refusals(self, rule: str) -> dict[Apply, tuple[Trace, str | None]]:
+        """Where a rule declined, at any depth, and why. Of the copies of one node, only the last counts."""
+        last = {
+            node.outputs[0].unfused: (node, (trace, reason))
+            for trace in self.with_inner()
+            for node, reason in trace.declined.get(rule, {}).items()
+        }
+        return dict(last.values())
 
     def _op_at(self, k: int, node: Apply) -> Op:
         """The op of `node` after `k` steps, the last of which may have been inside it."""
@@ -176,6 +196,10 @@ class Trace(Sequence[Step], Displayed):
             if step >= k:
                 inputs[position] = variable
         return inputs
+
+    def edited_nodes(self) -> list[Apply]:
+        """The nodes, and perhaps the graph's sink, that have had an input replaced."""
+        return list(self._history)
 
     def edits(self, node: Apply) -> list[tuple[int, int, Variable, Variable]]:
         """Each change to what `node` reads, in order: the step, the position, the old input and the new."""
@@ -252,8 +276,8 @@ class Trace(Sequence[Step], Displayed):
             roots[:effects],
             self.graph.requirements,
             [copies[x] for x in self.graph.updated],
+            self.graph.given_symbols,
         )
-        graph.given_symbols = self.graph.given_symbols
         graph.order = twins if self._is_ordered_at(k) else None
         return graph
 

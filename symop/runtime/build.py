@@ -55,15 +55,21 @@ def _c_code_digest() -> str:
 class Build:
     """A library to be had from the cache or from the compiler. Not for several threads at once.
 
-    `identity` stands for whatever else decides the result: the compiler's version and the CPU.
+    `identity` stands for whatever else decides the result: the compiler's version and the CPU. The flags
+    for `linking` go after the files.
     """
 
     def __init__(
-        self, source: str, command: Sequence[str], identity: str, units: Units | None = None
+        self,
+        source: str,
+        command: Sequence[str],
+        identity: str,
+        units: Units | None = None,
+        linking: Sequence[str] = (),
     ) -> None:
         self._source, self._units = source, units
-        self._command = tuple(command)
-        self._key = cache.make_key(source, _c_code_digest(), identity, *command)
+        self._command, self._linking = tuple(command), (*linking, "-lm")
+        self._key = cache.make_key(source, _c_code_digest(), identity, *command, *linking)
         self._compiler: _CompilerRun | None = None
 
     def is_cached(self) -> bool:
@@ -72,7 +78,7 @@ class Build:
     def start(self) -> None:
         """Start the compiler if it is needed, without waiting for it."""
         if not self._is_running() and not self.is_cached():
-            self._compiler = _CompilerRun(self._command, self._sources())
+            self._compiler = self._run()
 
     def load(self, loader: Callable[[Path], T]) -> T:
         """Wait for the library, and return what `loader` makes of its path."""
@@ -80,7 +86,7 @@ class Build:
             for path in cache.find(self._key):
                 with contextlib.suppress(OSError, ImportError):
                     return loader(path)
-            self._compiler = _CompilerRun(self._command, self._sources())
+            self._compiler = self._run()
         compiler, self._compiler = self._compiler, None
         assert compiler is not None
         content, problem = self._result(compiler), None
@@ -99,15 +105,16 @@ class Build:
         try:
             return compiler.result()
         except CompilerStoppedError:
-            return _CompilerRun(self._command, self._sources()).result()
+            return self._run().result()
         except CompileError as error:
             if not _CRASH.search(str(error)):
                 raise
             # The program is valid, and the compiler's faults lie in its optimiser.
-            return _CompilerRun((*self._command, "-Og"), self._sources()).result()
+            return self._run("-Og").result()
 
-    def _sources(self) -> Sequence[str]:
-        return self._units(thread_count()) if self._units else [self._source]
+    def _run(self, *flags: str) -> _CompilerRun:
+        sources = self._units(thread_count()) if self._units else [self._source]
+        return _CompilerRun((*self._command, *flags), sources, self._linking)
 
     def _is_running(self) -> bool:
         # A compiler started before a fork belongs to the parent.
@@ -117,8 +124,9 @@ class Build:
 class _CompilerRun:
     """Compilers at work in a scratch folder, one for each source. All go when this object does."""
 
-    def __init__(self, command: Sequence[str], sources: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], sources: Sequence[str], linking: Sequence[str]) -> None:
         self.parent, self._command, self._name = os.getpid(), command, command[0]
+        self._linking = linking
         self._processes: list[subprocess.Popen[bytes]] = []
         # A child forked meanwhile would find tempfile locked.
         with Hold():
@@ -129,10 +137,11 @@ class _CompilerRun:
         for k, name in enumerate(self._objects):
             self._start("-c", f"{_stem(k)}.c", "-o", name)
         if not self._objects:
-            self._start("program.c", "-o", "program.so", "-lm")
+            self._start("program.c", "-o", "program.so")
 
     def _start(self, *words: str) -> subprocess.Popen[bytes]:
         files = [word if word.startswith("-") else str(self._folder / word) for word in words]
+        files += () if "-c" in words else self._linking
         try:
             # A child forked meanwhile would keep open a pipe that Popen waits on.
             with Hold(), open(self._folder / "messages", "ab") as messages:
@@ -157,7 +166,7 @@ class _CompilerRun:
         try:
             status = next(filter(None, (process.wait() for process in self._processes)), 0)
             if status == 0 and self._objects:
-                status = self._start(*self._objects, "-o", "program.so", "-lm").wait()
+                status = self._start(*self._objects, "-o", "program.so").wait()
             if status == 0 and (self._folder / "program.so").exists():
                 return (self._folder / "program.so").read_bytes()
             # On a full disk the compiler may have had no room even to say so.

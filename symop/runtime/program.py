@@ -48,7 +48,7 @@ class NativeProgram:
     0 if it has none and -1 if that is unknown. `explain` turns `so_call.failure` into an exception.
     `restarts` says whether it may ask for more workspace after a host op has run, and `pauses`
     whether it has a loop that asks if it is interrupted. The last outputs are not returned, but become the
-    arrays of the cells in `replaced`.
+    arrays of the cells in `replaced`. `flags` are further ones for the compiler, and for the linker.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class NativeProgram:
         pauses: bool = False,
         replaced: Sequence[Cell] = (),
         units: Units | None = None,
+        flags: tuple[Sequence[str], Sequence[str]] = ((), ()),
     ) -> None:
         if form == "single" and len(outputs) != 1 + len(replaced):
             raise ValueError(f"the form 'single' needs one output, not {len(outputs)}")
@@ -89,7 +90,7 @@ class NativeProgram:
         self._form = form
         self._workspaces: list[Array] = []  # Those not in use; shared with the entry.
 
-        build = toolchain.build(source, units=units)
+        build = toolchain.build(source, *flags, units=units)
         build.start()
         prefetch(toolchain, products=largest_product != 0)
         self._library = build.load(Library)

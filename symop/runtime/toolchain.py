@@ -53,8 +53,10 @@ class Toolchain:
     identity: str  # Changes when the compiler or the CPU does.
     vector_bytes: int
 
-    def build(self, source: str, flags: Sequence[str] = (), units: Units | None = None) -> Build:
-        return Build(source, (*self.command, *self.flags, *flags), self.identity, units)
+    def build(
+        self, source: str, flags: Sequence[str] = (), linking: Sequence[str] = (), units: Units | None = None
+    ) -> Build:
+        return Build(source, (*self.command, *self.flags, *flags), self.identity, units, linking)
 
 
 def has_cffi() -> bool:

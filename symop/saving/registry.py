@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from symop.graph.equality import undeclared
+from symop.graph.equality import from_props, parameters, undeclared
 from symop.graph.errors import ArgumentError, FormatError, InvalidValueError
 from symop.graph.op import Op
 from symop.graph.origin import located
@@ -32,7 +32,7 @@ _by_subject: dict[Any, Registered] = {}
 
 
 def register(name: str, *, version: int = 1, upgrade: Upgrade | None = None) -> Callable[[T], T]:
-    """A decorator that lets `save` and `load` use an op's dataclass, or a rule, under a lasting `name`.
+    """A decorator that lets `save` and `load` use an op's class, or a rule, under a lasting `name`.
 
     Raise `version` when the op's fields or meaning change. `upgrade(version, fields)` then turns the dict of
     fields that an older file holds into today's.
@@ -68,8 +68,13 @@ def _place(subject: Any) -> str:
 
 
 def _check_class(cls: Any) -> None:
-    if not (isinstance(cls, type) and issubclass(cls, Op) and dataclasses.is_dataclass(cls)):
-        message = f"register goes above @dataclass on an op's class, or above @rule, but got {cls!r:.60}"
+    if not (
+        isinstance(cls, type)
+        and issubclass(cls, Op)
+        and (dataclasses.is_dataclass(cls) or hasattr(cls, "__props__"))
+    ):
+        places = "above @dataclass on an op's class, on one with __props__, or above @rule"
+        message = f"register goes {places}, but got {cls!r:.60}"
         raise ArgumentError(located(message))
     for name in stored_fields(cls):
         if issubclass(cls, COp) and name in {*dir(COp), *COp.__annotations__}:
@@ -80,12 +85,16 @@ def _check_class(cls: Any) -> None:
 
 
 def stored_fields(cls: Any) -> list[str]:
-    """The fields of a user's op that a file holds."""
-    return [field.name for field in dataclasses.fields(cls) if field.init]
+    """The fields and props of a user's op that a file holds."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [name for name in parameters(cls) if all(field.init for field in fields if field.name == name)]
 
 
 def check_complete(op: Op) -> None:
     """Raises if the op keeps something that its constructor could not be given again from a file."""
+    if hasattr(op, "__props__") and from_props(op) is None:
+        problem = "its constructor, given those by name, does not make an equal op"
+        raise FormatError(f"a file holds only the __props__ of {type(op).__name__}, and {problem}")
     extra = inspect.signature(type(op)).parameters.keys() - set(stored_fields(type(op)))
     if extra and (lost := undeclared(op)):
         raise FormatError(f"a file holds only the fields of {type(op).__name__}, and {lost[0]} is not one")

@@ -5,47 +5,43 @@ from __future__ import annotations
 import copy
 import ctypes
 import dataclasses
-import hashlib
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from symop.graph.equality import from_props, parameters
 from symop.graph.errors import IndexingError, InvalidValueError, OpError
 from symop.graph.interpreter import found_lengths
 from symop.graph.lengths import Length, minimum, positive, product
 from symop.graph.nodes import Apply, Type, Variable
-from symop.graph.op import Op, to_length
+from symop.graph.op import Op, assignable, to_length
 from symop.graph.origin import located
-from symop.loops import c_files
 from symop.loops.definitions import Definition, Operand, Parameter, Pointer, Routine, Stride, Template
 from symop.loops.launches import MOST_BLOCKS, MOST_SHARED_BYTES, DeviceRoutine, Launch, blocks_for
+from symop.tensor.c_sources import SourceError, sources_of
 from symop.tensor.dtypes import dtype_name
 
 CONVENTIONS = (1,)
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]?([^">\n]+)', re.M)
-_STANDARD_HEADER = re.compile(
-    r"(assert|complex|errno|fenv|float|inttypes|limits|math|std\w+|string|tgmath)\.h"
-)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _Arrays = list[tuple[str, str, Length]]
 
 
 class COp(Op):
     """An op whose native form is a C file, which is compiled into the function. `perform` is its reference.
 
-    `destroy_map` alone says what an op overwrites. With a dataclass field `inplace`, the compiler swaps in
+    `destroy_map` alone says what an op overwrites. With a field or prop `inplace`, the compiler swaps in
     the variant with that set wherever its `destroy_map` is safe. The field is then True, or the positions
     of the outputs that do overwrite.
     """
 
     #: The template's path. A relative one is looked for beside the class's module, then where Python runs.
-    c_template: ClassVar[str | os.PathLike[str]]
+    #: Several are compiled one after another, as if they were one.
+    c_template: ClassVar[_Paths]
     #: The version of the convention that the template is written in.
     c_convention: ClassVar[int] = 1
     #: What the template calls the inputs and the outputs. By default in0, in1, ... and out0, out1, ...
@@ -56,21 +52,37 @@ class COp(Op):
     #: The default `destroy_map` of the variant whose `inplace` is set.
     inplace_map: ClassVar[Mapping[int, Sequence[int]]] = {0: [0]}
     #: The path of the template for the "cuda" target. With none, the op runs on the host.
-    cuda_template: ClassVar[str | os.PathLike[str] | None] = None
+    cuda_template: ClassVar[_Paths | None] = None
     #: The version of the convention that it is written in.
     cuda_convention: ClassVar[int] = 1
     #: How many bytes of `block.shared` its functions use.
     cuda_shared_bytes: ClassVar[int] = 0
 
-    @property
+    @assignable
     def destroy_map(self) -> Mapping[int, Sequence[int]]:
         chosen = getattr(self, "inplace", False)
         outputs = chosen if isinstance(chosen, tuple) else self.inplace_map if chosen else ()
         return {output: self.inplace_map[output][:1] for output in outputs}
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
-        """The template's compile-time parameters. By default, the op's fields."""
-        return {name: getattr(self, name) for name in self._field_names() if name != "inplace"}
+        """The template's compile-time parameters. By default, the op's fields and props."""
+        return {name: getattr(self, name) for name in parameters(type(self)) if name != "inplace"}
+
+    def c_headers(self) -> Sequence[str]:
+        """The headers to include before the C template. A bare name stands for one in angle brackets."""
+        return ()
+
+    def c_header_dirs(self) -> Sequence[str | os.PathLike[str]]:
+        """The folders in which headers are looked for. A relative one is found as `c_template` is."""
+        return ()
+
+    def c_libraries(self) -> Sequence[str]:
+        """The libraries to link to, as for the compiler's -l."""
+        return ()
+
+    def c_lib_dirs(self) -> Sequence[str | os.PathLike[str]]:
+        """The folders in which libraries are looked for, when linking and when loading."""
+        return ()
 
     def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
         """The (dtype, number of elements) of each array of scratch memory, by name."""
@@ -101,10 +113,6 @@ class COp(Op):
         """About how many operations a run takes, if that is not in proportion to the operands' sizes."""
         return None
 
-    def _field_names(self) -> list[str]:
-        op: Any = self
-        return [field.name for field in dataclasses.fields(op)] if dataclasses.is_dataclass(op) else []
-
     def output_types(self, node: Apply) -> list[Type]:
         types = super().output_types(node)
         typed = Apply.trusted(self, node.inputs, [type.variable() for type in types], node.origin)
@@ -120,15 +128,21 @@ class COp(Op):
         allowed = self._variant(True).destroy_map
         for output, position in pairs.items():
             if position not in allowed.get(output, ())[:1]:
-                problem = f"cannot overwrite its input {position}" if allowed else "has no inplace variant"
-                return f"the op {problem}"
+                if allowed:
+                    return f"the op cannot overwrite its input {position}"
+                if "inplace" in getattr(self, "__props__", ()) and from_props(self) is None:
+                    return 'its __props__ do not make the op again, so it needs a rule of stage "inplace"'
+                return "the op has no inplace variant"
         return self._variant(tuple(sorted(pairs)) if 0 < len(pairs) < len(allowed) else bool(pairs))
 
     def _variant(self, inplace: bool | tuple[int, ...]) -> Op:
         op: Any = self
-        if "inplace" not in self._field_names() or op.inplace == inplace:
+        if "inplace" not in parameters(type(op)) or op.inplace == inplace:
             return self
-        if "__dataclass_fields__" in vars(type(op)):
+        if "inplace" in getattr(op, "__props__", ()):
+            # Only its constructor knows the `destroy_map` that goes with it.
+            op = from_props(op, inplace=inplace) or op
+        elif "__dataclass_fields__" in vars(type(op)):
             op = dataclasses.replace(op, inplace=inplace)
         else:
             # A plain subclass may have a constructor and attributes of its own.
@@ -141,8 +155,9 @@ class COp(Op):
         _check_convention(node, "C", self.c_convention)
         scratch, per_worker = _sized(node, self.c_scratch(node)), _sized(node, self.c_worker_scratch(node))
         template, arguments = self._instantiate(node, "c_template", scratch, per_worker)
-        if not re.search(r"SO_OWN\s*\(\s*run\s*\)", template.text):
-            raise _broken(node, f"needs `static int SO_OWN(run)(const so_args *args)` in {template.file}")
+        _check_defines(
+            node, template, r"SO_OWN\s*\(\s*run\s*\)", "static int SO_OWN(run)(const so_args *args)"
+        )
         return Routine(
             dataclasses.replace(template, vectors=self.c_vectors),
             "",
@@ -161,9 +176,8 @@ class COp(Op):
         scratch, launches = _sized(node, self.cuda_scratch(node)), self._launches(node)
         template, arguments = self._instantiate(node, "cuda_template", scratch, [])
         for name in launches:
-            if not re.search(rf"\b{name}\s*\(", template.text):
-                wanted = f"__device__ void {name}(const so_block &block, const so_args *args)"
-                raise _broken(node, f"needs `{wanted}` in {template.file}")
+            wanted = f"__device__ void {name}(const so_block &block, const so_args *args)"
+            _check_defines(node, template, rf"\b{name}\s*\(", wanted)
         return DeviceRoutine(
             dataclasses.replace(template, functions=tuple(launches), can_fail=self.can_fail),
             [
@@ -219,51 +233,17 @@ class COp(Op):
 
         given = {name: value for name, value in self.c_parameters(node).items() if value is not None}
         _check_names(node, list(given))
-        parameters = tuple((name, _parameter(node, name, value)) for name, value in given.items())
-        file, text = self._read_template(node, attribute)
-        return Template(type(self).__name__, file, text, tuple(operands), parameters, None), arguments
-
-    def _read_template(self, node: Apply, attribute: str) -> tuple[str, str]:
-        """The name under which the compiler is to report a template, and its text."""
-        if not isinstance(name := getattr(self, attribute, None), str | os.PathLike):
-            raise _broken(
-                node, f"needs {attribute}, the path of its {attribute.partition('_')[0].upper()} file"
-            )
-        owner = next((cls for cls in type(self).__mro__ if attribute in vars(cls)), type(self))
-        if owner.__module__.startswith("symop."):
-            return str(name), c_files.read(str(name))
-        module_file = getattr(sys.modules.get(owner.__module__), "__file__", None)
-        folders = [*([Path(module_file).parent] if module_file else []), Path()]
-        paths = list(dict.fromkeys((folder / name).absolute() for folder in folders))
-        for path in paths:
-            try:
-                return str(path), _with_digest_of_headers(
-                    path.read_text(encoding="utf-8-sig", errors="replace")
-                )
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                raise _broken(node, f"cannot read its template: {error}") from None
-        raise _broken(node, f"cannot find its template at {' or '.join(map(str, paths))}")
+        values = tuple((name, _parameter(node, name, value)) for name, value in given.items())
+        try:
+            sources = sources_of(self, attribute)
+        except SourceError as error:
+            raise _broken(node, str(error)) from None
+        return Template(type(self).__name__, sources, tuple(operands), values, None), arguments
 
 
-def _with_digest_of_headers(text: str) -> str:
-    """A template that changes whenever a header does which it includes, so that none goes stale.
-
-    One that only the compiler can find may have changed at any time.
-    """
-    contents: dict[Path, bytes] = {}
-    pending = list(map(Path, _INCLUDE.findall(text)))
-    while pending:
-        path = pending.pop()
-        if path.is_absolute() and path.is_file():
-            if (path := path.resolve()) not in contents:
-                contents[path] = path.read_bytes()
-                names = _INCLUDE.findall(contents[path].decode(errors="replace"))
-                pending += [path.parent / name for name in names]
-        elif not (path.name in c_files.files() or _STANDARD_HEADER.fullmatch(path.name)):
-            contents[path] = os.urandom(16)
-    return f"{text}\n/* {hashlib.sha256(repr(contents).encode()).hexdigest()} */" if contents else text
+def _check_defines(node: Apply, template: Template, pattern: str, declaration: str) -> None:
+    if not any(re.search(pattern, text) for text in template.sources.texts):
+        raise _broken(node, f"needs `{declaration}` in {template.sources.files[-1].name}")
 
 
 def _broken(node: Apply, problem: str) -> OpError:

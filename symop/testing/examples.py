@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symop.functions.function import Function
+from symop.functions.function import Function, function
 from symop.graph.errors import ArgumentError, CheckError
-from symop.graph.nodes import Array
+from symop.graph.nodes import Apply, Array
+from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.tensor.inputs import as_tensor, constant, tensor
 
@@ -33,6 +35,27 @@ def outputs_of(fn: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
     """What `fn` returns, as a list of variables."""
     outputs = fn(*inputs)
     return [as_tensor(y) for y in (outputs if isinstance(outputs, list | tuple) else [outputs])]
+
+
+@dataclass(frozen=True)
+class _Spare(Op):
+    """A copy that no rule sees through, and that nothing else needs."""
+
+    def make_node(self, x: Any) -> Apply:
+        return Apply(self, [x], [x.type.variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Array]) -> Sequence[Array]:
+        return inputs
+
+
+def overwriting(fn: Callable[..., Any], arrays: Sequence[Array], **options: Any) -> Iterator[Function]:
+    """Checked functions in which `fn` is free to overwrite all of its inputs, and then each one alone."""
+    inputs = variables_for(arrays, static=True)
+    shapes = {(y.dtype, y.type.shape) for y in outputs_of(fn, inputs)}
+    fitting = [i for i, x in enumerate(inputs) if (x.dtype, x.type.shape) in shapes]
+    for free in [range(len(inputs)), *([i] for i in fitting if len(fitting) > 1)]:
+        outputs = outputs_of(fn, [_Spare()(x) if i in free else x for i, x in enumerate(inputs)])
+        yield function(inputs, outputs, check=True, **options)
 
 
 def call_checked(f: Function, arrays: Sequence[Array], context: str) -> None:

@@ -15,9 +15,11 @@ from symop.functions.function import function
 from symop.graph.errors import CheckError, GradientError, OpError
 from symop.graph.interpreter import Interpreter, perform
 from symop.graph.nodes import Apply, Array
+from symop.graph.op import Op
 from symop.graph.origin import located
 from symop.graph.traversal import toposort
-from symop.testing.examples import as_arrays, call_checked, outputs_of, variables_for
+from symop.tensor.c_op import COp
+from symop.testing.examples import as_arrays, call_checked, outputs_of, overwriting, variables_for
 from symop.testing.gradients import verify_grad
 
 
@@ -28,13 +30,15 @@ def check_op(
     order: int = 2,
     empty: bool = True,
     targets: Sequence[str] = ("numpy", "c"),
+    include: Any = (),
     **grad_options: Any,
 ) -> None:
     """Raises CheckError unless `op` (or a function that applies it) keeps its contract on the arrays `pt`.
 
     `perform` must give the declared shapes and dtypes, leave its inputs alone and accept any strides. Each
-    target must agree with it, also on views and, if `empty`, on the empty axes that `perform` accepts. The
-    gradient, where there is one, is checked up to `order` by `verify_grad`, which takes `grad_options`.
+    target must agree with it, also on views and, if `empty`, on the empty axes that `perform` accepts. So
+    must its inplace variants: its own, and those that the rules in `include` propose. The gradient,
+    where there is one, is checked up to `order` by `verify_grad`, which takes `grad_options`.
     """
     arrays = as_arrays(pt)
     try:
@@ -47,11 +51,19 @@ def check_op(
             for note, case in cases:
                 call_checked(f, case, f"on the {target} target{note}")
             _check_views(op, arrays, target)
+            if target != "numpy" and (include or any(map(_has_variant, toposort(outputs)))):
+                for f in overwriting(op, arrays, target=target, include=include):
+                    call_checked(f, arrays, f"on the {target} target, with inputs that it may overwrite")
         if order and (wrt := _differentiable(inputs, outputs)):
             options = {"wrt": wrt, "target": targets[-1], **grad_options}
             verify_grad(op, arrays, order=order, **options)
     except OpError as error:
         raise CheckError(str(error), "op") from None
+
+
+def _has_variant(node: Apply) -> bool:
+    pairs = ({y.index: i} for y in node.outputs for i in range(len(node.inputs)))
+    return isinstance(node.op, COp) and any(isinstance(node.op.overwriting(node, pair), Op) for pair in pairs)
 
 
 def _failure(node: Apply, problem: str) -> CheckError:

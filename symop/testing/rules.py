@@ -14,7 +14,7 @@ from symop.graph.errors import ArgumentError, CheckError, RewriteError
 from symop.graph.nodes import Array
 from symop.graph.origin import located
 from symop.rewrite.rules import Rule
-from symop.testing.examples import as_arrays, call_checked, outputs_of, variables_for
+from symop.testing.examples import as_arrays, call_checked, outputs_of, overwriting, variables_for
 
 
 def check_rule(
@@ -28,7 +28,7 @@ def check_rule(
     if not isinstance(rule, Rule):
         raise ArgumentError(located(f"check_rule takes a rule, made with symop.rewrite.rule, not {rule!r}"))
     arrays = as_arrays(pt)
-    functions = [_rewritten(rule, fn, variables_for(arrays, static)) for static in (True, False)]
+    functions = _rewritten(rule, fn, arrays)
     fired = [f for f in functions if any(step.rule == rule.name for step in f.trace)]
     if not fired:
         raise CheckError(located(_silence(rule, functions[0])), "rule", rule.name)
@@ -42,21 +42,23 @@ def check_rule(
             call_checked(fired[0], case, context)
 
 
-def _rewritten(rule: Rule, fn: Callable[..., Any], inputs: Sequence[Any]) -> Function:
+def _rewritten(rule: Rule, fn: Callable[..., Any], arrays: Sequence[Array]) -> list[Function]:
+    options: dict[str, Any] = {"optimize": False, "include": rule}
     try:
-        return function(
-            inputs, outputs_of(fn, inputs), target="numpy", optimize=False, include=rule, check=True
-        )
+        if rule.stage == "inplace":
+            return list(overwriting(fn, arrays, **options))
+        each = (variables_for(arrays, static) for static in (True, False))
+        return [function(xs, outputs_of(fn, xs), target="numpy", check=True, **options) for xs in each]
     except RewriteError as error:
         raise CheckError(str(error), "rule", rule.name) from error
 
 
 def _silence(rule: Rule, f: Function) -> str:
-    declined = f.trace.declined[rule.name]
+    declined = f.trace.refusals(rule.name)
     if not declined:
         ops = ", ".join(dict.fromkeys(str(node.op) for node in f.graph.toposort())) or "none"
         return f"the rule {rule.name} did not fire: it tracks none of the graph's ops, which are {ops}"
-    reasons = (f"on {node.op}, {reason or 'it returned None'}" for node, reason in declined.items())
+    reasons = (f"on {node.op}, {reason or 'it returned None'}" for node, (_, reason) in declined.items())
     return f"the rule {rule.name} did not fire: {'; '.join(dict.fromkeys(reasons))}"
 
 

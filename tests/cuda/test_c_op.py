@@ -160,12 +160,48 @@ def test_a_wrong_declaration_is_explained(members, message, op_class):
 
 
 @pytest.mark.skipif(not EXHAUSTIVE, reason="needs SYMOP_EXHAUSTIVE_TESTS=1")
-def test_the_example_in_the_docs(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    text, names = (ROOT / "docs" / "howto" / "c-op.md").read_text(encoding="utf-8"), {"__name__": "__main__"}
+def run_page(page):
+    text, names = (ROOT / "docs" / "howto" / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
     for file in C_FILE.finditer(text):
         Path(file["name"]).write_text(file["text"], encoding="utf-8")
     for block in BLOCK.finditer(text):
         exec(block["code"], names)
+    return names
+
+
+def test_the_worked_example(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    names = run_page("block-op.md")
+    so.testing.check_op(
+        names["BlockDot"](),
+        names["examples"],
+        include=[names["overwrite"]],
+        targets=["cuda"],
+        empty=False,
+        order=1,
+    )
+    inputs = [names[name] for name in ("x", "cols")]
+    f = function(inputs, so.grad(names["cost"], names["W"]), include=[names["overwrite"]], check=True)
+    assert "on the host" not in f.explain(full=True) and f(*names["examples"][2:]).any()
+    with pytest.raises(so.IndexingError, match="no block column 7"):
+        f(names["examples"][2], np.full((3, 2), 7))
+
+
+def test_the_example_in_the_docs(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    names = run_page("c-op.md")
     x, op, a = st.matrix("x"), names["SmoothAnywhere"](0.25), rng.normal(size=(5, 300))
     assert_allclose(function([x], op(x.T))(a), op.perform(None, [a.T])[0], atol=1e-14)
+
+
+def test_a_header_beside_a_template_serves_each_instantiation(op_class, tmp_path):
+    guarded = '#ifndef GUARD\n#define GUARD\n#include "once.cuh"\n#include "once.cuh"\n#endif\n'
+    (tmp_path / "guarded.cuh").write_text(guarded)
+    (tmp_path / "first.cu").write_text('#include "guarded.cuh"\n')
+    body = "SO_FOR_THREADS(i, args->in0.shape[0], block) args->out0.data[i] = scaled(args->in0.data[i]);"
+    plain, x, narrow = op_class(body), st.vector("x"), st.vector("narrow", dtype="float32")
+    op = type("Listed", (plain,), {"cuda_template": [tmp_path / "first.cu", plain.cuda_template]})()
+    for factor in (2, 3):
+        scaled = f"__device__ TYPE_in0 scaled(TYPE_in0 a) {{ return {factor} * a; }}"
+        (tmp_path / "once.cuh").write_text(f"#pragma once\n{scaled}\n")
+        assert_array_equal(function([x, narrow], [op(x), op(narrow)])([1], [2]), [[factor], [2 * factor]])

@@ -12,6 +12,7 @@ from symop.nn.blocks import TRANSPOSE
 from symop.tensor.segments import GroupByRow, SegmentIds, SegmentStarts
 from tests.cuda.resources import resource_usage
 from tests.nn import block_loops, test_adagrad, test_bags, test_hierarchy
+from tests.nn.test_adagrad import check_any_rank
 from tests.sparse import assert_close, assert_in_place, draw_bags
 from tests.tensor.harness import EXHAUSTIVE
 
@@ -243,3 +244,8 @@ def test_the_templates_do_not_spill(dtype, architecture):
     steps = [step(64), step(200, approx=True, weight_decay=0.1), step(200, rowwise=True, approx=True)]
     for f in [block_products(dtype), *(each.f for each in steps)]:
         assert {usage.spills for usage in resource_usage(f.source, architecture).values()} == {0}
+
+
+@pytest.mark.parametrize("duplicates", ["sum", "sequential"])
+def test_tables_of_any_rank(duplicates):
+    check_any_rank(partial(so.function, target="cuda"), duplicates)

@@ -262,7 +262,9 @@ class Run:
         return self._saturating(x - _logsumexp(x, axis, True), x, 1)
 
     def softmax(self, x, axis):
-        return np.exp(self.log_softmax(x, axis))
+        # As in SciPy, +inf leaves no weight of its slice defined.
+        undefined = np.any(x == np.inf, axis, keepdims=True)
+        return np.exp(self.log_softmax(x, axis)) * np.where(undefined, np.nan, 1).astype(x.dtype)
 
     def cosine_similarity(self, a, b, axis, eps):
         pairs = enumerate([(a, b), (a, a), (b, b)])

@@ -1,10 +1,12 @@
 """Faults that random graphs found, written out, since a seed's graph changes whenever the generator does."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symop as so
 import symop.tensor as st
+from tests.fuzz.user_ops import blend
 
 
 def test_a_scatter_into_scratch_is_not_prefetched():
@@ -97,3 +99,18 @@ def test_blocks_of_a_scan_whose_steps_come_from_data():
     gradient = so.grad(so.scan(step, (x, x), st.arange(8), reverse=True)[0][0], x)
     f, plain = (so.function([x, n], gradient, target="numpy", optimize=on) for on in (True, False))
     assert_allclose(f(9, 1), plain(9, 1), 1e-12)
+
+
+def test_a_sum_of_negated_unsigned_integers():
+    x = st.vector("x", dtype="uint64")
+    assert so.function([x], -x + -x, target="numpy")([1, 3]).tolist() == [2**64 - 2, 2**64 - 6]
+
+
+def test_an_op_overwrites_an_input_whose_lengths_only_a_constraint_makes_equal():
+    a, b, n = st.vector("a"), st.vector("b"), st.scalar("n", dtype="int64")
+    stack = so.scan(lambda c, _: (c + 1, c), a, length=n)[1]
+    branch = so.cond(n > 1, lambda: blend(a, b, "always 1"), lambda: a)
+    f = so.function([a, b, n], [branch, blend(stack, stack[::-1], "always 1")])
+    assert [y.tolist() for y in f([1], [5], 2)] == [[11], [[5], [4]]]
+    with pytest.raises(so.ShapeError):
+        f([1], [5, 6], 2)

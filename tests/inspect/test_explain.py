@@ -10,8 +10,7 @@ import symop as so
 import symop.tensor as st
 from symop.runtime import abi
 from tests.helpers import TARGETS, Double
-
-# A kernel is a function, or another name for an earlier one.
+from tests.inspect.models import compiled
 
 
 def model(rows, target="c", **options):
@@ -24,7 +23,7 @@ def model(rows, target="c", **options):
 @pytest.mark.parametrize("options", [{}, {"optimize": False}], ids=["fused", "plain"])
 def test_explain_names_the_kernels_and_their_lines(options):
     f, _ = model("batch", **options)
-    text = f.explain()
+    text = f.explain(full=True)
     defined = sorted(set(re.findall(r"/\* (kernel\d+):", f.source)), key=lambda name: int(name[6:]))
     assert re.findall(r"^(kernel\d+):", text, re.M) == defined != []
     assert "hidden = st.tanh(x @ w)" in text and text.count("GEMM: ") == 2 and "batch rows" in text
@@ -54,7 +53,7 @@ def test_a_profile_has_each_step_and_changes_nothing(target):
     profile = f.profile(x=np.ones((50, 64)).tolist())
     assert (w.get_value() == 0.01).all() and w.cell.version == version and f.source == source
     steps = len(f.graph.toposort()) if target == "numpy" else f.explain().count("\n\n") - 1
-    assert len(profile.steps) == steps and len(str(profile).splitlines()) == steps + 2
+    assert len(profile.steps) == steps and len(profile.table().splitlines()) == steps + 2
     assert profile.seconds > 0 and all(step.seconds >= 0 for step in profile.steps)
     assert {origin.file for step in profile.steps for origin in step.origins} == {__file__}
     with pytest.raises(so.ShapeError, match="x must have length 64"):
@@ -94,3 +93,44 @@ def test_names_cannot_command_a_terminal(target):
     f = so.function([x], st.sort(x).sum() * w, updates={w: w * 2}, name=name, target=target)
     texts = [repr(f), f.explain(), str(f.profile([1.0])), *map(f.why_not, ["fusion", "inplace", "algebra"])]
     assert all(line.isprintable() for text in texts for line in text.split("\n"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_large_program_opens_with_one_screen(target, tmp_path):
+    f, arguments = compiled("layers", tmp_path, depth=12, target=target)
+    profile = f.profile(*arguments)
+    for text, rest in [(f.explain(), f.explain(full=True)), (str(profile), profile.table())]:
+        lines = text.splitlines()
+        assert len(lines) <= 24 < 60 < len(rest.splitlines()) and max(map(len, lines)) <= 140
+        assert any(
+            "35 x" in line and "matmul" in line and "model.py:5  h = st.tanh(h @ w)" in line for line in lines
+        )
+    products = [step for step in profile.steps if step.name.endswith("matmul")]
+    assert {(step.flops, step.bytes) for step in products} == {(2 * 256 * 64 * 64, 8 * (2 * 256 + 64) * 64)}
+
+
+def test_the_steps_inside_loops_share_their_time_and_count_their_turns(tmp_path):
+    f, arguments = compiled("nested", tmp_path)
+    profile = f.profile(*arguments)
+    (scan,) = (step for step in profile.steps if step.inner)
+    add, loop = scan.inner[:2]
+    assert sum(step.seconds for step in scan.inner) == pytest.approx(scan.seconds)
+    assert (add.flops, add.bytes) == (40 * 100, 40 * 100 * 24) and add.origin.line == 6
+    assert {step.origin.line for step in loop.inner[-1].inner} == {4}
+    assert re.search(r"%\s{8}kernel\d: fused\{sin", profile.table())
+
+
+def test_a_lookup_counts_only_the_rows_that_it_reads():
+    table, i = so.shared(np.ones((1000, 16))), st.vector("i", dtype="int64")
+    assert so.function([i], table[i] * 2).profile([1, 2]).steps[-1].bytes == 2 * (2 * 16 * 8 + 8)
+
+
+def test_python_and_scalar_code_are_flagged_however_small_their_share():
+    x, big, i = st.vector("x"), st.matrix("big"), st.vector("i", dtype="int64")
+    h = big
+    for k in range(14):
+        h = st.cumsum(st.sin(h) if k % 2 else h * k, k % 2)
+    f = so.function([x, i, big], [Double()(x), st.gcd(i, 6), h])
+    for text in (f.explain(), str(f.profile([1.0], [0], np.ones((99, 99))))):
+        assert re.search(r"! 1 step runs in Python .*\n +Python: Double +test_explain.py", text)
+        assert re.search(r"! \d steps? runs? without vectors", text)

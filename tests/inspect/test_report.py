@@ -11,6 +11,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.inspect.drawing import to_html
+from tests.inspect.models import compiled
 
 
 def data_of(path):
@@ -82,3 +83,26 @@ def test_each_kernel_has_its_definition_and_its_call(tmp_path):
         assert call[-1].lstrip().startswith(f"{unit['name']}(")
     assert all(unit["members"] and unit["forms"] for unit in units)
     assert any("sort" in unit["name"].lower() for unit in units)
+
+
+def test_a_profile_has_to_be_the_functions_own_and_picks_its_variant(tmp_path):
+    x, y = st.vector("x"), st.vector("y")
+    f, other = so.function([x, y], st.cumsum(x * y)), so.function([x, y], st.exp(x) - y)
+    data = data_of(f.report(tmp_path / "report.html", f.profile([1, 2, 3], [4])))
+    assert data["source"] != f.source and max(size for _, size in data["profile"]["memory"]) >= 3 * 8
+    for wrong in (other.profile([1], [2]), so.function([x], x * 2).profile([1]), "profile"):
+        with pytest.raises(so.ArgumentError, match="the same function's profile"):
+            f.report(tmp_path / "report.html", wrong)
+
+
+@pytest.mark.parametrize("options", [{"optimize": False}, {"target": "numpy"}], ids=str)
+def test_loops_are_linked_whatever_was_left_out(options, tmp_path):
+    f, arguments = compiled("nested", tmp_path, **options)
+    data = data_of(f.report(tmp_path / "report.html", f.profile(*arguments)))
+    assert len(data["scopes"]) >= 6 and data["profile"]["peak"]
+    assert all(
+        data["boxes"][box]["scope"] == unit["scope"] for unit in data["units"] for box in unit["members"]
+    )
+    assert len({unit["scope"] for unit in data["units"] if unit["members"]}) == (
+        1 if f.target == "numpy" else 6
+    )

@@ -8,6 +8,7 @@ import pytest
 
 import symop as so
 import symop.tensor as st
+from symop.graph.listing import node_line
 from symop.inspect.drawing import to_html
 from tests.inspect.browser import launched, watched
 
@@ -52,8 +53,7 @@ def listed(page, selector=".box.op, .box.kernel"):
 
 def listing(trace, k, nodes=None):
     def line(node):
-        results = ", ".join(f"{trace.labels(x)}: {x.type}" for x in node.outputs)
-        return f"{results} = {node.op}({', '.join(map(trace.labels, trace.inputs_at(k, node)))})"
+        return node_line(node, trace.labels, trace.inputs_at(k, node))
 
     return sorted(map(line, trace.nodes_at(k) if nodes is None else nodes))
 
@@ -128,6 +128,7 @@ def test_nodes_lines_and_c_lead_to_each_other(compiled, visit, exclude):
     f, path = compiled(exclude=exclude)
     name, first = kernel_with(f, "tanh")
     page = visit(path)
+    page.keyboard.press("f")
     box(page, "tanh").click()
     assert lit_lines(page, "#lines") == [5]
     assert lit_lines(page, "#source")[0] == first
@@ -163,6 +164,7 @@ def test_a_kernel_opens_to_its_nodes(compiled, visit):
 
 def test_the_drawing_pans_and_zooms(compiled, visit):
     page = visit(compiled(target="numpy")[1])
+    page.keyboard.press("f")
     start = box(page, "tanh").bounding_box()
     page.mouse.move(start["x"] + 5, start["y"] + 5)
     page.mouse.down()

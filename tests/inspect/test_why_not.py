@@ -5,7 +5,7 @@ import pytest
 
 import symop as so
 import symop.tensor as st
-from symop.rewrite.rules import BUILT_IN, STAGES
+from symop.rewrite.rules import BUILT_IN, FIXED, STAGES
 from tests.helpers import Double
 
 x, m = st.vector("x"), st.matrix("m", shape=("rows", 64))
@@ -124,3 +124,32 @@ def test_a_common_reason_does_not_hide_a_rare_one():
     assert "even when its gradient is zero" in answer
     assert "more nodes: it is not the new value of a shared array" in answer
     assert len(answer.splitlines()) < 50
+
+
+def test_the_graph_is_shown_as_the_rule_saw_it():
+    @so.rewrite.rule(st.sqrt)
+    def root_of_log(node):
+        return None if so.rewrite.made_by(node.inputs[0], st.log) else so.rewrite.decline("no log")
+
+    def formula(v):
+        inner = st.log(1 + v)
+        inner.name = "named"
+        return st.sqrt(inner)
+
+    answer = so.function([x], formula(x), include=[root_of_log]).why_not(root_of_log)
+    assert "sqrt(log1p(x)): no log\n      log1p is the work of log_of_one_plus, in step 0" in answer
+    looped = so.scan(lambda carry, _: (formula(carry), None), x, length=9)[0]
+    answer = so.function([x], looped, include=[root_of_log]).why_not(root_of_log)
+    assert "left 1 node alone" in answer and "sqrt(log1p(" in answer and "log_of_one_plus" in answer
+
+
+@pytest.mark.parametrize("options", [{}, {"exclude": "fusion"}, {"target": "numpy"}], ids=str)
+def test_every_name_in_a_trace_is_known(options):
+    last = so.scan(lambda carry, row: (st.tanh(carry * row) * 1, None), m[0], m)[0]
+    f = so.function([x, m], [x, last, st.sort(x)], **options)
+    assert {"drop_unread_stacks", "update_region"} <= {step.rule for step in f.trace}
+    for step in f.trace:
+        assert "never fired" not in f.why_not(step.rule) and f.why_not(step.rule) in f.why_not(step.stage)
+    assert all(f.why_not(name).startswith(name) for name in FIXED)
+    with pytest.raises(so.InvalidValueError, match="is part of compiling"):
+        in_numpy(x, exclude="drop_unread_stacks")

@@ -1,6 +1,7 @@
 """Fused Adagrad, against a plain loop over its formula."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -187,7 +188,7 @@ def test_a_bad_batch_changes_nothing(function, duplicates):
         ({"mode": "max"}, ValueError, "mode"),
         ({"moment": np.zeros((5, 2))}, so.ShapeError, "length 2 on axis 1"),
         ({"moment": np.zeros(4)}, so.ShapeError, "length 4 on axis 0"),
-        ({"moment": 0.0}, so.ShapeError, "moment must be a matrix"),
+        ({"moment": 0.0}, so.ShapeError, "moment must have the table's shape"),
         ({"moment": np.zeros(5, "float32")}, TypeError, "float32"),
         ({"grad": np.ones(3)}, so.ShapeError, "a row for each bag"),
         ({"lr": [0.1, 0.2]}, so.ShapeError, "lr must be a scalar"),
@@ -197,3 +198,43 @@ def test_mistakes_are_found_while_building(change, error, message):
     arguments = {"param": np.ones((5, 3)), "moment": np.zeros(5), "grad": np.ones((1, 3)), "lr": 0.1}
     with pytest.raises(error, match=message):
         so.nn.fused_adagrad(indices=[0, 1], lengths=[2], **arguments | change)
+
+
+def check_any_rank(function, duplicates):
+    """Tables of rank 1 and 3 are updated as their flattened forms are, with a rate of shape (1,)."""
+    rng, (indices, lengths) = np.random.default_rng(0), draw_bags(np.random.default_rng(1), ROWS, 9)
+    weights, lr = rng.normal(size=len(indices)), st.vector("lr")
+    options = {"mode": "mean", "weight_decay": 0.1, "duplicates": duplicates, "approx": True}
+    outputs, updates, expected = [], {}, []
+    for rest, rowwise in [((), False), ((2, 5), False), ((2, 5), True)]:
+        param, grad = rng.normal(size=(ROWS, *rest)), rng.normal(size=(9, *rest))
+        moment = rng.uniform(1, 2, size=(ROWS,) if rowwise else param.shape)
+        flat = param.reshape(ROWS, -1), moment if rowwise else moment.reshape(ROWS, -1)
+        rows = flat[0][indices] * weights[:, None]
+        pooled = [rows[bag_of_each(lengths) == k].sum(0) / max(n, 1) for k, n in enumerate(lengths)]
+        by_rule = {**options, "approx": duplicates == "sequential"}
+        expected.append(
+            [pooled, *by_loop(*flat, indices, lengths, grad.reshape(9, -1), 0.1, weights, **by_rule)]
+        )
+        w, m = so.shared(param), so.shared(moment)
+        new = so.nn.fused_adagrad(w, m, indices, lengths, grad, lr, weights=weights, eps=EPS, **options)
+        outputs += [so.nn.embedding_bag(w, indices, lengths, "mean", weights), new.weights_grad]
+        assert outputs[-2].ndim == param.ndim
+        updates |= {w: new.param, m: new.moment}
+    f = function([lr], outputs, updates=updates)
+    results, state = f([0.1]), [x.get_value() for x in updates]
+    for k, wanted in enumerate(expected):
+        for ours, theirs in zip(
+            [results[2 * k], *state[2 * k : 2 * k + 2], results[2 * k + 1]], wanted, strict=True
+        ):
+            np.testing.assert_allclose(ours.ravel(), np.ravel(theirs), rtol=1e-12, atol=1e-13)
+    with pytest.raises(so.ShapeError):
+        f([0.1, 0.2])
+    return f
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("duplicates", POLICIES)
+def test_tables_of_any_rank(duplicates, target):
+    f = check_any_rank(partial(so.function, target=target), duplicates)
+    assert "then copied to" not in f.explain(full=True)

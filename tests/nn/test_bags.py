@@ -163,7 +163,7 @@ def test_bad_indices_and_lengths(function):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"table": np.ones(5)}, so.ShapeError, "table must be a matrix"),
+        ({"table": 1.0}, so.ShapeError, "table must have rows"),
         ({"table": np.ones((5, 2), int)}, TypeError, "table must be float"),
         ({"indices": [0.0, 1.0]}, TypeError, "indices must be integers"),
         ({"indices": [0, 5]}, IndexError, "5"),

@@ -226,3 +226,9 @@ def test_more_elements_than_int32_counts():
     assert_array_equal(forward, gemv(x.y, x.W, x.h, x.in_idx, x.out_idx))
     assert_array_equal(backward, gemv(0 * x.h, x.W.transpose(1, 0, 3, 2), x.y, x.out_idx, x.in_idx))
     assert_array_equal(big[rows[:, None], columns], outer(*x))
+
+
+def test_none_for_alpha_is_one():
+    index, ones = np.zeros((1, 1), "int64"), np.ones((1, 1, 2))
+    result = so.nn.SparseBlockOuter()(np.ones((1, 1, 2, 2)), ones, 3 * ones, index, index, None)
+    assert result.eval({}).ravel().tolist() == [4] * 4

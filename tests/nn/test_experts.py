@@ -68,3 +68,16 @@ def test_the_count_of_experts_does_not_broadcast(target):
 def test_static_mismatches_are_refused_at_once(gate, experts, message):
     with pytest.raises(so.ShapeError, match=message):
         so.nn.mixture(gate, experts)
+
+
+def test_a_list_takes_the_axis_on_which_it_would_be_stacked():
+    gate, experts = (
+        np.array([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]),
+        [np.ones((3, 4)), np.arange(12.0).reshape(3, 4)],
+    )
+    expected = gate[:, :1] * experts[0] + gate[:, 1:] * experts[1]
+    for axis in (0, 1, 2, -1):
+        for given in (experts, np.stack(experts, axis)):
+            np.testing.assert_array_equal(so.nn.mixture(gate, given, axis=axis).eval({}), expected)
+    with pytest.raises(so.AxisError):
+        so.nn.mixture(gate, experts, axis=3)

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 
 import symop as so
 import symop.tensor as st
-from symop.rewrite.inplace import RULE, can_stop_call
+from symop.rewrite.rehearsals import stoppers
+from symop.rewrite.variants import RULE
 from tests.helpers import Double
 
 SHAPE = (48, 48)
@@ -64,7 +65,7 @@ def test_updates(exclude):
         assert names.isdisjoint(name for name, (_, inplace) in UPDATES.items() if inplace is False)
     nodes = f.graph.toposort()
     writers = [n for n in nodes for ps in n.op.destroy_map.values() if n.inputs[ps[0]].owner is None]
-    assert max(map(nodes.index, filter(can_stop_call, nodes))) < min(map(nodes.index, writers))
+    assert max(map(nodes.index, stoppers(nodes))) < min(map(nodes.index, writers))
 
 
 @pytest.mark.parametrize("exclude", [(), "fusion"])

@@ -4,18 +4,45 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from symop.codegen.c.text import Code, comment
 from symop.codegen.c.values import Headers
 from symop.codegen.target import CPU
 from symop.graph.dtypes import c_type, is_float, itemsize
+from symop.graph.errors import CompileError
 from symop.loops.definitions import Operand, Parameter, Template
 
 _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 
 
-def print_template(template: Template, name: str, first_line: int, vector_bytes: int) -> list[str]:
+def print_templates(
+    instances: Iterable[tuple[str, Template]], into: Code, first_line: int, vector_bytes: int
+) -> None:
+    """Defines the routine of each name, in code that will start at `first_line` of the program.
+
+    A header's macros, and so its guard, last until the last template that includes it. Two ops may therefore
+    have different headers with one guard, if no third needs both.
+    """
+    ordered = sorted(instances, key=lambda instance: sorted(_header_macros(instance[1])))
+    last = {text: name for name, template in ordered for text in _header_macros(template)}
+    defined: dict[str, set[str]] = {}
+    for name, template in ordered:
+        own = _header_macros(template)
+        foreign = set[str]().union(*(macros for text, macros in defined.items() if text not in own))
+        if clashes := sorted(foreign.intersection(_DEFINED_MACRO.findall("\n".join(template.sources.texts)))):
+            raise CompileError(f"{template.title} and the header of another op both define {clashes[0]}")
+        into.line(*_print_template(template, name, first_line + len(into.lines), vector_bytes))
+        defined |= own
+        ended = set[str]().union(*(defined.pop(text) for text in own if last[text] == name))
+        into.line(*(f"#undef {macro}" for macro in sorted(ended.difference(*defined.values()))))
+
+
+def _header_macros(template: Template) -> dict[str, set[str]]:
+    return {file.text: set(_DEFINED_MACRO.findall(file.text)) for file in template.sources.headers}
+
+
+def _print_template(template: Template, name: str, first_line: int, vector_bytes: int) -> list[str]:
     """The lines that define the routine `name`, and that will start at `first_line` of the program."""
     macros = {"SO_OWN(name)": f"{name}_##name", "so_args": f"{name}_so_args"}
     macros.update(_template_macros(template, '__builtin_nan("")', "__builtin_inf()"))
@@ -24,6 +51,8 @@ def print_template(template: Template, name: str, first_line: int, vector_bytes:
         macros[f"VECTOR_{x.name}"] = f"{c_type(x.dtype)}x{_lanes(x, vector_bytes)}"
     code = Code()
     code.line(comment(f"{name}: {template.title}"))
+    if template.sources.digest:
+        code.line(comment(f"its headers and libraries: {template.sources.digest}"))
     with code.block("typedef struct", f"}} {name}_so_args;"):
         code.line("so_call *call;", "int threads;", *map(_operand_member, template.operands))
     _print_text(code, template, macros, first_line, "program.c")
@@ -82,9 +111,11 @@ def _print_text(
 ) -> None:
     """Adds the text, under its macros, to code that starts at `first_line` of the file `program`."""
     code.line(*(f"#define {macro} {value}" for macro, value in macros.items()))
-    code.line(f"#line 1 {c_string(template.file)}", *template.text.rstrip().split("\n"), "")
+    for file in template.sources.files:
+        code.line(f"#line 1 {c_string(file.name)}", *file.text.rstrip().split("\n"), "")
     code.line(f"#line {first_line + len(code.lines) + 1} {c_string(program)}")
-    defined = [macro.partition("(")[0] for macro in macros] + _DEFINED_MACRO.findall(template.text)
+    defined = [macro.partition("(")[0] for macro in macros]
+    defined += [macro for file in template.sources.files for macro in _DEFINED_MACRO.findall(file.text)]
     code.line(*(f"#undef {macro}" for macro in dict.fromkeys(defined)))
 
 

@@ -21,7 +21,7 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.op import Op
 from symop.loops.definitions import Definition, Pointer, Routine
 from symop.rewrite.repeats import most_repeats
-from symop.rewrite.rules import Replacement, rule
+from symop.rewrite.rules import Replacement, fixed
 from symop.tensor.joining import Concatenate
 from symop.tensor.scatter import Scatter, added_to_zeros
 from symop.tensor.segments import SegmentSum
@@ -121,14 +121,14 @@ def _with_spare_rows(chain: Sequence[Apply]) -> Any:
     return _rows(_ADD(total, SegmentSum()(_rows(total, size, spare), starts), crowded), 0, size)
 
 
-@rule(Scatter, stage="loops")
+@fixed("lowering", Scatter)
 def widen_long_scatter(node: Apply) -> Replacement:
     """A float32 zeros.at[i].add(v) is summed in float64, if i may name a place very often."""
     chain = _long_sum(node)
     return [_widened(chain)] if chain else None
 
 
-@rule(Scatter, stage="loops")
+@fixed("lowering", Scatter)
 def split_long_scatter(node: Apply) -> Replacement:
     """A float32 zeros.at[i].add(v), if i may name a row very often, uses spare rows or else float64."""
     if not (chain := _long_sum(node)):

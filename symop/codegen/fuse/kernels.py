@@ -16,14 +16,22 @@ from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting
 from symop.loops.stages import Nest
+from symop.rewrite.rules import fixed_step
 from symop.rewrite.trace import Trace
-from symop.tensor.views import Identity
+from symop.tensor.shapes import length_variable
+from symop.tensor.views import Identity, SpecifyShape
 
 RULE = "fuse"
 DOC = "Nodes become one kernel, in which their intermediate values stay in registers or in a row's scratch."
-_UNFUSED_DOC = "A node, with the views that it reads, becomes a kernel."
-_COPY_DOC = "A result that is an input, a constant or another result gets memory of its own."
-_PROTECT_DOC = "An op that always overwrites an input is given a copy of it."
+_UNFUSED = fixed_step("make_kernel", "lowering", "A node, with the views that it reads, becomes a kernel.")
+_COPY = fixed_step(
+    "copy_result",
+    "lowering",
+    "A result that is an input, a constant or another result gets memory of its own.",
+)
+_PROTECT = fixed_step(
+    "copy_overwritten", "lowering", "An op that always overwrites an input is given a copy of it."
+)
 
 
 def _protect_overwritten(trace: Trace) -> None:
@@ -31,8 +39,20 @@ def _protect_overwritten(trace: Trace) -> None:
     for node in trace.graph.toposort():
         for position in () if node.op.runs_in_python else overwritten_inputs(node):
             with inheriting(node.origin):
-                pairs = [(node.inputs[position], Identity()(node.inputs[position]))]
-            trace.apply(pairs, "copy_overwritten", "lowering", _PROTECT_DOC, node.origin, (node, position))
+                pairs = [(node.inputs[position], Identity()(_with_lengths_of_output(node, position)))]
+            trace.apply(pairs, *_PROTECT, node.origin, (node, position))
+
+
+def _with_lengths_of_output(node: Apply, position: int) -> Variable:
+    """An input, spelled as the output that overwrites it, if the node requires their lengths to be equal."""
+    x = node.inputs[position]
+    equal = [{r.left, r.right} for r in node.op.requirements(node) if r.kind == "equal"]
+    for y in (node.outputs[k] for k, (first, *_) in node.op.destroy_map.items() if first == position):
+        pairs = zip(x.type.shape, y.type.shape, strict=True)
+        if x.type != y.type and all(m == n or {m, n} in equal for m, n in pairs):
+            x = SpecifyShape()(x, *map(length_variable, y.type.shape))
+    result: Variable = x
+    return result
 
 
 def _give_results_memory(trace: Trace) -> None:
@@ -48,7 +68,7 @@ def _give_results_memory(trace: Trace) -> None:
             origin = x.origin or graph.sink.origin
             with inheriting(origin):
                 pairs = [(x, Identity()(x))]
-            trace.apply(pairs, "copy_result", "lowering", _COPY_DOC, origin, (graph.sink, position))
+            trace.apply(pairs, *_COPY, origin, (graph.sink, position))
         seen.add(x)
 
 
@@ -146,5 +166,5 @@ def make_kernels(trace: Trace, target: Target, fuse: bool) -> None:
         for new, original in zip(node.outputs, old, strict=True):
             new.stands_for = original
         current.update(zip(old, node.outputs, strict=True))
-        step = (RULE, "fusion", DOC) if fuse else ("make_kernel", "lowering", _UNFUSED_DOC)
+        step = (RULE, "fusion", DOC) if fuse else _UNFUSED
         trace.apply(list(zip(old, node.outputs, strict=True)), *step, node.origin, covered=nodes)

@@ -49,7 +49,7 @@ def memory_reasons(
         if stored and stored != "a routine reads it":
             texts[stored] = None
         if variable.type.value is None:
-            reasons[variable.owner] = "; ".join(texts)
+            reasons[variable.owner] = "\n".join(texts)
     return reasons
 
 

@@ -12,7 +12,7 @@ from symop.graph.lengths import Shape, product
 from symop.graph.nodes import Apply, Array, Constant, Variable
 from symop.loops.definitions import Definition, Pointer, Routine
 from symop.rewrite.patterns import made_by, used_once
-from symop.rewrite.rules import Replacement, rule
+from symop.rewrite.rules import Replacement, fixed
 from symop.tensor.primitive import Primitive
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather
@@ -58,7 +58,7 @@ def _counts_along(index: Variable, shape: Shape) -> bool:
     return bool(made_by(index, Iota))
 
 
-@rule(Gather, stage="loops")
+@fixed("lowering", Gather)
 def sort_values(node: Apply) -> Replacement:
     """Each row of x at the positions of its argsort -> sort(x), if nothing else needs the positions."""
     x, *rows, order = node.inputs

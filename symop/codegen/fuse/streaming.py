@@ -10,7 +10,7 @@ from symop.graph.lengths import typical
 from symop.graph.nodes import Apply, Variable
 from symop.loops.definitions import Definition
 from symop.rewrite.patterns import made_by, used_once
-from symop.rewrite.rules import Replacement, rule
+from symop.rewrite.rules import Replacement, fixed
 from symop.tensor.products import WIDE, MatMul, gemm_routine, uses_gemm
 from symop.tensor.views import DimShuffle
 
@@ -32,7 +32,7 @@ def _is_lone_matrix(x: Variable) -> bool:
     return x.owner is None and used_once(x) and min(sides) >= WIDE and math.prod(sides) >= _LARGE
 
 
-@rule(MatMul)
+@fixed("lowering", MatMul)
 def stream_product(node: Apply) -> Replacement:
     """A vector times a large input that nothing else reads goes to GEMM, which picks loops at the call."""
     if (

@@ -24,6 +24,7 @@ from symop.codegen.plan.steps import (
     KernelCode,
     Loop,
     Plan,
+    ProgramStep,
     Step,
     all_steps,
 )
@@ -36,11 +37,12 @@ from symop.graph.dtypes import c_type, itemsize
 from symop.graph.forks import cached_property
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import found_lengths
-from symop.graph.lengths import Length, Shape, Symbol, depends_on_data, product, sum_of, terms_of
-from symop.graph.nodes import Apply, Constant, Type, Variable
-from symop.graph.region import RegionOp
+from symop.graph.lengths import Length, Shape, Symbol, depends_on_data, evaluate, product, sum_of, terms_of
+from symop.graph.nodes import Apply, Array, Constant, Shared, Type, Variable
+from symop.graph.region import RegionOp, nested_nodes
 from symop.graph.requirements import Requirement
 from symop.loops.definitions import Routine, Template
+from symop.rewrite.rehearsals import bytes_of
 
 # As in c_code/runtime/interrupts.h.
 _LEAST_PER_TURN, _WORK_PER_PAUSE = 1024, 2**22
@@ -66,6 +68,9 @@ class CpuPlan(Plan):
     work: Length = 0
     #: Where a timed program writes the times.
     clock: Constant | None = None
+    #: Its so_tallies, and the number among them of each step inside a region.
+    tallies: Constant | None = None
+    tallied: dict[ProgramStep, int] = field(default_factory=dict)
     #: Whether a loop asks if the call is interrupted, and whether copies may stand in for cells meanwhile.
     pauses: bool = False
     stands_in: bool = False
@@ -73,6 +78,14 @@ class CpuPlan(Plan):
     headers: list[str] = field(default_factory=list)
     #: The source in pieces, for compilers that run side by side.
     units: Callable[[int], list[str]] = lambda count: []
+
+    @property
+    def flags(self) -> tuple[list[str], list[str]]:
+        """What its templates ask of the compiler, and of the linker."""
+        sources = [template.sources for _, template in self.instances.values()]
+        compiling = dict.fromkeys(each.compiler_flags for each in sources)
+        linking = dict.fromkeys(each.linker_flags for each in sources)
+        return list(itertools.chain(*compiling)), list(itertools.chain(*linking))
 
 
 @dataclass(eq=False)
@@ -111,14 +124,24 @@ class StandIn(Step):
     nested = ("body",)
 
 
-def plan_for_cpu(graph: FunctionGraph, vector_bytes: int, timed: bool = False) -> CpuPlan:
-    """The plan for a graph in which every node that lowers to loops has become a kernel."""
-    plan = CpuPlan(graph, MemoryPlan(graph), timed, vector_bytes=vector_bytes)
+def plan_for_cpu(
+    graph: FunctionGraph, vector_bytes: int, timed: bool = False, keeps: bool = False
+) -> CpuPlan:
+    """The plan for a graph in which every node that lowers to loops has become a kernel.
+
+    Only one that runs on the shared variables' cells can tell who wrote them, and so `keeps` understudies.
+    """
+    plan = CpuPlan(graph, MemoryPlan(graph, keeps=keeps), timed, vector_bytes=vector_bytes)
     if timed:
-        times = aligned_copy(np.zeros(len(graph.nodes) + 2, np.int64))
-        plan.clock = Constant(Type("int64", times.shape), times, "clock")
+        plan.clock = _lasting(np.zeros(len(graph.nodes) + 2, np.int64))
+        plan.tallies = _lasting(np.zeros((sum(1 for _ in nested_nodes(graph)) + 3, 2), np.int64))
         plan.files["clock.h", ()] = None
     return _CpuPlanner(plan, graph).plan_function()
+
+
+def _lasting(start: Array) -> Constant:
+    """Memory that a program may write, and finds again at its next call."""
+    return Constant(Type(start.dtype.name, start.shape), aligned_copy(start))
 
 
 def _weight(graph: FunctionGraph, inlined: bool) -> int:
@@ -147,6 +170,11 @@ class _CpuPlanner(Planner[CpuPlan]):
     @property
     def has_locals(self) -> bool:
         return self.around is not None and not self.is_large
+
+    def _address_of(self, owner: Variable) -> Address:
+        if owner in self.memory.kept:
+            return self.address(_lasting(np.zeros(evaluate(product(owner.type.shape), {}), owner.dtype)))
+        return super()._address_of(owner)
 
     def own_memory(self, dtype: str, count: int = 1, name: str | None = None) -> Address:
         return super().own_memory(dtype, count) if self.is_large else self._local(dtype, count, name)
@@ -180,9 +208,21 @@ class _CpuPlanner(Planner[CpuPlan]):
         assert self.plan.clock is not None
         return Call("so_note_time", [self.address(self.plan.clock), next(self._marks)])
 
+    def tally(self, step: ProgramStep | None) -> None:
+        if (tallies := self.plan.tallies) is None or self.around is None:
+            return
+        if step is None:
+            self.add(Call("so_restart_tally", [self.address(tallies)]))
+        else:
+            number = self.plan.tallied.setdefault(step, len(self.plan.tallied))
+            self.add(Call("so_tally", [self.address(tallies), number]))
+
     def routine(self, node: Apply) -> None:
         assert self.step is not None
         plan = self.plan
+        if node.outputs[0] in self.memory.kept:
+            self.step.kind = "kept copy"
+            return
         if not isinstance(routine := definition_of(node), Routine):
             self.step.kind = "Python"
             self._in_python(node)
@@ -201,6 +241,7 @@ class _CpuPlanner(Planner[CpuPlan]):
         if (work := routine.work) is None:
             elements = sum_of(product(x.type.shape) for x in (*node.inputs, *node.outputs))
             work = routine.product_size + 4 * elements
+        self.step.work = work
         measured = routine.work is not None or not isinstance(routine.template, Template)
         arguments = self.arguments(node, routine.arguments, scratch)
         self.add(Call(function, arguments, self.failure(routine.error), work, measured))
@@ -227,8 +268,23 @@ class _CpuPlanner(Planner[CpuPlan]):
             self.plan.pauses = _pauses(self.steps)
             self._protect_cells()
             self._hand_over_late_results()
+            for step in (step for step in self.plan.steps if step.node.outputs[0] in self.memory.kept):
+                self._keep_in_step(step)
         if self.is_large:
             self.steps = [Part(self.steps, plain=True)]
+
+    def _keep_in_step(self, step: ProgramStep) -> None:
+        """Opens the call by bringing an understudy up to date, and ends it by noting that it still is."""
+        (x,), (y,) = step.node.inputs, step.node.outputs
+        assert isinstance(x, Shared)
+        self.plan.files["understudy.h", ()] = None
+        # A profile starts each run from the same values, and should not count the copy that this takes.
+        state = self.address(_lasting(np.array([0 if self.plan.timed else x.cell.version_address, -1, -1])))
+        self.steps.insert(
+            0, Call("so_catch_up", [state, self.address(y), self.address(x), bytes_of(x)], owner=step)
+        )
+        if any(self.memory.owner(effect) is y for effect in self.graph.effects):
+            self.add(Call("so_caught_up", [state]))
 
     def _protect_cells(self) -> None:
         """Lets loops pause after the first write to a shared variable too."""

@@ -11,6 +11,7 @@ from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product
 from symop.graph.nodes import Apply, Constant, Variable
+from symop.rewrite.rehearsals import Understudy
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
@@ -36,7 +37,7 @@ class Slot:
         return product(self.factors) * self.copies
 
 
-#: A slot; the number of an "input", a "constant" or a "result"; or the length of a "local" array.
+#: A slot; the number of an "input", a "constant", a "result" or a "kept" array; or a "local" array's length.
 Place = Slot | tuple[str, int]
 
 
@@ -45,10 +46,15 @@ class MemoryPlan:
 
     The plan of a region adds its constants and its slots to those of the plan `around` it. With
     `has_locals`, its small arrays are local variables.
+    With `keeps`, understudies last between calls.
     """
 
     def __init__(
-        self, graph: FunctionGraph, around: MemoryPlan | None = None, has_locals: bool = False
+        self,
+        graph: FunctionGraph,
+        around: MemoryPlan | None = None,
+        has_locals: bool = False,
+        keeps: bool = False,
     ) -> None:
         self.nodes, self.around, self._has_locals = graph.toposort(), around, has_locals
         updates = graph.updates
@@ -65,6 +71,10 @@ class MemoryPlan:
             self._note(node)
         self._places: dict[Variable, Place] = {x: ("input", i) for i, x in enumerate(graph.inputs)}
         self._result_of = {self.owner(x): i for i, x in enumerate(self.results)}
+        understudies = (node.outputs[0] for node in self.nodes if isinstance(node.op, Understudy))
+        kept = enumerate(x for x in understudies if keeps and x not in self._result_of)
+        self.kept: dict[Variable, Place] = {x: ("kept", i) for i, x in kept}
+        self._places.update(self.kept)
         self._free: list[Slot] = []
         #: Each request for room, with the slot that it got.
         self.taken: list[tuple[Slot, Slot]] = []

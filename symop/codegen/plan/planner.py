@@ -93,6 +93,9 @@ class Planner(Generic[P]):
         """The step of a timed program that notes the time."""
         raise NotImplementedError
 
+    def tally(self, step: ProgramStep | None) -> None:
+        """Inside a region of a timed program, adds what charges a step with the time since the last such."""
+
     def finish(self) -> None:
         """Makes the last changes to `steps`."""
 
@@ -131,6 +134,7 @@ class Planner(Generic[P]):
     def _run_all(self, records: list[ProgramStep]) -> None:
         memory = self.memory
         self._check_ready()
+        self.tally(None)
         for node in memory.nodes:
             scratch: Sequence[Slot] = ()
             if not runs_nothing(node):
@@ -140,6 +144,7 @@ class Planner(Generic[P]):
                 records.append(step := ProgramStep(node, memory))
                 self.step = step
                 self._run(step)
+                self.tally(step)
                 self.step, scratch = None, step.scratch
             memory.release(node, scratch)
         self._mark()

@@ -84,6 +84,8 @@ class ProgramStep:
     code: KernelCode | None = None
     renaming: Mapping[Length, Length] = field(default_factory=dict)
     workspace: dict[Buffer, Slot] = field(default_factory=dict)
+    #: For a routine on a CPU: about how many operations it takes.
+    work: Length = 0
     #: The lines of the source that run it, from 0.
     call: range = range(0)
     #: For a loop or a cond, the steps inside it and the plan of each of its graphs.
@@ -100,6 +102,13 @@ class ProgramStep:
         """The user's lines that it computes."""
         op = self.node.op
         return sorted({node.origin for node in (op.nodes if isinstance(op, Kernel) else [self.node])})
+
+
+def nested_steps(steps: Sequence[ProgramStep]) -> Iterator[ProgramStep]:
+    """`steps` in order, each followed by those inside it."""
+    for step in steps:
+        yield step
+        yield from nested_steps(step.inner)
 
 
 @dataclass(eq=False)

@@ -7,7 +7,6 @@ from typing import Any
 
 from symop.codegen.fuse.lowering import definition_of
 from symop.codegen.kernel import Kernel
-from symop.codegen.layouts import routine_arguments
 from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.plan.steps import ProgramStep
 from symop.codegen.schedule.cpu.schedule import THREADS
@@ -19,10 +18,10 @@ from symop.graph.lengths import Length, Shape, depends_on_data, dot, substitute,
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
-from symop.loops.definitions import Pointer, Routine, Stride
+from symop.loops.definitions import Pointer, Routine
 from symop.loops.expressions import Abbreviation, Buffer
 from symop.loops.statements import Parallel
-from symop.rewrite.inplace import can_stop_call
+from symop.rewrite.rehearsals import stoppers
 from symop.tensor.views import View
 
 
@@ -34,6 +33,7 @@ class Memory:
         self._places: dict[Variable, Hashable] = {x: ("input", i) for i, x in enumerate(graph.inputs)}
         self._holds: dict[Hashable, Variable | None] = {place: x for x, place in self._places.items()}
         self._updates = graph.updates
+        self._stoppers = set(stoppers(graph.nodes))
         self._changed: Variable | None = None
 
     @property
@@ -61,7 +61,7 @@ class Memory:
                 self._write(self._place(y), y, busy)
         for slot in [*step.scratch, *dict.fromkeys(inner_slots)]:
             self._write(slot, None, busy)
-        if self._changed is not None and self.plan.around is None and can_stop_call(node):
+        if self._changed is not None and self.plan.around is None and node in self._stoppers:
             raise Fault(f"it can fail after {describe(self._changed)} has changed")
         if isinstance(node.op, Kernel):
             self._check_buffers(step, node.op)
@@ -89,7 +89,7 @@ class Memory:
         elif place[0] == "local":
             self._check_room(Slot((place[1],)), shape, 1, describe(y))
             return "local", id(self.plan.owner(y))
-        elif place[0] != "constant":
+        elif place[0] in ("input", "result"):
             x = (self.graph.inputs if place[0] == "input" else self.plan.results)[place[1]]
             self._check_room(Slot((*x.type.shape, itemsize(x.dtype))), (*shape, size), 1, describe(y))
         return place
@@ -183,9 +183,8 @@ def _operands(node: Apply) -> dict[int, bool]:
     if isinstance(node.op, Kernel):
         return {i: True for i, buffer in enumerate(node.op.inputs) if buffer is not None}
     if isinstance(routine := definition_of(node), Routine):
-        arguments = list(routine_arguments(routine))
-        strided = {a.position for a in arguments if isinstance(a, Stride)}
-        pointers = [a.position for a in arguments if isinstance(a, Pointer) and a.role == "input"]
-        return {position: position not in strided for position in pointers}
+        pointers = (a for a in routine.flat_arguments if isinstance(a, Pointer) and a.role == "input")
+        strided = routine.strided
+        return {a.position: a.position not in strided for a in pointers}
     by_name = isinstance(node.op, RegionOp)
     return {i: True for i, x in enumerate(node.inputs) if not (by_name and x.type.value is not None)}

@@ -3,90 +3,107 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.cpu import CpuPlan
-from symop.codegen.plan.steps import Plan
+from symop.codegen.plan.steps import Plan, ProgramStep
 from symop.graph.errors import ArgumentError
 from symop.graph.files import replacing
 from symop.graph.nodes import Apply
 from symop.graph.origin import located
+from symop.inspect.costs import flag_of
+from symop.inspect.explain import schedule_lines
+from symop.inspect.report.history import History
+from symop.inspect.report.measures import Measured, measures
 from symop.inspect.report.page import page
-from symop.inspect.report.tables import Tables
+from symop.inspect.report.tables import Scope, Tables
 from symop.rewrite.trace import Trace
 
-_SCRIPTS = ("links.js", "rows.js", "steps.js", "sources.js", "details.js", "search.js")
+_SCRIPTS = (
+    "links.js",
+    "rows.js",
+    "steps.js",
+    "sources.js",
+    "details.js",
+    "search.js",
+    "measures.js",
+    "address.js",
+)
 
 
-def write_report(path: str | os.PathLike[str], name: str, trace: Trace, program: Plan | str) -> Path:
+def write_report(
+    path: str | os.PathLike[str],
+    name: str,
+    trace: Trace,
+    program: Plan | str,
+    proposing: Sequence[str],
+    measured: Measured | None,
+) -> Path:
     """Writes the report and returns its full path. `program` is the C, or the listing that NumPy runs."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(located(f"a report needs the path of a file, not {path!r}"))
     tables = Tables(trace.labels)
-    history = _history(tables, trace)
-    code: dict[str, Any]
+    history = History(tables, trace, proposing)
+    units = _Units(history)
     if isinstance(program, str):
-        code = {"target": "numpy", "source": program, "units": []}
+        code = {"target": "numpy", "source": program}
+        for node in trace.graph.toposort() if measured else ():
+            units.add(node, history.root, {"name": str(node.op), "spans": [], "schedule": []})
     else:
-        target_name = "c" if isinstance(program, CpuPlan) else "cuda"
-        code = {"target": target_name, "source": program.source, "units": _units(tables, trace, program)}
-    text = page("report", {"name": name, **history, **code, **tables.data()}, _SCRIPTS)
+        code = {"target": "c" if isinstance(program, CpuPlan) else "cuda", "source": program.source}
+        units.add_steps(program.steps, history.root)
+    timed = trace.graph if isinstance(program, str) else program
+    profile = measured and measures(tables, measured, timed, units.numbers)
+    data = {"name": name, **history.data(), **code, "units": units.units, "profile": profile}
+    text = page("report", data | tables.data(), _SCRIPTS)
     target = Path(os.path.realpath(os.path.expanduser(path)))
     with replacing(target) as file:
         file.write(text.encode())
     return target
 
 
-def _history(tables: Tables, trace: Trace) -> dict[str, Any]:
-    """The first graph, and for each step the boxes that come and go and the operands that change."""
-    sink = trace.graph.sink
-    start = [tables.node(node, trace.inputs_at(0, node)) for node in trace.nodes_at(0)]
-    results = tables.results(trace.graph, trace.inputs_at(0, sink))
-    rules: dict[tuple[str, str, str], int] = {}
-    steps: list[dict[str, Any]] = [
-        {
-            "rule": rules.setdefault((step.rule, step.stage, step.doc), len(rules)),
-            "line": tables.line(step.origin),
-            "added": [tables.node(node, trace.inputs_at(0, node)) for node in step.added],
-            "removed": [tables.box_of[node] for node in step.removed],
-            "results": [tables.value(x) for x in step.new],
-            "edits": [],
-        }
-        for step in trace
-    ]
-    for node in (*tables.box_of, sink):
-        for index, position, old, new in trace.edits(node):
-            place = [results[position], 0] if node is sink else [tables.box_of[node], position]
-            steps[index]["edits"].append([*place, tables.value(old), tables.value(new)])
-    return {
-        "start": start + results,
-        "steps": steps,
-        "rules": [{"name": name, "stage": stage, "doc": doc} for name, stage, doc in rules],
-    }
+class _Units:
+    """What runs, at any depth. Each has its lines, its boxes (the last first), and those that it computes."""
 
+    def __init__(self, history: History) -> None:
+        self._pure = history.pure
+        self.units: list[dict[str, Any]] = []
+        self.numbers: dict[Apply, int] = {}
+        self._by_value: dict[Scope, dict[object, int]] = {}
 
-def _units(tables: Tables, trace: Trace, program: Plan) -> list[dict[str, Any]]:
-    """For each kernel or call in the C: its lines, its boxes (the last first), and those that it computes."""
-    pure = {step.added[0]: step.removed[0] for step in trace if step.stage == "inplace" and step.added}
+    def add_steps(self, steps: Iterable[ProgramStep], scope: Scope) -> None:
+        for step in steps:
+            spans = filter(None, (step.code.definition if step.code else None, step.call))
+            shared = (
+                [f"It runs the code of {step.code.name}"] if step.code and step.code.name != step.name else []
+            )
+            flag = flag_of(step)
+            facts = {
+                "name": step.name or str(step.node.op),
+                "spans": [[span.start, span.stop] for span in spans],
+                "schedule": [*shared, *schedule_lines(step), *[f"It runs {flag}"] * bool(flag)],
+            }
+            self.add(step.node, scope, facts)
+            for box in self._boxes([step.node], scope) if step.inner else ():
+                for plan, number in zip(step.inner_plans, scope.tables.boxes[box]["scopes"], strict=True):
+                    self.add_steps((x for x in step.inner if x.memory is plan), scope.tables.scopes[number])
 
-    def boxes(nodes: Iterable[Apply | None]) -> list[int]:
-        return [tables.box_of[node] for node in nodes if node in tables.box_of]
+    def add(self, node: Apply, scope: Scope, facts: dict[str, Any]) -> None:
+        is_kernel = isinstance(node.op, Kernel)
+        forms = self._boxes([node] if node in scope.box_of or not is_kernel else [], scope)
+        forms += [self._pure[box] for box in forms if box in self._pure]
+        members = self._boxes(node.op.nodes, scope) if isinstance(node.op, Kernel) else forms[-1:]
+        self.numbers[node] = len(self.units)
+        self.units.append(
+            {**facts, "isKernel": is_kernel, "scope": scope.number, "forms": forms, "members": members}
+        )
 
-    units = []
-    for step in program.steps:
-        node = step.node
-        members = node.op.nodes if isinstance(node.op, Kernel) else [pure.get(node, node)]
-        spans = filter(None, (step.code.definition if step.code else None, step.call))
-        unit = {
-            "name": step.name or str(node.op),
-            "isKernel": isinstance(node.op, Kernel),
-            "spans": [[span.start, span.stop] for span in spans],
-            "forms": boxes([node, pure.get(node)]),
-            # With neither fusion nor inplace, the C is made from a copy of the trace's last graph.
-            "members": boxes(m if m in tables.box_of else m.outputs[0].unfused.owner for m in members),
-        }
-        units.append(unit)
-    return units
+    def _boxes(self, nodes: Iterable[Apply], scope: Scope) -> list[int]:
+        """With neither fusion nor inplace, the code is made from a copy of the trace's last graph."""
+        if scope not in self._by_value:
+            self._by_value[scope] = {node.outputs[0].unfused: box for node, box in scope.box_of.items()}
+        found = (scope.box_of.get(node, self._by_value[scope].get(node.outputs[0].unfused)) for node in nodes)
+        return [box for box in found if box is not None]

@@ -1,7 +1,6 @@
 // Draws part of a graph as SVG, which can be dragged and zoomed.
 
 const SMALLEST_SCALE = 0.03;
-const OUTLINE_SCALE = 0.3;
 const READABLE_SCALE = 0.7;
 const LARGEST_SCALE = 3;
 const CANVAS_MARGIN = 24;
@@ -25,7 +24,7 @@ class Canvas {
         svg("path", { d: "M0,0L8,4L0,8z" }),
       );
     this.world = svg("g", { class: "world" });
-    this.element = svg("svg", { class: "graph" }, svg("defs", {}, ...["plain", "added", "removed", "lit"].map(arrow)), this.world);
+    this.element = svg("svg", { class: "graph" }, svg("defs", {}, ...["plain", "added", "removed", "lit", "overwrites"].map(arrow)), this.world);
     const button = (text, title, click) => html("button", { title, "aria-label": title, click }, text);
     const buttons = html(
       "div",
@@ -78,25 +77,31 @@ class Canvas {
   // `shown` is what neighbourhood() returns.
   draw(scene, shown) {
     const { boxes, edges } = layOut(this.model, scene, shown);
-    for (const edge of edges) edge.element = svg("path", { class: `edge ${edge.change ?? ""}`, d: edge.path });
-    for (const box of boxes) box.element = this.boxElement(box, scene, shown.get(box.box));
+    for (const edge of edges) edge.element = svg("path", { class: `edge ${edge.change ?? ""} ${edge.overwrites ? "overwrites" : ""}`, d: edge.path });
+    const overwritten = new Set(edges.filter((edge) => edge.overwrites).map((edge) => edge.from));
+    for (const box of boxes) {
+      box.element = this.boxElement(box, scene, shown.get(box.box));
+      box.element.classList.toggle("overwritten", overwritten.has(box.box));
+    }
     this.world.replaceChildren(...edges.map((edge) => edge.element), ...boxes.map((box) => box.element));
     Object.assign(this, { boxes, edges });
   }
 
-  boxElement({ box: id, x, y, width, height, title, operands, detail }, scene, hidden) {
+  boxElement({ box: id, x, y, width, height, title, operands, detail, remark }, scene, hidden) {
     const { model } = this;
     const box = model.boxes[id];
     const tip = [model.text(id, scene.reads.get(id))];
     if (box.line !== null) tip.push(`${model.place(box.line)}  ${model.lines[box.line].text}`);
+    tip.push(...(box.refusals ?? []));
     if (hidden) tip.push(`${counted(hidden, "more neighbour")}: double-click to go there`);
     return svg(
       "g",
-      { class: `box ${box.kind} ${scene.changes.get(id) ?? ""}`, "data-box": id, transform: `translate(${x - width / 2},${y - height / 2})` },
+      { class: `box ${box.kind} ${box.scopes ? "region" : ""} ${scene.changes.get(id) ?? ""}`, "data-box": id, transform: `translate(${x - width / 2},${y - height / 2})` },
       svg("title", {}, tip.join("\n")),
+      box.scopes && svg("rect", { x: 3, y: 3, width, height, rx: 5 }),
       svg("rect", { width, height, rx: isNode(box) ? 5 : 13 }),
       svg("text", { x: BOX_PADDING, y: 17 }, svg("tspan", { class: "title" }, title), operands),
-      svg("text", { x: BOX_PADDING, y: 32, class: "detail" }, detail),
+      svg("text", { x: BOX_PADDING, y: 32, class: "detail" }, detail, svg("tspan", { class: box.overwrites ? "overwrites" : "refused" }, remark)),
       hidden && svg("text", { x: width - 2, y: -4, class: "more" }, `+${hidden}`),
     );
   }
@@ -133,6 +138,13 @@ class Canvas {
     return Math.min(1, room.width / width, room.height / height);
   }
 
+  isInSight(id) {
+    const { x, y, scale } = this.camera;
+    const { width, height } = this.element.getBoundingClientRect();
+    const fits = (box) => (2 * Math.abs(box.x - x) + box.width) * scale <= width && (2 * Math.abs(box.y - y) + box.height) * scale <= height;
+    return this.boxes.some((box) => box.box === id && fits(box));
+  }
+
   fit() {
     if (!this.boxes.length) return;
     const all = extent(this.boxes);
@@ -140,8 +152,7 @@ class Canvas {
   }
 
   // Shows as many of these boxes as can be read, the first for sure, and wastes no room around the drawing.
-  // For an `overview`, the whole drawing is better, even if its text is small.
-  frame(ids, overview = false) {
+  frame(ids) {
     const byBox = new Map(this.boxes.map((box) => [box.box, box]));
     const wanted = [];
     for (const box of ids.map((id) => byBox.get(id)).filter(Boolean)) {
@@ -150,7 +161,7 @@ class Canvas {
     if (!wanted.length) return this.fit();
     const [part, all, room] = [extent(wanted), extent(this.boxes), this.room()];
     const whole = this.scaleFor(all);
-    const scale = whole >= (overview ? OUTLINE_SCALE : READABLE_SCALE) ? whole : Math.max(READABLE_SCALE, Math.min(this.scaleFor(part), 0.9));
+    const scale = whole >= READABLE_SCALE ? whole : Math.max(READABLE_SCALE, Math.min(this.scaleFor(part), 0.9));
     const middle = (axis, size) => {
       const slack = Math.max(all[size] - room[size] / scale, 0) / 2;
       return Math.max(all[axis] - slack, Math.min(part[axis], all[axis] + slack));

@@ -16,7 +16,7 @@ function show(selected) {
   const shown = neighbourhood(model, scene, seeds, MOST_BOXES);
   canvas.draw(scene, shown);
   canvas.light(selected);
-  canvas.frame(seeds, !selected.length && shown.size === scene.reads.size);
+  canvas.frame(seeds);
   const isPart = shown.size < scene.reads.size;
   byId("extent").textContent = isPart ? `${shown.size} of ${scene.reads.size} shown. Double-click to move on.` : "";
 }

@@ -24,7 +24,10 @@ function captions(model, id, reads) {
   if (isLeaf(box)) return { title, operands: "", detail: clipped(`${box.kind} ${shortType(model.values[box.makes[0]].type)}`) };
   if (box.kind === "result") return { title, operands: "", detail: clipped(typed(reads)) };
   const operands = box.name ? box.title.replace(/^fused/, " ") : `(${reads.map((v) => model.values[v].label).join(", ")})`;
-  return { title, operands: clipped(operands, Math.max(LONGEST_CAPTION - title.length, 6)), detail: clipped(typed(box.makes)) };
+  const overwritten = (box.overwrites ?? []).map(([, position]) => model.values[reads[position]].label).join(", ");
+  const remark = overwritten ? clipped(`  overwrites ${overwritten}`, 28) : box.refusals ? "  not in place" : "";
+  const detail = clipped(typed(box.makes), Math.max(LONGEST_CAPTION + 6 - remark.length, 20));
+  return { title, operands: clipped(operands, Math.max(LONGEST_CAPTION - title.length, 6)), detail, remark };
 }
 
 // An edge's path. It leaves a box at the bottom, enters at the top, and bends between the rows of boxes only.
@@ -47,10 +50,10 @@ function curve(from, to, points) {
 
 function layOut(model, scene, shown) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ nodesep: 18, edgesep: 10, ranksep: 36, ranker: shown.size > 120 ? "tight-tree" : "network-simplex" });
+  graph.setGraph({ nodesep: 18, edgesep: 10, ranksep: 28, ranker: shown.size > 120 ? "tight-tree" : "network-simplex" });
   const add = (key, id) => {
     const text = captions(model, id, scene.reads.get(id));
-    const width = Math.max(textWidth(text.title + text.operands, 12), textWidth(text.detail, 10.5)) + 2 * BOX_PADDING;
+    const width = Math.max(textWidth(text.title + text.operands, 12), textWidth(text.detail + (text.remark ?? ""), 10.5)) + 2 * BOX_PADDING;
     graph.setNode(key, { box: id, ...text, width, height: BOX_HEIGHT });
   };
   const edges = [...scene.edges.values()].filter(({ from, to }) => shown.has(from) && shown.has(to));

@@ -1,46 +1,48 @@
-// Finds boxes of the graph in view, drawn or not, by name, op, type or the user's line.
+// A field that goes through its matches, and what it looks for among the boxes.
 
 class Search {
-  constructor(report) {
-    Object.assign(this, { report, field: byId("search"), position: -1 });
-    this.field.addEventListener("input", () => this.restart());
-    this.field.addEventListener("keydown", (event) => {
+  // `find` gives the matches of a query in lower case, and `show` gets one of them, or nothing.
+  constructor(field, status, find, show) {
+    Object.assign(this, { field, status, find, show, matches: null, position: -1 });
+    field.addEventListener("input", () => {
+      this.forget();
+      this.advance(1);
+    });
+    field.addEventListener("keydown", (event) => {
       if (event.key === "Enter") this.advance(event.shiftKey ? -1 : 1);
-      if (event.key === "Escape") this.field.blur();
+      if (event.key === "Escape") field.blur();
     });
   }
 
-  matches() {
-    const { model, scene } = this.report;
+  forget() {
+    Object.assign(this, { matches: null, position: -1 });
+    this.status.textContent = "";
+  }
+
+  advance(direction) {
     const query = this.field.value.trim().toLowerCase();
-    if (!query) return [];
-    const [exact, partial] = [[], []];
-    for (const id of [...scene.reads.keys()].sort((a, b) => a - b)) {
+    const matches = this.matches ?? (query ? this.find(query) : []);
+    const position = matches.length ? (this.position + direction + matches.length) % matches.length : -1;
+    // Showing a match may lead to another scope, which makes the report forget the search.
+    this.show(matches[position]);
+    Object.assign(this, { matches, position });
+    this.status.textContent = matches.length ? `${position + 1} of ${matches.length}` : query && "none";
+  }
+}
+
+// The boxes at the current stop, at any depth and drawn or not, by name, op, type or the user's line.
+function matchingBoxes(report, query) {
+  const { model, stops, scope } = report;
+  const others = stops.scopesAt(stops.current).filter((each) => each !== scope);
+  const [exact, partial] = [[], []];
+  for (const { reads } of [report.scene, ...others.map((each) => report.sceneOf(stops.current, each))]) {
+    for (const id of [...reads.keys()].sort((a, b) => a - b)) {
       const box = model.boxes[id];
       const made = box.makes.flatMap((value) => [model.values[value].label, model.values[value].type]);
       const texts = [box.title, box.name ?? "", ...made, box.line === null ? "" : model.place(box.line)].map((text) => text.toLowerCase());
       if (texts.includes(query)) exact.push(id);
       else if (texts.some((text) => text.includes(query))) partial.push(id);
     }
-    return [...exact, ...partial];
   }
-
-  restart() {
-    this.forget();
-    if (this.field.value.trim()) this.advance(1);
-  }
-
-  forget() {
-    this.position = -1;
-    byId("matches").textContent = "";
-  }
-
-  advance(direction) {
-    const matches = this.matches();
-    if (matches.length) {
-      this.position = (this.position + direction + matches.length) % matches.length;
-      this.report.select({ box: matches[this.position] });
-    }
-    byId("matches").textContent = matches.length ? `${this.position + 1} of ${matches.length}` : "none";
-  }
+  return [...exact, ...partial];
 }

@@ -46,13 +46,23 @@ class UserLines {
 class Generated {
   constructor({ source, target, units }, select) {
     const lines = source.replace(/\n$/, "").split("\n");
+    // A loop's lines are filled in first, so that the kernels inside it get theirs. Of equal kernels, the first wins.
+    const spans = units.flatMap((unit) => unit.spans.map(([start, stop]) => ({ unit, start, stop }))).reverse();
     const unitAt = new Array(lines.length);
-    for (const unit of units) unit.spans.forEach(([start, stop]) => unitAt.fill(unit, start, stop));
-    this.lit = new Set();
+    for (const { unit, start, stop } of spans.sort((a, b) => b.stop - b.start - (a.stop - a.start) || a.unit.isKernel - b.unit.isKernel)) unitAt.fill(unit, start, stop);
+    Object.assign(this, { lit: new Uint8Array(lines.length), found: -1 });
     this.rows = new Rows(byId("source"), TEXT_ROW, (line, row) => {
       const unit = unitAt[row];
       const click = unit && (() => select({ unit }, { keepSource: true }));
-      return textRow(row + 1, target !== "numpy" ? coloured(line) : [line], this.lit.has(unit), click);
+      const element = textRow(row + 1, target !== "numpy" ? coloured(line) : [line], this.lit[row], click);
+      element.classList.toggle("found", row === this.found);
+      return element;
+    });
+    const find = (query) => [...lines.keys()].filter((row) => lines[row].toLowerCase().includes(query));
+    new Search(byId("source-search"), byId("source-matches"), find, (row = -1) => {
+      this.found = row;
+      this.rows.redraw();
+      this.rows.reveal(row);
     });
     this.rows.body.style.minWidth = `${longest(lines) + 9}ch`;
     this.rows.set(lines);
@@ -73,7 +83,8 @@ class Generated {
   }
 
   light(units, scroll) {
-    this.lit = new Set(units);
+    this.lit.fill(0);
+    for (const [start, stop] of units.flatMap((unit) => unit.spans)) this.lit.fill(1, start, stop);
     this.rows.redraw();
     if (scroll && units[0]?.spans.length) this.rows.scrollTo(units[0].spans[0][0]);
   }

@@ -211,7 +211,7 @@ def check_any_rank(function, duplicates):
         moment = rng.uniform(1, 2, size=(ROWS,) if rowwise else param.shape)
         flat = param.reshape(ROWS, -1), moment if rowwise else moment.reshape(ROWS, -1)
         rows = flat[0][indices] * weights[:, None]
-        pooled = [rows[bag_of_each(lengths) == k].sum(0) / max(n, 1) for k, n in enumerate(lengths)]
+        pooled = [rows[np.equal(bag_of_each(lengths), k)].sum(0) / max(n, 1) for k, n in enumerate(lengths)]
         by_rule = {**options, "approx": duplicates == "sequential"}
         expected.append(
             [pooled, *by_loop(*flat, indices, lengths, grad.reshape(9, -1), 0.1, weights, **by_rule)]

@@ -16,7 +16,7 @@ SO_INLINE void so_catch_up(so_call *call, void *state, void *copy, const void *c
     own->copy_of = -1;
 }
 
-/* The last thing that a call does. Its caller then raises the version by one. */
+/* For the end of a call, when nothing can stop it. Its caller then raises the version by one. */
 SO_INLINE void so_caught_up(so_call *call, void *state) {
     so_understudy *own = state;
     own->copy_of = own->at_start + 1;

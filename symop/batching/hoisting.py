@@ -18,6 +18,7 @@ from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, at_most, maximum, product, sum_of, symbols_of, typical
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.op import Op
+from symop.graph.origin import inheriting
 from symop.graph.region import RegionOp
 from symop.graph.traversal import toposort
 from symop.rewrite.patterns import either_way, made_by, used_once
@@ -281,9 +282,9 @@ def sink_from_scan(node: Apply) -> Replacement:
     finals, stacks = scan_of(node, kept, sequences, fixed, stacked)
     outside, steps = _Outside(fixed, sequences | stacks), node.inputs[0]
     for carry, term in sums.items():
-        finals[carry] = graph.updates[carry].owner.op(
-            carries[carry], Reduce(add, (0,))(outside.stack(term, steps))
-        )
+        with inheriting(term.origin or node.origin):
+            total = Reduce(add, (0,))(outside.stack(term, steps))
+            finals[carry] = graph.updates[carry].owner.op(carries[carry], total)
     return scan_results(node, finals, {y: outside.stack(y, steps) for y in ys})
 
 

@@ -239,8 +239,7 @@ class _Passes:
         _apply_once(trace, widen_long_scatter if self.target is GPU else split_long_scatter)
         _in_regions(trace, self.lower, keep_unfused=True)
         variants = Variants(trace, self.options.rules_of("inplace"), self.options.runs("inplace", SWAP))
-        if self.target is CPU and trace.around is None:
-            rehearse_updates(trace, variants)
+        rehearse_updates(trace, variants, on_cpu=self.target is CPU)
         make_kernels(trace, self.target, fuse=self.options.runs("fusion", FUSE))
         if self.options.overwrites:
             swap_inplace(trace, variants)
@@ -268,6 +267,7 @@ def _in_regions(trace: Trace, passes: Callable[[Trace], None], keep_unfused: boo
     for node, op in _regions(trace):
         inner = [Trace(part_of(g, g.inputs, g.outputs, len(g.updated)), trace) for g in op.graphs]
         for each in inner:
+            each.graph.sink.origin = node.origin
             passes(each)
         trace.include(node, inner)
         if any(inner):

@@ -13,7 +13,6 @@ from symop.graph.cell import locked, set_all
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import Interpreter
 from symop.graph.lengths import Symbol, evaluate
-from symop.graph.listing import listing
 from symop.graph.nodes import Array, Shared
 
 Form = Literal["single", "list", "tuple"]
@@ -65,7 +64,6 @@ class NumpyProgram:
 
     def __init__(self, graph: FunctionGraph, form: Form) -> None:
         self.nodes = nodes = graph.toposort()
-        self.source = listing(graph.inputs, nodes, graph.outputs)
         self.fast: Callable[..., Any] = never
         self._graph, self._form = graph, form
         self._cells = [x.cell for x in graph.inputs if isinstance(x, Shared)]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symop.checking.program import CheckedProgram
+from symop.codegen.plan.steps import Plan
 from symop.codegen.schedule.cpu.schedule import THREADS
 from symop.compile.native import CompiledProgram
 from symop.compile.options import Options, checked_options
@@ -27,6 +28,7 @@ from symop.graph.display import Displayed, printable
 from symop.graph.errors import CompileError, InvalidValueError, ShapeError
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Symbol
+from symop.graph.listing import listing
 from symop.graph.nodes import Array, Variable
 from symop.graph.origin import located
 from symop.inspect.explain import explain_native, explain_numpy
@@ -105,8 +107,8 @@ class Function(Displayed):
     @property
     def source(self) -> str:
         """The generated C or CUDA, or for the "numpy" target the listing that is interpreted."""
-        program = self._main.program
-        return program.source if isinstance(program, NumpyProgram) else program.generated.source
+        code = _code_of(self._main)
+        return code if isinstance(code, str) else code.source
 
     @property
     def cfunc(self) -> CFunc:
@@ -153,11 +155,9 @@ class Function(Displayed):
             if not isinstance(profile, Profile) or list(map(len, profile.shapes)) != ranks:
                 raise foreign_profile()
             variant, lengths = self._serving(tuple(profile.shapes))
-        program = variant.program
-        code = program.source if isinstance(program, NumpyProgram) else program.generated
         measured = Measured(profile, {**lengths, THREADS: thread_count()}) if profile else None
         proposing = [rule.name for rule in self._options.rules_of("inplace")]
-        return write_report(path, self.name, variant.trace, code, proposing, measured)
+        return write_report(path, self.name, variant.trace, _code_of(variant), proposing, measured)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None, *, blas: bool = False) -> Path:
         """Writes C sources that need no Python, with the shared variables' values. Returns the header's path.
@@ -270,6 +270,14 @@ class Function(Displayed):
     def __repr__(self) -> str:
         labels = map(self._signature.label, range(len(self._signature.inputs)))
         return f"<symop {printable(self.name)}({', '.join(map(printable, labels))}) on {self.target}>"
+
+
+def _code_of(variant: Variant) -> Plan | str:
+    """Its plan, or the listing that NumPy follows."""
+    if not isinstance(variant.program, NumpyProgram):
+        return variant.program.generated
+    graph = variant.trace.graph
+    return listing(graph.inputs, variant.program.nodes, graph.outputs, variant.trace.labels)
 
 
 def _from_recipe(recipe: Recipe) -> Function:

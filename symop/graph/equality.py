@@ -35,7 +35,9 @@ def equal_ops(a: Any, b: Any) -> bool:
 
 def hash_of_props(op: Any) -> int:
     """A hash that agrees with `equal_ops`."""
-    return hash((type(op), *(getattr(op, name, None) for name in op.__props__)))
+    values = (getattr(op, name, None) for name in op.__props__)
+    # The hash of a NaN is its address.
+    return hash((type(op), *(repr(x) if isinstance(x, float | np.floating) else x for x in values)))
 
 
 def from_props(op: Any, **changes: Any) -> Any:

@@ -78,9 +78,14 @@ def node_lines(node: Apply, labels: Labels) -> list[str]:
     return [node_line(node, labels), *region_lines(node.op, labels)]
 
 
-def listing(inputs: Sequence[Variable], nodes: Sequence[Apply], outputs: Sequence[Variable]) -> str:
+def listing(
+    inputs: Sequence[Variable],
+    nodes: Sequence[Apply],
+    outputs: Sequence[Variable],
+    labels: Labels | None = None,
+) -> str:
     """The text of a whole graph."""
-    labels = Labels()
+    labels = labels or Labels()
     lines = [
         f"{'shared' if isinstance(x, Shared) else 'input'} {labels(x)}: {x.type}"
         for x in inputs

@@ -118,6 +118,9 @@ class Op:
             raise OpError(located(f"{self}.make_node returned {node!r}, not an Apply"))
         return node.outputs[0] if len(node.outputs) == 1 else list(node.outputs)
 
+    def __repr__(self) -> str:
+        return Op.__str__(self)
+
     def __str__(self) -> str:
         op: Any = self
         fields = dataclasses.fields(op) if dataclasses.is_dataclass(op) else ()

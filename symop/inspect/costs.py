@@ -22,7 +22,7 @@ from symop.tensor.elemwise import Elemwise
 from symop.tensor.products import Gemm, MatMul
 
 _CYCLES_PER_CALL, _CYCLES_PER_CALLBACK = 10, 20_000
-# In a kernel of fewer points, vectors would gain next to nothing.
+# Outside loops, in a kernel of fewer points, vectors would gain next to nothing.
 _LEAST_FOR_VECTORS = 64
 
 
@@ -152,7 +152,7 @@ def flag_of(step: ProgramStep) -> str:
     for each in (t for nest in nests for t in (nest.tree if isinstance(nest, Rows) else nest).traversals):
         stage = each.stage
         total += stage.size * (stage.cost + 1)
-        if stage.size >= _LEAST_FOR_VECTORS:
+        if stage.size >= _LEAST_FOR_VECTORS or step.memory.around:
             by_lanes = sum(
                 x.subject.cost for x in stage.expressions if x.kind == "call" and x.subject.by_lanes
             )

@@ -21,6 +21,8 @@ class Moment(NamedTuple):
     node: Apply
     new: Sequence[Variable]
     over: Sequence[Variable]
+    #: The arrays that it overwrites, each with its new value.
+    reused: Mapping[Variable, Variable]
 
 
 def moments(
@@ -33,7 +35,8 @@ def moments(
     for node in nodes:
         used = dict.fromkeys(map(owner, (*node.inputs, *node.outputs)))
         over = [x for x in used if x.owner is not None and last.get(x) is node]
-        yield Moment(node, [y for y in node.outputs if owner(y) is y], over)
+        reused = {owner(y): y for y in node.outputs if owner(y) is not y and not node.op.view_map}
+        yield Moment(node, [y for y in node.outputs if owner(y) is y], over, reused)
 
 
 def numpy_moments(graph: FunctionGraph) -> Iterator[Moment]:
@@ -52,6 +55,7 @@ class Occupancy:
         # For each array, and each node's scratch: its bytes, its first moment and, once it is over, its last.
         self._spans: dict[Variable | Apply, list[int]] = {}
         self._numbers: dict[Apply, int] = {}
+        self._reuses: list[tuple[int, Variable, Variable]] = []
 
     def follow(
         self,
@@ -62,8 +66,9 @@ class Occupancy:
     ) -> None:
         """Goes through one graph, whose nodes may be `steps`. The arrays `outside` belong to another."""
         step_of = {step.node: step for step in steps}
-        for node, new, over in found:
+        for node, new, over, reused in found:
             self._numbers[node] = len(self._numbers)
+            self._reuses += [(self._numbers[node], *pair) for pair in reused.items()]
             step = step_of.get(node)
             base += sum(self._begin(y, bytes_of(y)) for y in new if y not in outside and y.type.value is None)
             scratch = self._begin(node, sum_of(slot.bytes for slot in step.scratch) if step else 0)
@@ -96,8 +101,9 @@ class Occupancy:
     def alive(self, node: Apply) -> list[tuple[Variable | Apply, int]]:
         """What takes memory while a node runs, the largest first. A node stands for its scratch."""
         now = self._numbers[node]
+        holds: dict[Variable | Apply, Variable] = {x: y for when, x, y in self._reuses if when <= now}
         found = [
-            (x, size)
+            (holds.get(x, x), size)
             for x, (size, first, *last) in self._spans.items()
             if first <= now <= min(last, default=now)
         ]

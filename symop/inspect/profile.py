@@ -45,15 +45,14 @@ def grouped(timings: Sequence[Timing]) -> list[list[Timing]]:
 
 
 def joined(group: Sequence[Timing]) -> Timing:
-    """One that stands for a group, under the name of its slowest."""
+    """One that stands for a group, under the name of its first."""
 
     def total(values: list[float | None]) -> float | None:
         return None if None in values else sum(filter(None, values))
 
-    slowest = max(group, key=lambda timing: timing.seconds)
     return replace(
-        slowest,
-        name=f"{len(group)} x " * (len(group) > 1) + slowest.name,
+        group[0],
+        name=f"{len(group)} x " * (len(group) > 1) + group[0].name,
         seconds=sum(timing.seconds for timing in group),
         flops=total([timing.flops for timing in group]),
         bytes=total([timing.bytes for timing in group]),
@@ -72,7 +71,7 @@ def one_screen(timings: Sequence[Timing], measured: bool) -> list[str]:
 
 def flagged(timings: Sequence[Timing]) -> list[str]:
     """For each flag, how many steps have it, and the lines of the slowest."""
-    lines, steps = [], sorted(innermost(timings), key=lambda timing: -timing.seconds)
+    lines, steps = [], list(innermost(timings))
     for flag in dict.fromkeys(timing.flag for timing in steps if timing.flag):
         found = [timing for timing in steps if timing.flag == flag]
         share = _share(sum(timing.seconds for timing in found), sum(timing.seconds for timing in steps))
@@ -160,6 +159,6 @@ def _line(timing: Timing) -> str:
     origin = timing.origin
     return (
         ""
-        if origin is None
+        if origin is None or not origin.file
         else f"{origin}  {_clipped(origin.text, max(_LONGEST_LINE - len(str(origin)), 20))}"
     )

@@ -80,7 +80,9 @@ class _History:
         k = trace.last_tried.get(rule.name, len(trace))
         k = min(k, self.removers[node].innermost.index) if node in self.removers else k
         reason = reason.replace("\n", "; ")
-        lines = [f"{describe(node.outputs[0], inputs_of=partial(trace.inputs_at, k))}: {reason}"]
+        formula = describe(node.outputs[0], inputs_of=partial(trace.inputs_at, k))
+        hides_axes = not rule.built_in and "{" in str(node.op) and str(node.op) not in formula
+        lines = [f"{formula}{f', by {node.op}' * hides_axes}: {reason}"]
         above = (x.owner for x in trace.inputs_at(k, node) if x.owner and x.type.value is None)
         for made in dict.fromkeys([node, *above] if not rule.built_in and rule.stage in STAGES else ()):
             if (step := self.makers.get(_key(made))) and step.stage in STAGES:
@@ -116,7 +118,7 @@ def about_rule(trace: Trace, rule: Rule) -> str:
     """Where a rule that was in force fired, and where it declined and why."""
     steps = [step for step in trace if step.rule == rule.name]
     head = f"{rule.name} ({rule.stage}) {_fired(steps)}"
-    if not rule.tracks:
+    if not rule.tracks and not trace.refusals(rule.name):
         return f"{head}: {rule.doc}"
     # A node that it declined at first may have come to suit it.
     rewritten = {_key(x.owner) for step in steps for x in step.innermost.old if x.owner}
@@ -159,12 +161,17 @@ def about_fusion(trace: Trace) -> str:
     return "\n".join([head, *_places(findings)])
 
 
+def _application(trace: Trace, node: Apply) -> str:
+    outputs, inputs = (", ".join(map(trace.labels, xs)) for xs in (node.outputs, node.inputs))
+    return f"{outputs} = {node.op}({inputs})"
+
+
 def about_inplace(trace: Trace) -> str:
     """Why nodes did not overwrite the inputs that have the type of one of their outputs."""
     steps = [step for step in trace if step.stage == "inplace"]
     findings = [
-        _itemised(node, f"{', '.join(map(trace.labels, node.outputs))} = {node.op}", reasons)
-        for node, (_, reasons) in trace.refusals(variants.RULE).items()
+        _itemised(node, _application(inner, node), reasons)
+        for node, (inner, reasons) in trace.refusals(variants.RULE).items()
     ]
     head = f"inplace {_fired(steps)}"
     if not findings:

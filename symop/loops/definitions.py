@@ -110,8 +110,11 @@ class Sources:
     files: tuple[SourceFile, ...]
     headers: tuple[SourceFile, ...] = ()
     digest: str = ""
-    compiler_flags: tuple[str, ...] = ()
-    linker_flags: tuple[str, ...] = ()
+    header_dirs: tuple[str, ...] = ()
+    lib_dirs: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    #: The names of the headers that the compiler is to find in `header_dirs`.
+    searched: tuple[str, ...] = ()
 
     @property
     def texts(self) -> list[str]:

@@ -27,7 +27,9 @@ def mixture(gate: Any, experts: Any, axis: int | None = None) -> Any:
     if isinstance(experts, list | tuple):
         result = _mix_list(gate, [st.as_tensor(x) for x in experts])
         if axis is not None:
-            normalize_axis(axis, result[None])
+            stack = result[None]
+            stack.name = "the stack of experts"
+            normalize_axis(axis, stack)
         return result
     experts = st.as_tensor(experts)
     _check_rank(gate, experts, gate.ndim)

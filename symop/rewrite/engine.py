@@ -12,6 +12,7 @@ from symop.graph.interpreter import defined_symbol, found_lengths
 from symop.graph.nodes import Apply, Variable
 from symop.graph.op import Op
 from symop.graph.origin import inheriting, located
+from symop.graph.registry import entry_of
 from symop.graph.traversal import leaves, rebuild, toposort
 from symop.rewrite.admission import Admitted, admit
 from symop.rewrite.assumptions import Assumptions
@@ -77,8 +78,10 @@ def _with_right_types(rule: Rule, node: Apply, new: list[Variable]) -> list[Vari
 
 def _refuse_inplace_variant(rule: Rule, node: Apply, outputs: Sequence[Variable]) -> None:
     """Any other op that overwrites is welcome: it gets a copy."""
-    for op in (y.owner.op for y in outputs if y.owner is not None):
+    for new in (y.owner for y in outputs if y.owner is not None):
+        op, is_users = new.op, entry_of(node.op) is None
         related = isinstance(op, type(node.op)) or isinstance(node.op, type(op))
+        related |= is_users and list(map(id, new.inputs)) == list(map(id, node.inputs))
         if related and op.destroy_map and op.destroy_map != node.op.destroy_map:
             message = (
                 f"the rule {rule.name} returned {op}, a variant of {node.op} that overwrites an input. Only "

@@ -15,7 +15,7 @@ from symop.graph.nodes import Apply, Shared, Variable
 from symop.graph.op import Op
 from symop.graph.requirements import describe
 from symop.graph.traversal import toposort
-from symop.rewrite.rehearsals import stoppers
+from symop.rewrite.rehearsals import Understudy, stoppers
 from symop.rewrite.trace import Trace
 from symop.rewrite.variants import RULE, Variant, Variants, claims
 
@@ -123,13 +123,21 @@ class _Swapper:
         self.chosen: dict[Apply, Variant] = {}
         #: For each node, the inputs that it has been found free to overwrite, by the outputs that do so.
         self.pairs: dict[Apply, dict[int, int]] = {}
+        self._refusals: dict[Apply, dict[str, int | None]] = {}
 
     def _why_given(self, node: Apply, position: int) -> str | None:
         if (x := node.inputs[position]).owner is not None:
             return None
         if self.trace.around is not None:
-            return f"{_called(node, position)} comes from outside the loop or branch, or is a constant"
-        kind = "shared, and this is not its update" if isinstance(x, Shared) else "an argument or a constant"
+            kind = (
+                "a carry, and this is not its new value"
+                if x in self.updates
+                else "from outside the loop or branch"
+            )
+        else:
+            kind = (
+                "shared, and this is not its update" if isinstance(x, Shared) else "an argument or a constant"
+            )
         return f"{_called(node, position)} is {kind}"
 
     def _why_needed(self, node: Apply, position: int) -> str | None:
@@ -193,10 +201,24 @@ class _Swapper:
         pairs.update((k, i) for k, i in claims(variant.op) - claims(node.op) if k is not None)
         self.chosen[node] = variant
 
-    def note(self, node: Apply, reason: str, rule: str = RULE) -> None:
-        declined = self.trace.declined[rule]
-        earlier = declined.get(node)
-        declined[node] = reason if not earlier or reason in earlier else f"{earlier}\n{reason}"
+    def note(self, node: Apply, position: int | None, reason: str) -> None:
+        self._refusals.setdefault(node, {})[reason] = position
+
+    def record_refusals(self, node: Apply) -> None:
+        """Says why the node leaves inputs alone, and why each rule's proposal was not taken."""
+        chosen, declined = self.chosen.get(node), self.trace.declined
+        taken = self.pairs.get(node, {}).values()
+        if reasons := [
+            why for why, position in self._refusals.get(node, {}).items() if position not in taken
+        ]:
+            declined[RULE][node] = "\n".join(reasons)
+        for variant in (each for each in self.variants.proposed.get(node, ()) if each is not chosen):
+            pairs = sorted(claims(variant.op) - claims(node.op), key=lambda pair: pair[1])
+            reasons = [reason for pair in pairs if (reason := self._why_not_also(node, *pair))]
+            otherwise = (
+                f"{chosen.rule} came first" if chosen else "overwriting a scalar or a view gains nothing"
+            )
+            declined[variant.rule][node] = "\n".join(reasons) or otherwise
 
     def overwrite_shared(self, target: Variable, value: Variable) -> None:
         """Looks for a chain of inplace nodes from a shared variable to its update, and takes it."""
@@ -209,14 +231,14 @@ class _Swapper:
             if node is None or x.index in self.pairs.get(node, {}) or any(node is link[0] for link in chain):
                 continue
             if reason := self._why_too_soon(node, target):
-                self.note(node, reason)
+                self.note(node, None, reason)
                 continue
             # The target first, since asking a long kernel about each of its other inputs is slow.
             for position, source in sorted(enumerate(node.inputs), key=lambda pair: pair[1] is not target):
                 if source.type == x.type and (source is target or source.owner is not None):
                     found = self._why_needed(node, position) or self.variant(node, x.index, position)
                     if isinstance(found, str):
-                        self.note(node, found)
+                        self.note(node, position, found)
                     elif source is target:
                         for link in [*chain, (node, x.index, position, found)]:
                             self.swap(*link)
@@ -225,7 +247,14 @@ class _Swapper:
                         stack.append((source, [*chain, (node, x.index, position, found)]))
 
     def overwrite_temporaries(self, node: Apply) -> None:
+        if isinstance(node.op, Understudy):
+            return
         free, refusals = dict(enumerate(node.inputs)), 0
+        if offered := self.variants.offered_pairs(node):
+            free = {position: node.inputs[position] for position in sorted({i for _, i in offered})}
+            for output, position in offered:
+                if node.outputs[output].type != node.inputs[position].type:
+                    self.note(node, position, self._why_not_also(node, output, position) or "")
         for output in node.outputs:
             for position, x in list(free.items()):
                 if output.index in self.pairs.get(node, {}) or refusals == _MOST_REFUSALS:
@@ -241,20 +270,8 @@ class _Swapper:
                 else:
                     self.swap(node, output.index, position, variant)
                     continue
-                self.note(node, found)
+                self.note(node, position, found)
                 refusals += 1
-
-    def answer_rules(self, node: Apply) -> None:
-        """Tells each rule whose proposal was not taken why not."""
-        for variant in self.variants.proposed.get(node, ()):
-            if (chosen := self.chosen.get(node)) is not variant:
-                pairs = sorted(claims(variant.op) - claims(node.op), key=lambda pair: pair[1])
-                reasons = [reason for pair in pairs if (reason := self._why_not_also(node, *pair))]
-                otherwise = (
-                    f"{chosen.rule} came first" if chosen else "overwriting a scalar or a view gains nothing"
-                )
-                for reason in reasons or [otherwise]:
-                    self.note(node, reason, variant.rule)
 
 
 def _called(node: Apply, position: int) -> str:
@@ -275,7 +292,7 @@ def swap_inplace(trace: Trace, variants: Variants) -> None:
             swapper.overwrite_shared(target, value)
     for node in order:
         swapper.overwrite_temporaries(node)
-        swapper.answer_rules(node)
+        swapper.record_refusals(node)
     for i, node in enumerate(order):
         if chosen := swapper.chosen.get(node):
             order[i] = variant = node.clone(node.inputs, chosen.op)

@@ -24,7 +24,7 @@ from symop.rewrite.variants import Variants
 from symop.tensor.c_op import COp
 
 #: A smaller variable is copied sooner than most ops run.
-LEAST_BYTES = 2**14
+_LEAST_BYTES = 2**14
 _STEP = fixed_step(
     "rehearse_update",
     "lowering",
@@ -76,27 +76,33 @@ def stoppers(nodes: Iterable[Apply]) -> list[Apply]:
     ]
 
 
-def rehearse_updates(trace: Trace, variants: Variants) -> None:
-    """Runs the pass on the function's own graph."""
-    for node in dict.fromkeys(y.owner for y in trace.graph.updates.values()):
-        if node is not None and (pairs := _worth_rehearsing(trace, node, variants)):
-            real, inputs = node.clone(node.inputs), list(node.inputs)
-            for new, old in zip(real.outputs, node.outputs, strict=True):
-                new.stands_for = old.unfused
-            with inheriting(node.origin):
-                for output, position in pairs.items():
-                    inputs[position] = Understudy(node.outputs[output].unfused)(inputs[position])
-            rehearsal = Apply.trusted(node.op, inputs, [y.type.variable() for y in node.outputs], node.origin)
-            if node in variants.proposed:
-                variants.proposed[real] = variants.proposed[rehearsal] = variants.proposed.pop(node)
-            replaced = list(zip(node.outputs, real.outputs, strict=True))
-            trace.apply(replaced, *_STEP, node.origin, effects=[rehearsal.outputs[k] for k in pairs])
+def rehearse_updates(trace: Trace, variants: Variants, on_cpu: bool) -> None:
+    """Runs the pass on a graph that is not yet fused."""
+    for node in trace.graph.toposort():
+        if not (isinstance(node.op, COp) and node.op.can_fail) or entry_of(node.op):
+            continue
+        pairs = _worth_rehearsing(trace, node, variants) if on_cpu else "a GPU keeps no copy between calls"
+        if isinstance(pairs, str):
+            trace.declined[_STEP[0]][node] = pairs
+            continue
+        real, inputs = node.clone(node.inputs), list(node.inputs)
+        for new, old in zip(real.outputs, node.outputs, strict=True):
+            new.stands_for = old.unfused
+        with inheriting(node.origin):
+            for output, position in pairs.items():
+                inputs[position] = Understudy(node.outputs[output].unfused)(inputs[position])
+        rehearsal = Apply.trusted(node.op, inputs, [y.type.variable() for y in node.outputs], node.origin)
+        if node in variants.proposed:
+            variants.proposed[real] = variants.proposed[rehearsal] = variants.proposed.pop(node)
+        replaced = list(zip(node.outputs, real.outputs, strict=True))
+        trace.apply(replaced, *_STEP, node.origin, effects=[rehearsal.outputs[k] for k in pairs])
+    trace.last_tried[_STEP[0]] = len(trace)
 
 
-def _worth_rehearsing(trace: Trace, node: Apply, variants: Variants) -> dict[int, int]:
+def _worth_rehearsing(trace: Trace, node: Apply, variants: Variants) -> dict[int, int] | str:
     """The outputs that could overwrite the shared variables which they update, with their positions."""
-    if not (isinstance(node.op, COp) and node.op.can_fail) or entry_of(node.op):
-        return {}
+    if trace.around is not None:
+        return "it is inside a loop or a branch"
     updates = trace.graph.updates
     pairs = {
         y.index: position
@@ -105,14 +111,16 @@ def _worth_rehearsing(trace: Trace, node: Apply, variants: Variants) -> dict[int
         if sum(x is other for other in node.inputs) == 1
         if not isinstance(variants.of(node, node.op, {y.index: position}), str)
     }
-    targets = {node.inputs[position] for position in pairs.values()}
-    size = sum(map(bytes_of, targets))
-    # An op with no indices is likely to go over the whole variable, and then running twice gains nothing.
-    indexes = any(is_integer(x.dtype) for x in node.inputs if x not in targets)
-    if not (indexes and isinstance(size, int) and size >= LEAST_BYTES):
-        return {}
+    if not (targets := {node.inputs[position] for position in pairs.values()}):
+        return "it has no inplace variant that leads from a shared variable straight to its update"
+    if not any(is_integer(x.dtype) for x in node.inputs if x not in targets):
+        return "it has no indices, so it is likely to go over the whole variable"
+    if not isinstance(size := sum(map(bytes_of, targets)), int) or size < _LEAST_BYTES:
+        return f"the variable has less than {_LEAST_BYTES // 1024} KiB, or no static shape"
     later = _nodes_after(node) - {trace.graph.sink}
-    return {} if stoppers(later) or any(x in targets for each in later for x in each.inputs) else pairs
+    if stoppers(later) or any(x in targets for each in later for x in each.inputs):
+        return "a step that needs its result can fail, or reads the old value"
+    return pairs
 
 
 def _nodes_after(node: Apply) -> set[Apply]:

@@ -46,7 +46,7 @@ def as_track(given: Any) -> Track:
     nodes = (node for node in toposort(results[:1]) if node.outputs[0].type.value is None)
     parts = dict.fromkeys(_names(node.op)[0] for node in nodes if not isinstance(node.op, Unchanged))
     made_of = f"it is made of {', '.join(parts)}" if parts else "so.dprint shows what it is made of"
-    raise ArgumentError(located(f"{name} is not one op, so no node applies it: {made_of}"))
+    raise ArgumentError(located(f"{name} has no op of its own: {made_of}"))
 
 
 def matches(track: Track, op: Op) -> bool:

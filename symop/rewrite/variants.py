@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from symop.graph.errors import RewriteError
@@ -76,6 +77,13 @@ class Variants:
         fits = wanted <= claims(variant)
         return [Variant(variant)] if fits else "the op's inplace variant would overwrite something else"
 
+    def offered_pairs(self, node: Apply) -> list[tuple[int, int]]:
+        """For a COp or an op with proposals: the outputs and inputs that some variant pairs."""
+        if not isinstance(node.op, COp) and node not in self.proposed:
+            return []
+        pairs = product(range(len(node.outputs)), range(len(node.inputs)))
+        return [(k, i) for k, i in pairs if not isinstance(self.of(node, node.op, {k: i}), str)]
+
 
 def _pairs(op: Op) -> dict[int, int]:
     return {output: positions[0] for output, positions in op.destroy_map.items()}
@@ -89,8 +97,10 @@ def _proposal(rule: Rule, node: Apply) -> Op | str | None:
     new = outputs[0].owner
     if new is None or _keys(outputs) != _keys(new.outputs) or _keys(new.inputs) != _keys(node.inputs):
         raise _refusal(rule, node, "the outputs of one op on node.inputs, in their order")
-    if not claims(new.op) > claims(node.op):
-        raise _refusal(rule, node, f"an op whose destroy_map names a further input, which {new.op} does not")
+    if node.op.destroy_map and not claims(new.op) > claims(node.op):
+        return "the op overwrites as it is"
+    if not new.op.destroy_map:
+        raise _refusal(rule, node, f"an op whose destroy_map names an input, which {new.op} does not")
     rechecks = any(x is not y and x.type.value is None for x, y in zip(new.inputs, node.inputs, strict=True))
     if rechecks and type(new.op).make_node is not type(node.op).make_node:
         return f"{new.op} puts checks of its own around its inputs"

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from symop.loops import c_files
+from symop.loops.c_flags import library_files
 from symop.loops.definitions import SourceFile, Sources
 
 _STANDARD_HEADER = re.compile(
     r"<(assert|complex|errno|fenv|float|inttypes|limits|math|std\w+|string|tgmath)\.h>"
 )
-_LIBRARY_SUFFIXES = (".a", ".so", ".dylib")
 
 
 class SourceError(Exception):
@@ -43,14 +43,10 @@ def sources_of(op: Any, attribute: str) -> Sources:
         lines = (f"#include {name}\n" if name[0] in '<"' else f"#include <{name}>\n" for name in wanted)
         files.insert(0, SourceFile("c_headers", reader.resolved("".join(lines), paths[0].parent)))
     folders, libraries = _folders(op, "c_lib_dirs"), _listed(op.c_libraries(), "c_libraries")
-    for path in (f / f"lib{name}{end}" for f in folders for name in libraries for end in _LIBRARY_SUFFIXES):
-        if path.is_file():
-            reader.seen[path] = path.stat().st_size, path.stat().st_mtime_ns
-    searching = [word for f in folders for word in (f"-L{f}", "-Xlinker", "-rpath", "-Xlinker", str(f))]
-    linking = (*searching, *(f"-l{name}" for name in libraries))
-    return Sources(
-        tuple(files), reader.headers, reader.digest(), tuple(f"-I{f}" for f in header_dirs), linking
-    )
+    for path in (path for folder in folders for name in libraries for path in library_files(folder, name)):
+        reader.seen[path] = path.stat().st_size, path.stat().st_mtime_ns
+    lists = (tuple(map(str, each)) for each in (header_dirs, folders, libraries, reader.searched))
+    return Sources(tuple(files), reader.headers, reader.digest(), *lists)
 
 
 class _Reader:
@@ -61,6 +57,8 @@ class _Reader:
         self._own: dict[Path, str] = {}
         #: What the compiler or the linker will read, with something that changes when that does.
         self.seen: dict[object, object] = {}
+        #: The names that the compiler will look for in the folders.
+        self.searched: dict[str, None] = {}
 
     @property
     def headers(self) -> tuple[SourceFile, ...]:
@@ -82,10 +80,12 @@ class _Reader:
         if spelling[0] not in '"<' or not (path := next(filter(os.path.isfile, searched), None)):
             if not (quoted and name in c_files.files()):
                 # Only the compiler can find it, so it may have changed at any time.
-                self.seen[spelling] = os.urandom(16)
+                self.seen[spelling], self.searched[name] = os.urandom(16), None
             return spelling
         real = path.resolve()
         own = own and (path == beside or any(map(real.is_relative_to, self._homes)))
+        if not own and not (quoted and path == beside):
+            self.searched[name] = None
         if real not in self.seen or (own and real not in self._own):
             self.seen[real] = text = _read(real)
             if own:

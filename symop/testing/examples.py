@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from symop.functions.function import Function, function
 from symop.graph.errors import ArgumentError, CheckError
-from symop.graph.nodes import Apply, Array
+from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.op import Op
 from symop.graph.origin import located
+from symop.graph.traversal import rebuild, toposort
+from symop.tensor.c_op import COp
 from symop.tensor.inputs import as_tensor, constant, tensor
 
 
@@ -49,13 +52,28 @@ class _Spare(Op):
 
 
 def overwriting(fn: Callable[..., Any], arrays: Sequence[Array], **options: Any) -> Iterator[Function]:
-    """Checked functions in which `fn` is free to overwrite all of its inputs, and then each one alone."""
+    """Checked functions in which the user's ops in `fn` may overwrite all their inputs, or each alone.
+
+    In the last, only the inputs of `fn` are made free, so that a rule sees the graph as it was built.
+    """
     inputs = variables_for(arrays, static=True)
-    shapes = {(y.dtype, y.type.shape) for y in outputs_of(fn, inputs)}
-    fitting = [i for i, x in enumerate(inputs) if (x.dtype, x.type.shape) in shapes]
-    for free in [range(len(inputs)), *([i] for i in fitting if len(fitting) > 1)]:
-        outputs = outputs_of(fn, [_Spare()(x) if i in free else x for i, x in enumerate(inputs)])
-        yield function(inputs, outputs, check=True, **options)
+    outputs = outputs_of(fn, inputs)
+    own = {node for node in toposort(outputs) if isinstance(node.op, COp) or node.op.runs_in_python}
+    fitting = {
+        i for node in own for i, x in enumerate(node.inputs) if any(x.type == y.type for y in node.outputs)
+    }
+
+    def freed(positions: Container[int], node: Apply, current: Sequence[Variable]) -> Sequence[Variable]:
+        if node not in own or (made := current[0].owner) is None:
+            return current
+        spare = [_Spare()(x) if x.ndim and i in positions else x for i, x in enumerate(made.inputs)]
+        return made.clone(spare).outputs
+
+    every = range(max((len(node.inputs) for node in own), default=0))
+    for positions in [every, *([i] for i in sorted(fitting) if len(fitting) > 1)]:
+        yield function(inputs, rebuild(outputs, {}, partial(freed, positions)), check=True, **options)
+    if options.get("include"):
+        yield function(inputs, outputs_of(fn, list(map(_Spare(), inputs))), check=True, **options)
 
 
 def call_checked(f: Function, arrays: Sequence[Array], context: str) -> None:

@@ -73,8 +73,8 @@ def test_the_other_views(f, tmp_path):
     assert "st.sin(c * 1)" in f.why_not("drop_neutral")
     assert "depends on the carry" in f.why_not("loops")
     assert all(map(f.why_not, ["fusion", "inplace", "merge"]))
-    assert "steps inside" in f.explain()
-    assert "\n        kernel" in f.explain()
+    assert "steps inside" in f.explain(full=True)
+    assert "\n        kernel" in f.explain(full=True)
     assert sum(step.name.startswith("scan") for step in f.profile(*VALUES).steps) == 2
     assert "hoist_from_scan" in f.report(tmp_path / "report.html").read_text()
     assert "if_true" in so.to_dot(f)

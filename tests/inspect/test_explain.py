@@ -134,3 +134,14 @@ def test_python_and_scalar_code_are_flagged_however_small_their_share():
     for text in (f.explain(), str(f.profile([1.0], [0], np.ones((99, 99))))):
         assert re.search(r"! 1 step runs in Python .*\n +Python: Double +test_explain.py", text)
         assert re.search(r"! \d steps? runs? without vectors", text)
+
+
+def test_every_step_of_a_loop_is_charged_to_a_line_of_its_own(tmp_path):
+    f, arguments = compiled("recurrence", tmp_path)
+    assert {step.origin.line for step in f.profile(*arguments).steps if "GEMM" in step.name} == {5}
+    assert "Python" not in f.why_not("fusion")
+    v, k = st.vector("v"), st.scalar("k")
+    total = so.scan(lambda c, element: (c * element + 1, None), 0.0, v)[0]
+    g = so.function([v, k], [total, so.cond(k > 0, lambda: k, lambda: 2.0)])
+    assert " :0" not in g.explain(full=True) + g.profile([1.0], 1).table()
+    assert "without vectors" in g.explain()

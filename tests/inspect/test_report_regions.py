@@ -102,6 +102,19 @@ def test_lines_code_and_search_reach_inside(model, visit):
     assert place(page).startswith("step of scan") and listed(page, ".box.lit")[0].startswith("new: ")
 
 
+def test_a_node_of_a_loop_that_was_rebuilt_still_leads_to_its_code(model, visit):
+    f, path = model("recurrence")
+    page = visit(path)
+    page.fill("#search", "tanh")
+    assert page.text_content("#rule") == "As written" and place(page).startswith("step of scan")
+    assert f"C of {kernel_with(f, 'tanh')[0]}" in texts(page, "#links button")
+    page.click("#links >> text=replaced by fuse")
+    assert texts(page, ".box.lit.removed .title") == ["tanh"]
+    page.keyboard.press("Home")
+    page.fill("#search", "matmul")
+    assert "C of matmul" in texts(page, "#links button")
+
+
 def test_inplace_steps_and_refusals(visit, tmp_path):
     x = st.vector("x")
     kept, spare = st.cumsum(x), st.cumsum(x * 2)
@@ -127,7 +140,7 @@ def test_a_profile_leads_to_lines(model, visit):
     page.locator(".measure.time", has_text="GEMM").first.click()
     assert lit_lines(page, "#lines") == [5] and texts(page, ".box.lit .title") == ["matmul"]
     assert "Time: " in page.text_content("#notes")
-    page.click("#links >> text=and 28 more")
+    page.click("#links >> text=and 38 more")
     assert texts(page, "#links button").count("like matmul") == 40
 
     # The 14 activations are alive together, and at most a gradient for each.

@@ -87,3 +87,27 @@ def test_a_profile_and_an_export_leave_the_understudy_alone(tmp_path):
     assert "so_catch_up" not in "".join(
         path.read_text() for path in f.export(tmp_path).parent.glob("f_parts/*")
     )
+
+
+def test_results_of_lengths_from_data_arrive():
+    a, b = table("a"), table("b")
+    updates = {t: AddRows()(t, rows, amount) for t in (a, b)}
+    f = so.function([rows, amount], [rows[rows > 1], rows[rows > 99]], updates=updates)
+    assert [y.tolist() for y in f([1, 2, 3], 1.0)] == [[2, 3], []] and len(understudies(f)) == 2
+
+
+def test_why_not_names_the_condition_that_failed():
+    t, small, looped, twice = table(), so.shared(np.ones((4, 4))), table("looped"), table("twice")
+
+    def add(x):
+        return AddRows()(x, rows, amount)
+
+    updates = {t: add(t), small: add(small), twice: add(add(twice))}
+    updates[looped] = so.scan(lambda x, _: (add(x), None), looped, length=3)[0]
+    f = so.function([rows, amount], updates=updates)
+    answer = f.why_not("rehearse_update")
+    assert "fired 1 time" in answer and "left 4 nodes alone" in answer
+    assert all(
+        text in answer for text in ("less than 16 KiB", "inside a loop", "from a shared variable straight")
+    )
+    assert "understudy" not in f.why_not("inplace")

@@ -39,10 +39,10 @@ def test_a_function_stands_for_its_own_op_alone(function, output, name, value):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (st.softmax, "softmax is not one op.*made of max, .*exp, sum, .*divide"),
+        (st.softmax, "softmax has no op of its own.*made of max, .*exp, sum, .*divide"),
         (st.dot, "made of matmul"),
         (st.flip, "made of slice"),
-        (st.linspace, "linspace is not one op"),
+        (st.linspace, "linspace has no op of its own"),
         (lambda x: x, "functions that make one op"),
         ("sum", "functions that make one op"),
     ],

@@ -121,7 +121,8 @@ def test_a_variant_that_asks_for_more_is_refused(members, reason):
     [
         (proposing(Minus(0), stage="user"), 'give the rule stage="inplace"'),
         (proposing(Minus(0), stage="gemm"), 'give the rule stage="inplace"'),
-        (proposing(Minus()), "destroy_map names a further input"),
+        (proposing(declaring(Difference, {}, {0: [1]})(), stage="user"), 'give the rule stage="inplace"'),
+        (proposing(Minus()), "destroy_map names an input"),
         (proposing(lambda a, b: Minus(0)(b, a)), "one op on node.inputs"),
         (proposing(lambda a, b: Minus(0)(a, b) + 1), "one op on node.inputs"),
     ],
@@ -134,6 +135,9 @@ def test_a_mistaken_rule_is_an_error(rule, message):
 def test_the_checks_find_a_wrong_variant():
     with pytest.raises(so.CheckError, match=r"the inplace variant Reverse\{inplace=True\} differs"):
         so.testing.check_op(Reverse(), [A])
+    for applying in (lambda v: Reverse()(v) + v, lambda v: Reverse()(A) * v):
+        with pytest.raises(so.CheckError, match="the inplace variant"):
+            so.testing.check_op(applying, [B])
     rule = proposing(Reverse(True), tracks=Reverse)
     with pytest.raises(so.CheckError, match="the inplace variant Reverse"):
         so.testing.check_rule(rule, Reverse(), [A])

@@ -99,3 +99,28 @@ def test_errors_name_the_file_at_fault(tmp_path):
     ]:
         with pytest.raises(error, match=message):
             so.function([x], op(x))
+
+
+def test_no_op_gets_the_files_of_another(tmp_path):
+    home = written(tmp_path / "op", op_c=RUN % "K")
+    folders = [written(tmp_path / f"lib{k}", config_h=f"#define K {k}\n", libk_a="") for k in (2, 30)]
+    ops = [op_of(home / "op.c", c_headers=["config.h"], c_header_dirs=[folder]) for folder in folders]
+    assert so.function([x], ops[1](x))(0) == 30
+    with pytest.raises(so.CompileError, match="lib2/config.h would take the place of .*lib30/config.h"):
+        so.function([x], [op(x) for op in ops])
+    with pytest.raises(so.CompileError, match="libk.a would take the place"):
+        so.function(
+            [x], [op_of(home / "op.c", c_libraries=["k"], c_lib_dirs=[folder])(x) for folder in folders]
+        )
+
+
+@pytest.mark.parametrize("guard", ["#pragma once\n%s", "/* Sizes */\n#ifndef G\n#define G\n%s#endif\n"])
+def test_a_guard_cannot_keep_the_types_of_an_earlier_instantiation(guard, tmp_path):
+    inner = "enum { SIZE = sizeof(TYPE_in0) };\n"
+    home = written(
+        tmp_path, op_c='#include "a.h"\n' + RUN % "SIZE", a_h=guard % '#include "b.h"\n', b_h=inner
+    )
+    op = op_of(home / "op.c")
+    assert so.function([narrow], op(narrow))(0) == 4
+    with pytest.raises(so.CompileError, match="a.h has a guard, but depends on the types"):
+        so.function([x, narrow], [op(x), op(narrow)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from symop.codegen.c.text import Code, comment
 from symop.codegen.c.values import Headers
@@ -14,6 +14,11 @@ from symop.graph.errors import CompileError
 from symop.loops.definitions import Operand, Parameter, Template
 
 _DEFINED_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
+_COMMENT_OR_DEFINITION = re.compile(r"/\*.*?\*/|(?://|^[ \t]*#[ \t]*define\b)(?:\\\n|[^\n])*", re.M | re.S)
+_OF_ONE_INSTANCE = re.compile(r"\b(?:(?:TYPE|NDIM|PARAM|INPLACE)_\w|SO_OWN\b|so_args\b)")
+_GUARD = re.compile(
+    r"#\s*pragma\s+once|#\s*if(?:ndef|\s*!\s*defined)[\s(]+(\w+)[\s)]+#\s*define\s+\1[ \t1]*$", re.M
+)
 
 
 def print_templates(
@@ -29,6 +34,7 @@ def print_templates(
     defined: dict[str, set[str]] = {}
     for name, template in ordered:
         own = _header_macros(template)
+        _refuse_guarded_parameters(template, defined)
         foreign = set[str]().union(*(macros for text, macros in defined.items() if text not in own))
         if clashes := sorted(foreign.intersection(_DEFINED_MACRO.findall("\n".join(template.sources.texts)))):
             raise CompileError(f"{template.title} and the header of another op both define {clashes[0]}")
@@ -36,6 +42,21 @@ def print_templates(
         defined |= own
         ended = set[str]().union(*(defined.pop(text) for text in own if last[text] == name))
         into.line(*(f"#undef {macro}" for macro in sorted(ended.difference(*defined.values()))))
+
+
+def _refuse_guarded_parameters(template: Template, included: Container[str]) -> None:
+    """A guard would leave the template with what a header made of an earlier one's types and parameters."""
+    headers = template.sources.headers
+    code = {file: _COMMENT_OR_DEFINITION.sub("", file.text) for file in headers}
+    varying = {file.name for file in headers if _OF_ONE_INSTANCE.search(code[file])}
+    for _ in headers:
+        varying |= {file.name for file in headers if any(f'"{name}"' in code[file] for name in varying)}
+    for file in headers:
+        if file.name in varying and file.text in included and _GUARD.search(file.text):
+            raise CompileError(
+                f"{file.name} has a guard, but depends on the types or parameters of {template.title}, which "
+                "the function compiles more than once: remove the guard, and write its names as SO_OWN(name)"
+            )
 
 
 def _header_macros(template: Template) -> dict[str, set[str]]:

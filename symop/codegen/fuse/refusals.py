@@ -57,11 +57,9 @@ def _kind(lowering: Lowering, node: Apply) -> str:
     definition = lowering.definitions[node]
     if isinstance(definition, Routine):
         return "a GEMM" if definition.product_size != 0 else f"{node.op}, a C routine"
-    return (
-        "a step that turns data into a length"
-        if node.op.defines_length
-        else f"{node.op}, which runs in Python"
-    )
+    if node.op.defines_length:
+        return "a step that turns data into a length"
+    return f"{node.op}, which runs in Python" if node.op.runs_in_python else f"a {node.op}"
 
 
 def _place(task: Task) -> str:

@@ -41,6 +41,7 @@ from symop.graph.lengths import Length, Shape, Symbol, depends_on_data, evaluate
 from symop.graph.nodes import Apply, Array, Constant, Shared, Type, Variable
 from symop.graph.region import RegionOp, nested_nodes
 from symop.graph.requirements import Requirement
+from symop.loops.c_flags import build_flags
 from symop.loops.definitions import Routine, Template
 from symop.rewrite.rehearsals import bytes_of
 
@@ -82,10 +83,7 @@ class CpuPlan(Plan):
     @property
     def flags(self) -> tuple[list[str], list[str]]:
         """What its templates ask of the compiler, and of the linker."""
-        sources = [template.sources for _, template in self.instances.values()]
-        compiling = dict.fromkeys(each.compiler_flags for each in sources)
-        linking = dict.fromkeys(each.linker_flags for each in sources)
-        return list(itertools.chain(*compiling)), list(itertools.chain(*linking))
+        return build_flags([template.sources for _, template in self.instances.values()])
 
 
 @dataclass(eq=False)
@@ -267,9 +265,10 @@ class _CpuPlanner(Planner[CpuPlan]):
             self.plan.work = _paced(self.steps).planned
             self.plan.pauses = _pauses(self.steps)
             self._protect_cells()
-            self._hand_over_late_results()
             for step in (step for step in self.plan.steps if step.node.outputs[0] in self.memory.kept):
                 self._keep_in_step(step)
+            # This comes last, since results are numbered after the constants.
+            self._hand_over_late_results()
         if self.is_large:
             self.steps = [Part(self.steps, plain=True)]
 

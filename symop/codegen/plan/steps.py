@@ -101,7 +101,8 @@ class ProgramStep:
     def origins(self) -> list[Origin]:
         """The user's lines that it computes."""
         op = self.node.op
-        return sorted({node.origin for node in (op.nodes if isinstance(op, Kernel) else [self.node])})
+        nodes = op.nodes if isinstance(op, Kernel) else [self.node]
+        return sorted({node.origin for node in nodes if node.origin.file})
 
 
 def nested_steps(steps: Sequence[ProgramStep]) -> Iterator[ProgramStep]:

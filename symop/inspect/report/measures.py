@@ -54,7 +54,6 @@ def measures(
     unit_of = {id(timing): units[node] for node, timing in pairs}
 
     def row(timing: Timing, members: Sequence[Timing]) -> dict[str, Any]:
-        slowest_first = sorted(members, key=lambda each: -each.seconds)
         flops, traffic = rates(timing)
         figures = [duration(timing.seconds), f"{flops} GFLOP/s", f"{traffic} GB/s", timing.flag]
         return {
@@ -62,7 +61,7 @@ def measures(
             "share": timing.seconds / (profile.seconds or 1),
             "figures": ", ".join(text for text in figures if text and not text.startswith("- ")),
             "line": tables.line(timing.origin),
-            "units": [unit_of[id(each)] for each in slowest_first if id(each) in unit_of],
+            "units": [unit_of[id(each)] for each in members if id(each) in unit_of],
         }
 
     during = {node: size for node, size in occupancy.during.items() if node in units}

@@ -4,10 +4,10 @@ const MOST_LINKS = 12;
 
 const link = (text, click) => html("button", { class: "link", click }, text);
 
-function someLinks(items, make) {
-  const rest = items.slice(MOST_LINKS);
+function someLinks(items, make, most = MOST_LINKS) {
+  const rest = items.slice(most);
   const open = ({ currentTarget }) => currentTarget.replaceWith(...rest.map(make));
-  return [...items.slice(0, MOST_LINKS).map(make), rest.length > 0 && link(`and ${rest.length} more`, open)];
+  return [...items.slice(0, most).map(make), rest.length > 0 && link(`and ${rest.length} more`, open)];
 }
 
 function showStop(report, stop, scene) {
@@ -77,8 +77,11 @@ function showSelection(report, selection, related) {
   if (!selection) return show("", [html("span", { class: "faint" }, "Click a node, one of your lines or a line of C to see what goes with it.")]);
   const { box, line, unit } = selection;
   const quoted = (each) => `${model.place(each)}  ${model.lines[each].text}`;
-  const toStep = (verb, index) =>
-    index !== undefined && link(`${verb} by ${stops.steps[index].title} (${index})`, () => report.go(stops.steps[index], { selection }));
+  const toStep = (verb, steps) => {
+    const copy = links.copies(box).find((id) => steps.has(id));
+    const stop = stops.steps[steps.get(copy)];
+    return stop && link(`${verb} by ${stop.title} (${stop.index})`, () => report.go(stop, { selection: { box: copy } }));
+  };
   const inside = (whole) => whole.isKernel && link(`its ${counted(whole.members.length, "node")}`, () => report.unfuse(whole));
   const graphs = (id) => (model.boxes[id]?.scopes ?? []).map((each) => link(`open its ${model.scopes[each].role}`, () => report.enter(each)));
   const toUnit = (prefix) => (other) => link(`${prefix} ${other.name}`, () => report.select({ unit: other }));
@@ -90,15 +93,17 @@ function showSelection(report, selection, related) {
     const final = form !== undefined && link("in the final graph", () => report.go(stops.last, { scope: unit.scope, selection: { box: form } }));
     const peers = (unit.peers ?? []).filter((number) => number !== unit.number).map((number) => links.units[number]);
     const notes = [line !== undefined && quoted(line), ...notesOn(unit.forms.map((id) => model.boxes[id]), [unit])];
-    show(title, [inside(unit), ...graphs(form), final, ...lineLinks, ...someLinks(peers, toUnit("like"))], notes.filter(Boolean));
+    show(title, [inside(unit), ...graphs(form), final, ...lineLinks, ...someLinks(peers, toUnit("like"), 2)], notes.filter(Boolean));
   } else if (box !== undefined) {
     const own = related.units.filter((other) => other.forms.includes(box));
-    const history = [toStep("made", model.addedBy.get(box)), toStep("replaced", model.removedBy.get(box))];
+    const history = [toStep("made", model.addedBy), toStep("replaced", model.removedBy)];
     show(model.text(box, scene.reads.get(box)), [...own.map(inside), ...graphs(box), ...unitLinks, ...history, ...lineLinks], notesOn([model.boxes[box]], own));
   } else {
     const used = new Set(related.boxes.filter((id) => isNode(model.boxes[id]) && model.holds(id, stops.done(stops.current, model.boxes[id].scope))).map((id) => model.boxes[id].scope));
     const elsewhere = stops.scopesAt(stops.current).filter((each) => each !== report.scope && used.has(each));
-    const toScope = (each) => link(each ? `in the ${model.title(each)}` : "outside", () => report.go(stops.current, { scope: each, selection }));
+    const isTwin = (each) => elsewhere.some((other) => other && other !== each && model.title(other) === model.title(each));
+    const named = (each) => `in the ${model.title(each)}${isTwin(each) && model.path(each)[2] ? `, in the ${model.title(model.path(each)[1])}` : ""}`;
+    const toScope = (each) => link(each ? named(each) : "outside", () => report.go(stops.current, { scope: each, selection }));
     const rewrites = stops.steps.filter((stop) => stop.step.line === line);
     show(quoted(line), [...someLinks(elsewhere, toScope), ...unitLinks, ...someLinks(rewrites, (stop) => link(`${stop.title} (${stop.index})`, () => report.go(stop)))]);
   }

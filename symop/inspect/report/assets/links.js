@@ -19,6 +19,28 @@ class Links {
         this.linesOfBox[id] = unit.lines;
       }
     });
+    this.followCopies();
+  }
+
+  // A rule that changes a loop or a cond makes a new one, whose nodes are copies. Those keep their labels, unless
+  // they moved out of the loop, and then the line and the op tell where they went.
+  followCopies() {
+    const { boxes, values, steps, removedBy } = this.model;
+    const nodes = [...boxes.keys()].filter((id) => isNode(boxes[id]));
+    const grouped = (key) => {
+      const groups = new Map(nodes.map((id) => [key(boxes[id]), []]));
+      nodes.forEach((id) => groups.get(key(boxes[id])).push(id));
+      return (id) => groups.get(key(boxes[id])) ?? [id];
+    };
+    const copies = grouped((box) => `${values[box.makes[0]]?.label} ${box.title}`);
+    const alike = grouped((box) => `${box.line} ${box.title.replace(/\{.*/, "")}`);
+    this.copies = (id) => (boxes[id].scope ? [id, ...copies(id).filter((other) => boxes[other].scope !== boxes[id].scope)] : [id]);
+    const isGone = this.model.scopes.map((_, scope) => !this.model.reaches(scope, steps.length));
+    const own = [...this.unitsOfBox];
+    for (const id of nodes.filter((id) => isGone[boxes[id].scope] && !removedBy.has(id))) {
+      const [direct, likely] = [this.copies(id), alike(id)].map((others) => [...new Set(others.flatMap((other) => own[other]))]);
+      this.unitsOfBox[id] = direct.length ? direct : likely;
+    }
   }
 
   // The boxes, lines and units that go with a selection: {box}, {line}, {unit}, {unit, line} or null.

@@ -21,7 +21,7 @@ class Measures {
     byId("time-title").textContent = `Time: ${profile.time} a call`;
     new Rows(byId("times"), 58, (group) => this.timeRow(group)).set(profile.groups);
     this.showMemory();
-    this.showTab("profile");
+    this.showTab(/^#\d/.test(location.hash) ? "rewrites" : "profile");
   }
 
   showTab(name) {

@@ -60,7 +60,7 @@ class Model {
   title(scope) {
     const { role, owners } = this.scopes[scope];
     const { title, line } = this.boxes[owners[0]];
-    return `${role} of ${title.replace(/\{.*/, "")}${line === null ? "" : ` at ${this.place(line)}`}`;
+    return `${role} of ${title}${line === null ? "" : ` at ${this.place(line)}`}`;
   }
 
   // One scope after some steps: a Map from each box to the values that it reads, and the edges.

@@ -38,7 +38,7 @@ function matchingBoxes(report, query) {
   for (const { reads } of [report.scene, ...others.map((each) => report.sceneOf(stops.current, each))]) {
     for (const id of [...reads.keys()].sort((a, b) => a - b)) {
       const box = model.boxes[id];
-      const made = box.makes.flatMap((value) => [model.values[value].label, model.values[value].type]);
+      const made = box.makes.flatMap((value) => [model.values[value].label, model.values[value].type, shortType(model.values[value].type)]);
       const texts = [box.title, box.name ?? "", ...made, box.line === null ? "" : model.place(box.line)].map((text) => text.toLowerCase());
       if (texts.includes(query)) exact.push(id);
       else if (texts.some((text) => text.includes(query))) partial.push(id);

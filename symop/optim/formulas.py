@@ -1,52 +1,19 @@
-"""The update formulas of the optimisers."""
+"""The update formulas of the optimisers.
+
+Each takes a `loss`, or None and the `grads` in the form of `params`. `lr` may be a function of the number of
+steps taken so far. Each returns the `updates` of one step.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 import symop.tensor as st
-from symop.autodiff import grad
-from symop.autodiff.forms import listed
-from symop.graph.errors import ArgumentError, DisconnectedError, InvalidValueError
-from symop.graph.nodes import Shared, Variable
+from symop.graph.errors import InvalidValueError
+from symop.graph.nodes import Variable
 from symop.graph.origin import located
-from symop.graph.requirements import describe
-from symop.graph.traversal import leaves
+from symop.optim.state import Step, Updates, is_in_use, zeros
 from symop.tensor.elemwise import coerce
-from symop.tensor.inputs import shared
-
-Updates = dict[Any, Any]
-
-
-def _gradients(loss: Any, params: Any, weight_decay: Any) -> list[tuple[Any, Any]]:
-    """Each parameter with its gradient, weight decay included."""
-    several = isinstance(params, Iterable) and not isinstance(params, Variable | np.ndarray)
-    given = listed(list(params) if several and not isinstance(params, Mapping) else params)
-    for param in given:
-        if not isinstance(param, Shared):
-            shown = describe(param) if isinstance(param, Variable) else f"a {type(param).__name__}"
-            raise ArgumentError(located(f"an optimiser updates shared variables, and {shown} is not one"))
-    given = list(dict.fromkeys(given))
-    reached = set(leaves([st.as_tensor(loss)]))
-    for param in given:
-        if param not in reached:
-            message = f"the loss does not depend on {describe(param)}: leave it out of the parameters"
-            raise DisconnectedError(located(message))
-    decays = isinstance(weight_decay, Variable) or weight_decay != 0
-    return [
-        (param, g + coerce(weight_decay, param.dtype) * param if decays else g)
-        for param, g in zip(given, grad(loss, given), strict=True)
-    ]
-
-
-def _zeros(param: Any, role: str, rank: int | None = None) -> Any:
-    """New state for a parameter, with its first `rank` axes."""
-    shape = param.cell.shape[:rank]
-    declared = [n if isinstance(n, int) else None for n in param.type.shape[:rank]]
-    return shared(np.zeros(shape, param.dtype), param.name and f"{param.name}.{role}", declared)
 
 
 def _like(state: Any, param: Any) -> Any:
@@ -59,33 +26,44 @@ def _check_fraction(name: str, value: Any) -> None:
         raise InvalidValueError(located(f"{name} must be at least 0 and less than 1, not {value}"))
 
 
-def sgd(loss: Any, params: Any, lr: Any, momentum: Any = 0.0, weight_decay: Any = 0.0) -> Updates:
+def sgd(
+    loss: Any, params: Any, lr: Any, momentum: Any = 0.0, weight_decay: Any = 0.0, *, grads: Any = None
+) -> Updates:
     """Gradient descent: `velocity = momentum * velocity + g`, and `param -= lr * velocity`."""
     _check_fraction("momentum", momentum)
-    updates: Updates = {}
-    for param, step in _gradients(loss, params, weight_decay):
-        if isinstance(momentum, Variable) or momentum != 0:
-            velocity = _zeros(param, "velocity")
-            step = updates[velocity] = coerce(momentum, param.dtype) * _like(velocity, param) + step
-        updates[param] = param - coerce(lr, param.dtype) * step
-    return updates
+    step = Step(loss, params, grads, lr)
+    for param, g in step.decayed(weight_decay):
+        if is_in_use(momentum):
+            velocity = zeros(param, "velocity")
+            g = step.updates[velocity] = coerce(momentum, param.dtype) * _like(velocity, param) + g
+        step.updates[param] = param - coerce(step.lr, param.dtype) * g
+    return step.updates
 
 
 def adagrad(
-    loss: Any, params: Any, lr: Any, eps: Any = 1e-5, weight_decay: Any = 0.0, rowwise: bool = False
+    loss: Any,
+    params: Any,
+    lr: Any,
+    eps: Any = 1e-5,
+    weight_decay: Any = 0.0,
+    rowwise: bool = False,
+    *,
+    grads: Any = None,
 ) -> Updates:
     """`moment += g * g`, and `param -= lr * g / (sqrt(moment) + eps)`. The moment starts at zero.
 
     With `rowwise`, a parameter has one moment for each row, which gains the mean of `g * g` over that row.
     """
-    updates: Updates = {}
-    for param, g in _gradients(loss, params, weight_decay):
+    step = Step(loss, params, grads, lr)
+    for param, g in step.decayed(weight_decay):
         within_row = tuple(range(1, param.ndim)) if rowwise else ()
-        moment = _zeros(param, "moment", param.ndim - len(within_row))
-        new = updates[moment] = _like(moment, param) + (st.mean(g * g, within_row) if within_row else g * g)
+        moment = zeros(param, "moment", param.ndim - len(within_row))
+        new = step.updates[moment] = _like(moment, param) + (
+            st.mean(g * g, within_row) if within_row else g * g
+        )
         scale = st.expand_dims(st.sqrt(new) + coerce(eps, param.dtype), within_row)
-        updates[param] = param - coerce(lr, param.dtype) * g / scale
-    return updates
+        step.updates[param] = param - coerce(step.lr, param.dtype) * g / scale
+    return step.updates
 
 
 def _blend(average: Any, value: Any, decay: Any) -> Any:
@@ -93,16 +71,24 @@ def _blend(average: Any, value: Any, decay: Any) -> Any:
 
 
 def rmsprop(
-    loss: Any, params: Any, lr: Any, decay: Any = 0.99, eps: Any = 1e-8, weight_decay: Any = 0.0
+    loss: Any,
+    params: Any,
+    lr: Any,
+    decay: Any = 0.99,
+    eps: Any = 1e-8,
+    weight_decay: Any = 0.0,
+    *,
+    grads: Any = None,
 ) -> Updates:
     """`moment = decay * moment + (1 - decay) * g * g`, and `param -= lr * g / (sqrt(moment) + eps)`."""
     _check_fraction("decay", decay)
-    updates: Updates = {}
-    for param, g in _gradients(loss, params, weight_decay):
-        moment = _zeros(param, "moment")
-        new = updates[moment] = _blend(moment, g * g, decay)
-        updates[param] = param - coerce(lr, param.dtype) * g / (st.sqrt(new) + coerce(eps, param.dtype))
-    return updates
+    step = Step(loss, params, grads, lr)
+    for param, g in step.decayed(weight_decay):
+        moment = zeros(param, "moment")
+        new = step.updates[moment] = _blend(moment, g * g, decay)
+        scale = st.sqrt(new) + coerce(eps, param.dtype)
+        step.updates[param] = param - coerce(step.lr, param.dtype) * g / scale
+    return step.updates
 
 
 def adam(
@@ -113,16 +99,43 @@ def adam(
     beta2: Any = 0.999,
     eps: Any = 1e-8,
     weight_decay: Any = 0.0,
+    *,
+    grads: Any = None,
 ) -> Updates:
     """Adam, with both averages corrected for their start at zero. Weight decay is added to the gradient."""
+    return _adam(Step(loss, params, grads, lr), beta1, beta2, eps, weight_decay, 0)
+
+
+def adamw(
+    loss: Any,
+    params: Any,
+    lr: Any = 1e-3,
+    beta1: Any = 0.9,
+    beta2: Any = 0.999,
+    eps: Any = 1e-8,
+    weight_decay: Any = 0.01,
+    *,
+    grads: Any = None,
+) -> Updates:
+    """Adam whose weight decay bypasses the averages: each step also takes `lr * weight_decay * param` away.
+
+    `function([x], loss, updates=adamw(loss, [w, b], lr=warmup(1e-3, 100)))` trains `w` and `b`.
+    """
+    return _adam(Step(loss, params, grads, lr), beta1, beta2, eps, 0, weight_decay)
+
+
+def _adam(step: Step, beta1: Any, beta2: Any, eps: Any, through_gradient: Any, direct: Any) -> Updates:
     _check_fraction("beta1", beta1)
     _check_fraction("beta2", beta2)
-    steps = shared(0.0, "adam.steps")
-    updates: Updates = {steps: steps + 1}
-    rate, root = lr / (1 - beta1 ** updates[steps]), st.sqrt(1 - beta2 ** updates[steps])
-    for param, g in _gradients(loss, params, weight_decay):
-        mean, moment = _zeros(param, "mean"), _zeros(param, "moment")
+    updates = step.updates
+    taken = updates[step.count]
+    rate, root = step.lr / (1 - beta1**taken), st.sqrt(1 - beta2**taken)
+    for param, g in step.decayed(through_gradient):
+        mean, moment = zeros(param, "mean"), zeros(param, "moment")
         updates[mean], updates[moment] = _blend(mean, g, beta1), _blend(moment, g * g, beta2)
         scale = st.sqrt(updates[moment]) * coerce(1 / root, param.dtype) + coerce(eps, param.dtype)
-        updates[param] = param - coerce(rate, param.dtype) * updates[mean] / scale
+        change = coerce(rate, param.dtype) * updates[mean] / scale
+        # Added to the change, since in float32 a factor of 1 - lr * decay would often round to 1.
+        decay = coerce(step.lr * direct, param.dtype)
+        updates[param] = param - (change + decay * param if is_in_use(direct) else change)
     return updates

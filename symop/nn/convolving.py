@@ -1,0 +1,129 @@
+"""Convolutions of images, as a sum over the window's offsets of products with the filters there."""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+from typing import Any
+
+import symop.tensor as st
+from symop.graph.errors import RankError, ShapeError
+from symop.graph.origin import located
+from symop.graph.requirements import describe
+from symop.nn.windows import Windows, as_images, offsets, padding_pairs, per_axis, space_slice, spans
+from symop.tensor.checks import require
+from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.scatter import UpdateSlice
+from symop.tensor.shapes import static_or_length
+
+
+def _operands(x: Any, w: Any, channels_first: bool) -> tuple[Any, Any, tuple[int, ...]]:
+    """The images with their channels last, the filters as they are, and the window."""
+    dtype = result_type(x, w, 1.0)
+    x, w = as_images(coerce(x, dtype), channels_first), coerce(w, dtype)
+    if w.ndim != x.ndim:
+        raise RankError(located(f"the filters need the images' {x.ndim} axes, but {describe(w)} is {w.type}"))
+    window = tuple(map(static_or_length, w.shape[2:] if channels_first else w.shape[:-2]))
+    if not all(isinstance(n, int) and n > 0 for n in window):
+        problem = f"{describe(w)} is {w.type}: declare the window's lengths in its shape"
+        raise ShapeError(located(f"a convolution needs a window of static lengths above 0, but {problem}"))
+    return x, w, window
+
+
+def _divided(x: Any, channels: Any, groups: int, which: str) -> Any:
+    message = f"{groups} groups do not divide the {{0}} {which} channels"
+    return require(x, "equal", channels, channels // groups * groups, message)
+
+
+def _for_channels(x: Any, w: Any, groups: int) -> Any:
+    """`x`, provided that it has the channels which the filters `(*window, in // groups, out)` expect."""
+    x = _divided(_divided(x, x.shape[-1], groups, "input"), w.shape[-1], groups, "output")
+    message = "the images have {0} channels, but the filters are for {1}" + f" in {groups} groups" * (
+        groups > 1
+    )
+    return require(x, "equal", x.shape[-1], w.shape[-2] * groups, message)
+
+
+def _mixed(x: Any, w: Any, groups: int) -> Any:
+    """`x (..., in)` times the matrix `w (in // groups, out)`, group by group."""
+    if groups == 1:
+        return x @ w
+    each, outer = w.shape[0], x.shape[:-1]
+    x, blocks = x.reshape(*outer, groups, each), w.reshape(each, groups, w.shape[1] // groups)
+    is_depthwise = isinstance(each, int) and each == 1
+    return (x * blocks[0] if is_depthwise else st.einsum("...gi,igo->...go", x, blocks)).reshape(
+        *outer, w.shape[1]
+    )
+
+
+def conv(
+    x: Any,
+    w: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_first: bool = False,
+) -> Any:
+    """Slides filters `(*window, in // groups, out)` over images `(batch, *space, in)`, without flipping them.
+
+    `stride`, `padding` and `dilation` are an int, or one for each of the one to three space axes. `padding`
+    may also be (before, after) pairs, "valid" or "same". `channels_first` takes `(batch, in, *space)` and
+    `(out, in // groups, *window)`. With `w (3, 3, 1, 8)`, `conv(x, w, padding=1)` gives a pixel 8 channels.
+    """
+    x, w, window = _operands(x, w, channels_first)
+    rank, (groups,) = len(window), per_axis(groups, 1, "groups")
+    w = st.transpose(w, (*range(2, w.ndim), 1, 0)) if channels_first else w
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    windows = Windows(_for_channels(x, w, groups), window, stride, padding, dilation)
+    y = reduce(st.add, (_mixed(windows.at(offset), w[offset], groups) for offset in offsets(window)))
+    return st.moveaxis(y, -1, 1) if channels_first else y
+
+
+def conv_transpose(
+    x: Any,
+    w: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_first: bool = False,
+    output_padding: Any = 0,
+) -> Any:
+    """Each element of the images adds its filters into a window of the result. The arguments are `conv`'s.
+
+    A length n becomes `(n - 1) * stride + (window - 1) * dilation + 1`, less the padding at both ends, plus
+    `output_padding`; with "same", `n * stride`. With `channels_first` the filters are
+    `(in, out // groups, *window)`. With `w (2, 2, 8, 1)`, `conv_transpose(x, w, stride=2)` doubles each side.
+    """
+    x, w, window = _operands(x, w, channels_first)
+    rank, (groups,) = len(window), per_axis(groups, 1, "groups")
+    if channels_first:
+        each, others = w.shape[0] // groups, w.shape[1]
+        w = _divided(w, w.shape[0], groups, "input").reshape(groups, each, others, *window)
+        w = st.transpose(w, (*range(3, w.ndim), 1, 0, 2)).reshape(*window, each, groups * others)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    x, reach = _for_channels(x, w, groups), spans(window, dilation)
+    pairs = padding_pairs(padding, [max(span - step, 0) for span, step in zip(reach, stride, strict=True)])
+    extra, whole, bounds = per_axis(output_padding, rank, "output_padding", 0), [], []
+    for axis, (n, (before, after)) in enumerate(zip(x.shape[1:-1], pairs, strict=True)):
+        covered = (
+            max(reach[axis], stride[axis]) if isinstance(padding, str) and padding == "same" else reach[axis]
+        )
+        whole.append((n - 1) * stride[axis] + covered + extra[axis])
+        x = require(x, "at_most", 1, n, f"the images have length 0 on space axis {axis}")
+        x = require(
+            x,
+            "at_most",
+            before + after + 1,
+            whole[-1],
+            f"the padding leaves none of the {{1}} on space axis {axis}",
+        )
+        bounds += [before, whole[-1] - before - after]
+    y, add = st.zeros((x.shape[0], *whole, w.shape[-1]), x.dtype), UpdateSlice(space_slice(stride), "add")
+    for offset in offsets(window):
+        y = add(y, _mixed(x, w[offset], groups), *map(operator.mul, offset, dilation))
+    y = space_slice([1] * rank)(y, *bounds)
+    return st.moveaxis(y, -1, 1) if channels_first else y

@@ -1,0 +1,67 @@
+"""The maxima and the means of windows on images."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import symop.tensor as st
+from symop.graph.errors import InvalidValueError
+from symop.graph.origin import located
+from symop.nn.windows import Windows, as_images, offsets, per_axis, space_slice
+from symop.tensor.arithmetic import as_float
+
+
+def _pooled(
+    combine: Callable[..., Any],
+    fill: float,
+    x: Any,
+    window: Any,
+    stride: Any,
+    padding: Any,
+    channels_first: bool,
+) -> Any:
+    x = as_images(as_float(x), channels_first)
+    rank = x.ndim - 2
+    window = per_axis(window, rank, "window")
+    stride = window if stride is None else per_axis(stride, rank, "stride")
+    windows = Windows(x, window, stride, padding, [1] * rank, fill)
+    if not isinstance(padding, str) and any(
+        max(pair) >= n for pair, n in zip(windows.padding, window, strict=True)
+    ):
+        raise InvalidValueError(located(f"the padding {padding} would fill whole windows of {window}"))
+    if stride == window:
+        # Windows that tile the images are axes of their own.
+        pairs = list(zip(windows.counts, window, strict=True))
+        tiled = space_slice([1] * rank)(
+            windows.padded, *(n for count, size in pairs for n in (0, count * size))
+        )
+        y = combine(
+            tiled.reshape(x.shape[0], *itertools.chain(*pairs), x.shape[-1]), tuple(range(2, 2 * rank + 1, 2))
+        )
+    else:
+        y = combine(st.stack([windows.at(offset) for offset in offsets(window)], -2), -2)
+    return st.moveaxis(y, -1, 1) if channels_first else y
+
+
+def max_pool(
+    x: Any, window: Any, *, stride: Any = None, padding: Any = 0, channels_first: bool = False
+) -> Any:
+    """The greatest element of each window on images `(batch, *space, channels)`. Ties share the gradient.
+
+    `window` is an int, or one for each space axis, and is also the default `stride`. The other arguments are
+    `conv`'s. The padding never wins. `max_pool(x, 2)` halves each side.
+    """
+    return _pooled(st.max, -math.inf, x, window, stride, padding, channels_first)
+
+
+def avg_pool(
+    x: Any, window: Any, *, stride: Any = None, padding: Any = 0, channels_first: bool = False
+) -> Any:
+    """The mean of each window, with the arguments of `max_pool`. The padding counts as zeros.
+
+    `avg_pool(x, 2)` halves each side.
+    """
+    return _pooled(st.mean, 0, x, window, stride, padding, channels_first)

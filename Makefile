@@ -9,11 +9,15 @@ BENCH_PYTHON ?= $(or $(shell for p in $(PYTHON) python3.12 python3.13 python3.14
 ARGS ?=
 
 BIN := .venv/bin
+# The files that take longest, which `make test` leaves to `make test-slow`.
+SLOW := tests/cuda/test_pitfalls.py tests/cuda/test_benchmark_kernels.py tests/cuda/test_ops.py \
+	tests/benchmarks/test_workloads.py tests/control/test_edits.py tests/lazy/test_depth.py \
+	tests/lazy/test_gaussian_process_examples.py tests/lazy/test_inverses.py tests/runtime/test_gemm.py
 SANITIZE := CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=undefined" \
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: docs demo test test-tables lint fuzz bench test-pycuda gpu
+.PHONY: docs demo test test-slow test-tables lint fuzz bench test-pycuda gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/digits.py
@@ -22,7 +26,10 @@ demo: .venv/.installed
 # what its tests share is compiled once.
 test: .venv/.installed
 	$(BIN)/python -m compileall -q symop
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(SLOW:%=--ignore=%) $(ARGS)
+
+test-slow: .venv/.installed
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS) $(SLOW)
 
 test-tables: .venv/.installed
 	SYMOP_EXHAUSTIVE_TESTS=1 $(BIN)/python -m pytest -n 2 $(ARGS) tests/tensor/test_against_numpy.py \

@@ -54,7 +54,7 @@ def new_arrays(f):
 
 def assert_in_place(f, rows):
     """Each update of `rows` rows overwrites its variable, and nothing else has that many."""
-    assert not [shape for shape in new_arrays(f) if rows in shape], f.explain()
+    assert not [shape for shape in new_arrays(f) if rows in shape], f.explain(full=True)
     overwritten = {
         node.inputs[position] for node in f.graph.toposort() for (position,) in node.op.destroy_map.values()
     }

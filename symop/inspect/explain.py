@@ -12,7 +12,7 @@ from symop.codegen.plan.steps import Plan, ProgramStep, nested_steps
 from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Symbol, substitute, sum_of, symbols_of, terms_of, typical
+from symop.graph.lengths import Length, Symbol, substitute, terms_of, typical
 from symop.graph.listing import Labels
 from symop.graph.nodes import Variable
 from symop.graph.origin import Origin
@@ -24,7 +24,7 @@ from symop.inspect.why_not import counted
 from symop.loops.expressions import Helper
 from symop.rewrite.rehearsals import bytes_of
 
-_MOST_LINES, _SCREEN, _LONGEST_PEAK = 12, 60, 80
+_MOST_LINES, _SCREEN, _LONGEST_PEAK = 12, 60, 120
 _MORE = "explain(full=True) has every step, with its loops and its memory."
 _CHUNKS, _STRIP = Symbol(hint="extra_chunks"), Symbol(hint="strip")
 _LEGEND = {
@@ -95,13 +95,13 @@ def _guessed(steps: Sequence[ProgramStep], runs: float = 1) -> list[Timing]:
     return timings
 
 
-def _summary(head: str, timings: Sequence[Timing], graph: FunctionGraph, memory: Length) -> str:
-    """`memory` is the peak of the workspace, which is given if the user's own lengths spell it briefly."""
-    memory = substitute(memory, {_CHUNKS: 0})
-    is_plain = graph.given_symbols.issuperset(symbols_of(memory)) and len(str(memory)) <= _LONGEST_PEAK
-    peak = f"peak workspace: {f'about {_size(memory)}' if is_plain else 'depends on the call'}"
+def _summary(head: str, timings: Sequence[Timing], workspace: Sequence[str]) -> str:
+    """Of the lines on the `workspace` it keeps the peak and its legend, unless that formula is long."""
+    peak, *rest = workspace
+    memory = [peak, *(line for line in rest if line.startswith("  ("))]
+    memory = memory if len(peak) <= _LONGEST_PEAK else ["peak workspace: depends on several lengths"]
     guess = "Shares are estimates, with typical values for unknown lengths. profile() measures them."
-    return "\n".join([head, "", *one_screen(timings, measured=False), "", peak, guess, _MORE])
+    return "\n".join([head, "", *one_screen(timings, measured=False), "", *memory, guess, _MORE])
 
 
 def _loop_lines(schedule: Schedule, renaming: Mapping[Length, Length]) -> Iterator[str]:
@@ -188,14 +188,9 @@ def explain_native(name: str, program: Plan, labels: Labels, full: bool) -> str:
     explainer, timings = _Explainer(program, labels), _guessed(program.steps)
     total = sum(timing.seconds for timing in timings)
     parts = [explainer.step(*pair, total) for pair in zip(program.steps, timings, strict=True)]
-    text = "\n\n".join("\n".join(part) for part in [[head], *parts, explainer.workspace()])
-    return (
-        text
-        if full or text.count("\n") < _SCREEN
-        else _summary(
-            head, timings, program.graph, sum_of(_plain(slot.bytes) for slot in program.memory.slots)
-        )
-    )
+    workspace = explainer.workspace()
+    text = "\n\n".join("\n".join(part) for part in [[head], *parts, workspace])
+    return text if full or text.count("\n") < _SCREEN else _summary(head, timings, workspace)
 
 
 def _peak_arrays(graph: FunctionGraph) -> Length:
@@ -213,10 +208,10 @@ def explain_numpy(name: str, graph: FunctionGraph, labels: Labels, full: bool) -
     """The text of `explain` for the "numpy" target."""
     nodes = graph.toposort()
     head = f"{name} runs in NumPy as {counted(len(nodes), 'node')}, with no kernels"
-    peak = _peak_arrays(graph)
+    peak = f"peak workspace: {_size(_peak_arrays(graph))}, results included"
     if not full and len(nodes) + 4 > _SCREEN:
         timings = [Timing(str(node.op), costs.guessed_in_numpy(node), (), node.origin) for node in nodes]
-        return _summary(head, timings, graph, peak)
+        return _summary(head, timings, [peak])
     lines = [head, ""]
     for node in nodes:
         written = (
@@ -224,4 +219,4 @@ def explain_numpy(name: str, graph: FunctionGraph, labels: Labels, full: bool) -
             for x in node.outputs
         )
         lines.append(f"{node.op} at {node.origin} writes {'; '.join(written)}")
-    return "\n".join([*lines, "", f"peak workspace: {_size(peak)}, results included"])
+    return "\n".join([*lines, "", peak])

@@ -26,7 +26,8 @@ class SourceError(Exception):
 def sources_of(op: Any, attribute: str) -> Sources:
     """What an op's `c_template` or `cuda_template` names, as it is now."""
     language = attribute.partition("_")[0].upper()
-    if not (names := _listed(getattr(op, attribute, None) or (), attribute)):
+    given = getattr(op, attribute, None)
+    if not isinstance(given, str | os.PathLike | list | tuple) or not (names := _listed(given, attribute)):
         raise SourceError(f"needs {attribute}, the path of its {language} file")
     if _owner(op, attribute).__module__.startswith("symop."):
         return Sources(tuple(SourceFile(name, c_files.read(name)) for name in names))

@@ -61,7 +61,7 @@ def test_changing_an_element_of_a_carry_does_not_copy_it(body):
     for pair in zip(f(np.zeros(1000)), reference(np.zeros(1000)), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-14)
     # No other array of that size exists for it to be copied to.
-    assert not re.search(r"1000\] in slot", f.explain()), f.explain()
+    assert not re.search(r"1000\] in slot", f.explain(full=True)), f.explain(full=True)
 
 
 def test_hoisting_keeps_the_memory_of_a_loop_over_heads():
@@ -78,7 +78,7 @@ def test_a_scan_in_blocks_with_a_last_one_that_is_short(reverse):
     x, w, u, h = st.tensor3("x"), st.matrix("w"), st.matrix("u"), st.matrix("h")
     last, _ = so.scan(lambda c, e: (st.tanh(c @ w + e @ u), None), h, x, reverse=reverse)
     f, as_written = (so.function([x, w, u, h], last, exclude=e) for e in ((), "loops"))
-    assert f.explain().count("scan") > as_written.explain().count("scan")
+    assert f.explain(full=True).count("scan") > as_written.explain(full=True).count("scan")
     draw = np.random.default_rng(0).normal
     for steps in 0, 1, 2001:
         values = draw(size=(steps, 40, 3)), draw(size=(64, 64)) / 10, draw(size=(3, 64)), draw(size=(40, 64))

@@ -60,7 +60,7 @@ def test_views_dtypes_parameters_and_inplace_variants():
     outputs = [Axpy()(y, st.broadcast_to(v, y.shape)), Axpy(-0.5)(x * x, x), Axpy(3)(n, n)]
     f = function([x, v, n], outputs, updates={w: Axpy()(w, st.constant(np.eye(2)))})
     assert set(in_c.ops_of(f, Axpy)) == {Axpy(), Axpy(-0.5, True), Axpy(3), Axpy(inplace=True)}
-    assert "on the host" not in f.explain()
+    assert "on the host" not in f.explain(full=True)
     for rows, columns in [(6, 3), (1, 1), (0, 4), (90, 71)]:
         a, b = rng.normal(size=(rows, columns)), rng.normal(size=(rows + 1) // 2)
         k = rng.integers(9, size=(columns, rows), dtype="int32")
@@ -85,7 +85,7 @@ def test_without_a_template_it_runs_on_the_host():
     x = st.matrix("x")
     f = function([x], in_c.Axpy()(x * x, x) + 1)
     assert f([[1, 2]]).tolist() == [[4, 9]]
-    assert "on the host" in f.explain()
+    assert "on the host" in f.explain(full=True)
 
 
 def test_a_failure_has_its_message_and_changes_nothing(op_class):

@@ -160,7 +160,7 @@ def test_explain_lists_each_transfer(device):
     x = st.vector("x", shape=(100,))
     f = so.function([x], Double()(st.exp(x))[::-1] + x, target="cuda")
     assert_allclose(f(np.zeros(100)), 2)
-    text = f.explain()
+    text = f.explain(full=True)
     assert "on the host: Double" in text
     assert text.count("to the host: 800 bytes") == text.count("to the device: 800 bytes") == 1
 

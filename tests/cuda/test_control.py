@@ -73,7 +73,7 @@ def test_python_ops_and_data_dependent_lengths_in_a_loop(device):
     _, sums = so.scan(lambda c, row: (c, Double()(row[row > 0]).sum()), 0.0, m)
     f = so.function([m], sums, target="cuda")
     assert_array_equal(f([[1, -2, 3], [-1, -1, -1], [4, 5, 6]]), [8, 0, 30])
-    assert "the host launches its steps" in f.explain()
+    assert "the host launches its steps" in f.explain(full=True)
 
 
 def test_small_outer_steps_do_not_confine_an_inner_loop_to_one_block():
@@ -85,4 +85,4 @@ def test_small_outer_steps_do_not_confine_an_inner_loop_to_one_block():
 
     start, rows = st.vector("start", shape=(3000,)), st.matrix("rows", shape=(9, 100))
     f = so.function([start, rows], so.scan(step, start, rows), target="cuda")
-    assert f.explain().count("the host launches its steps") == 2
+    assert f.explain(full=True).count("the host launches its steps") == 2

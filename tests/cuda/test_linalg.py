@@ -209,7 +209,7 @@ def test_eigh(order, n):
 def test_routines_in_a_loop_of_one_block(order):
     matrices, start = definite(8, 3).reshape(4, 2, 3, 3), draw(3)
     f, reference = filter_steps()
-    assert "one kernel of one block" in f.explain()
+    assert "one kernel of one block" in f.explain(full=True)
     assert_allclose(f(matrices, start), reference(matrices, start), rtol=1e-13)
     matrices[2, 1, 2, 2] = -1
     with pytest.raises(np.linalg.LinAlgError, match=r"batch entry 1, is not .* order 3 "):
@@ -229,7 +229,7 @@ def filter_steps():
 
 def test_large_eigenproblems_are_left_to_the_host():
     a = st.matrix("a")
-    assert "on the host" in so.function([a], linalg.eigh(a)[0], target="cuda").explain()
+    assert "on the host" in so.function([a], linalg.eigh(a)[0], target="cuda").explain(full=True)
 
 
 def test_a_lazy_solve_and_logdet():

@@ -23,7 +23,7 @@ def test_no_spills(dtype, architecture):
     outputs += [linalg.convolve(x, x), linalg.cholesky(a), linalg.solve(a, x), linalg.det(a)]
     outputs.append(linalg.eigh(st.specify_shape(a[:6, :6], (6, 6)))[0])
     f = so.function([a, x], outputs, target="cuda")
-    assert "on the host" not in f.explain()
+    assert "on the host" not in f.explain(full=True)
     usage = resource_usage(f.source, architecture)
     assert len(usage) >= len(outputs)
     assert not {kernel: used for kernel, used in usage.items() if used.spills}

@@ -23,7 +23,7 @@ def emulator_only(monkeypatch):
 
 def on_device(*arguments, **options):
     f = so.function(*arguments, target="cuda", **options)
-    assert "on the host" not in f.explain()
+    assert "on the host" not in f.explain(full=True)
     return f
 
 
@@ -106,7 +106,7 @@ def test_products_in_place_and_in_a_loop():
     f = on_device(
         [sequence], last, updates={w: w - 0.5 * last[:, ::2] @ st.tile(last[:, ::2], (1, 4))[:, ::2]}
     )
-    assert "gemm{inplace}" in f.explain()
+    assert "gemm{inplace}" in f.explain(full=True)
     h = start
     for x in xs:
         h = np.tanh(h @ x @ x.T + h)

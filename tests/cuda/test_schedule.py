@@ -33,7 +33,7 @@ def test_reductions_of_every_aspect(order):
 def test_a_long_sum_takes_two_passes_and_does_not_drift(device):
     x = st.vector("x", shape=(10**6,), dtype="float32")
     f = on_device([x], x.sum())
-    assert f.explain().count("a reduction") == 2
+    assert f.explain(full=True).count("a reduction") == 2
     assert_allclose(f(np.full(10**6, 0.1, "float32")), 100000, rtol=1e-6)
 
 
@@ -68,7 +68,7 @@ def test_fused_rows(order, declared, axis, shapes):
 
 def test_forward_and_backward_share_one_pass_over_the_rows():
     x, gain = st.matrix("x", shape=("n", 48)), st.vector("gain", shape=(48,))
-    text = on_device([x, gain], _softmax_step(x, gain, 1)).explain()
+    text = on_device([x, gain], _softmax_step(x, gain, 1)).explain(full=True)
     assert text.startswith("function runs in CUDA as 1 kernel\n")
     assert text.count("strips of") == 1
     assert "n *" not in text.partition("peak workspace")[2]
@@ -84,7 +84,7 @@ def test_few_long_columns_are_shared_among_blocks(stand_in):
         assert_allclose(f(value), (value - value.mean(0)) / value.std(0), atol=1e-12)
         launches.append(stand_in.launches)
     assert launches[0] < launches[1]
-    assert "(if the rows are few and long)" in f.explain()
+    assert "(if the rows are few and long)" in f.explain(full=True)
 
 
 def test_the_emulator_catches_a_removed_barrier(stand_in, monkeypatch):

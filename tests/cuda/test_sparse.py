@@ -22,7 +22,7 @@ exhaustive = pytest.mark.skipif(not EXHAUSTIVE, reason="needs SYMOP_EXHAUSTIVE_T
 
 def function(*arguments, **options):
     f = so.function(*arguments, target="cuda", **options)
-    assert "on the host" not in f.explain()
+    assert "on the host" not in f.explain(full=True)
     return f
 
 

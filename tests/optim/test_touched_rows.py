@@ -57,7 +57,7 @@ def compare(write, target="c", **options):
 
 def workspace(f):
     """Its size, less the copies that threads scatter into if a batch is far larger than the table."""
-    terms = re.search("peak workspace: (.*)", f.explain())[1].replace(",", "").split(" + ")
+    terms = re.search("peak workspace: (.*)", f.explain(full=True))[1].replace(",", "").split(" + ")
     return " + ".join(term for term in terms if "extra_chunks" not in term)
 
 

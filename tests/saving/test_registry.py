@@ -18,6 +18,8 @@ from tests.tensor.harness import EXHAUSTIVE
 RELEASED = [line for line in (FIXTURES / "ops.txt").read_text().splitlines() if not line.startswith("#")]
 #: Only the compiler makes these, or `save` writes something else in their place.
 NEVER_WRITTEN = {
+    "Understudy",
+    "_Spare",
     "Kernel",
     "Sort",
     "StreamedMatMul",

@@ -16,6 +16,7 @@ from symop.autodiff.op_from_graph import OpFromGraph as OpFromGraph
 from symop.batching.jacobians import hessian as hessian
 from symop.batching.jacobians import jacobian as jacobian
 from symop.batching.mapping import vmap as vmap
+from symop.control import checkpoint as checkpoint
 from symop.control import cond as cond
 from symop.control import scan as scan
 from symop.control import while_loop as while_loop

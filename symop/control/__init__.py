@@ -2,7 +2,8 @@
 
 from symop.control import histories, pruning, repeated, scatters, tangents  # noqa: F401
 from symop.control.branch import cond
+from symop.control.checkpoints import checkpoint
 from symop.control.repeat import while_loop
 from symop.control.sequence import scan
 
-__all__ = ["cond", "scan", "while_loop"]
+__all__ = ["checkpoint", "cond", "scan", "while_loop"]

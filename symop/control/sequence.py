@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +16,7 @@ from symop.autodiff.masks import of_rank
 from symop.autodiff.reading import pull_back
 from symop.control.capture import Capture, ControlOp, parameter_like, plain
 from symop.control.carries import fitted_carries, trace_turn
+from symop.control.checkpoints import checkpoint as checkpointed
 from symop.control.pieces import part_of
 from symop.control.transposing import Transpose
 from symop.graph.errors import ArgumentError, RankError
@@ -27,8 +29,10 @@ from symop.graph.parameters import COUNT, FLAG
 from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.graph.trees import flatten
+from symop.tensor.checks import require
 from symop.tensor.operands import are_lengths
-from symop.tensor.shapes import as_length
+from symop.tensor.shapes import as_length, static_or_length
+from symop.tensor.views import Slice
 
 
 @stable("scan", carries=COUNT, sequences=COUNT, reverse=FLAG)
@@ -208,11 +212,13 @@ def scan(
     *,
     length: Any = None,
     reverse: bool = False,
+    checkpoint: bool = False,
 ) -> tuple[Any, Any]:
     """Runs `carry, y = step(carry, x)` for each `x` along the first axis of `xs`, and returns `(carry, ys)`.
 
     The carry, `xs` and `y` may each be a tensor, None, or tuples, lists and dicts of them. Without `xs`,
     `length` gives the number of steps. With `reverse` the last step runs first; `ys` lines up with `xs`.
+    With `checkpoint`, a gradient keeps about the square root of the carries, and runs the steps once more.
     """
     if not callable(step):
         raise ArgumentError(located("a scan's step must be a callable of (carry, x)"))
@@ -248,4 +254,42 @@ def scan(
         inputs, [[*carries, *elements, *fixed]], [outputs]
     )
     results = op.make_node(*inputs).outputs
+    if checkpoint:
+        results = _with_checkpoints(results[0].owner, len(ys))
     return carry_tree.unflatten(results[: len(starts)]), y_tree.unflatten(results[len(starts) :][: len(ys)])
+
+
+def _with_checkpoints(node: Apply, stacks: int) -> list[Any]:
+    """A scan's final carries and first `stacks`, from a scan over blocks of steps and one over the rest."""
+    op = node.op
+    assert isinstance(op, Scan)
+    steps, (carries, sequences, fixed) = static_or_length(node.inputs[0]), op.split(node.inputs[1:])
+    steps = static_or_length(require(as_length(steps), "at_most", 0, steps, "a scan cannot take {1} steps"))
+    unequal = "a scan's sequences must be equally long, but one has {0} steps, not {1}"
+    sequences = [require(x, "equal", x.shape[0], steps, unequal) for x in sequences]
+    if isinstance(steps, int):
+        size = math.isqrt(steps) + 1
+    else:
+        size = (
+            as_length(st.cast(st.sqrt(st.maximum(st.cast(steps, "float64"), 0)), "int64"), signed=False) + 1
+        )
+    blocks, rows = steps // size, Slice((0,), (1,))
+
+    def run(count: Any, carries: Sequence[Any], elements: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        outputs = op.make_node(count, *carries, *elements, *fixed).outputs
+        return outputs[: op.carries], outputs[op.carries :][:stacks]
+
+    def in_blocks(carries: list[Any]) -> tuple[list[Any], list[Any]]:
+        cut = [rows(x, 0, blocks * size).reshape(blocks, size, *x.shape[1:]) for x in sequences]
+        block = checkpointed(partial(run, size))
+        carries, ys = scan(block, carries, tuple(cut), length=blocks, reverse=op.reverse)
+        return carries, [y.reshape(blocks * size, *y.shape[2:]) for y in ys]
+
+    def rest(carries: list[Any]) -> tuple[list[Any], list[Any]]:
+        return run(steps % size, carries, [rows(x, blocks * size, steps % size) for x in sequences])
+
+    parts = {}
+    for part in (in_blocks, rest)[:: -1 if op.reverse else 1]:
+        carries, parts[part] = part(carries)
+    ys = (st.concatenate(pair) for pair in zip(parts[in_blocks], parts[rest], strict=True))
+    return [*carries, *(st.specify_shape(y, (steps, *y.shape[1:])) for y in ys)]

@@ -23,7 +23,6 @@ from symop.compile.pipeline import lowered_for_c
 from symop.loops.definitions import Assembled
 from symop.loops.stages import axes_over
 from symop.rewrite import inplace
-from symop.rewrite.variants import Variant
 from symop.tensor.joining import Concatenate
 from symop.tensor.views import Slice
 from tests.tensor.overwriters import Difference, IntoSecond, declaring
@@ -63,24 +62,26 @@ def in_loop(value):
 
 
 def test_an_overwritten_argument(refused, monkeypatch):
-    def unchecked(_):
-        return lambda self, node, *pair: (
-            Variant(IntoSecond(True)) if isinstance(node.op, IntoSecond) else "no"
+    def unchecked(obstacle):
+        return lambda self, node, *rest: (
+            None if isinstance(node.op, IntoSecond) else obstacle(self, node, *rest)
         )
 
     a, b = st.vector("a", shape=(3,)), st.vector("b", shape=(3,))
     refused(
         inplace._Swapper,
-        "variant",
+        "_why_given",
         unchecked,
         "overwrites b, which is not its",
         [a, b],
         IntoSecond()(abs(a), b),
     )
     table = st.constant(np.arange(3.0))
-    refused(inplace._Swapper, "variant", unchecked, "overwrites a constant", [a], IntoSecond()(abs(a), table))
+    refused(
+        inplace._Swapper, "_why_given", unchecked, "overwrites a constant", [a], IntoSecond()(abs(a), table)
+    )
     outputs = [IntoSecond()(abs(a), st.exp(b)) + st.cumsum(st.exp(b))[::-1]]
-    refused(inplace._Swapper, "variant", unchecked, "after its memory has been reused", [a, b], outputs)
+    refused(inplace._Swapper, "_other_use", unchecked, "after its memory has been reused", [a, b], outputs)
 
 
 def test_an_input_that_an_op_spoils_and_is_given_no_copy_of(refused):

@@ -46,7 +46,7 @@ def _is_short(count):
 def _unrolled_scan(step, init, xs=None, length=None, reverse=False):
     count = length if xs is None else xs.shape[0]
     if not _is_short(count):
-        return so.scan(step, init, xs, length=length, reverse=reverse)
+        return so.scan(step, init, xs, length=length, reverse=reverse, checkpoint=True)
     carry, ys = init, [None] * count
     for t in reversed(range(count)) if reverse else range(count):
         carry, ys[t] = step(_copied(carry), None if xs is None else xs[t])

@@ -51,6 +51,12 @@ def function_of(*names, **options):
 
 
 @exhibit
+def checkpoints(g):
+    y = so.checkpoint(lambda x: st.sin(x) * g.y)(g.x)
+    return [y, so.grad(y.sum(), g.x)]
+
+
+@exhibit
 def scalars(g):
     results = []
     for row in (entry.op for entry in BY_NAME.values() if type(entry.op) is Elemwise):

@@ -9,14 +9,14 @@ from symop.codegen.layouts import Layout, dense_strides, view_layout
 from symop.codegen.target import CPU
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product
+from symop.graph.lengths import Length, Shape, at_most, depends_on_data, product, typical
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.rewrite.rehearsals import Understudy
 from symop.tensor.primitive import Primitive
 from symop.tensor.shapes import LengthValue
 from symop.tensor.views import View
 
-_MOST_SLOTS_SEARCHED = 32
+_MOST_SLOTS_SEARCHED, _MOST_TO_SPARE, _SMALL_BYTES = 32, 3, 4096
 
 
 @dataclass(eq=False)
@@ -44,9 +44,9 @@ Place = Slot | tuple[str, int]
 class MemoryPlan:
     """The memory of `graph`, whose `nodes` are in the order in which they run.
 
-    The plan of a region adds its constants and its slots to those of the plan `around` it. With
-    `has_locals`, its small arrays are local variables.
-    With `keeps`, understudies last between calls.
+    The plan of a region adds its constants and its slots to those of the plan `around` it, and if it
+    `shares`, uses those that are free there. With `has_locals`, its small arrays are local variables. With
+    `keeps`, understudies last between calls.
     """
 
     def __init__(
@@ -55,6 +55,7 @@ class MemoryPlan:
         around: MemoryPlan | None = None,
         has_locals: bool = False,
         keeps: bool = False,
+        shares: bool = True,
     ) -> None:
         self.nodes, self.around, self._has_locals = graph.toposort(), around, has_locals
         updates = graph.updates
@@ -75,7 +76,8 @@ class MemoryPlan:
         kept = enumerate(x for x in understudies if keeps and x not in self._result_of)
         self.kept: dict[Variable, Place] = {x: ("kept", i) for i, x in kept}
         self._places.update(self.kept)
-        self._free: list[Slot] = []
+        self._free: list[Slot] = around._free if around and shares else []
+        self._first_slot = len(self.slots)
         #: Each request for room, with the slot that it got.
         self.taken: list[tuple[Slot, Slot]] = []
 
@@ -131,6 +133,9 @@ class MemoryPlan:
         candidates = [
             s for s in self._free[-_MOST_SLOTS_SEARCHED:] if s.copies == copies and s.late == wanted.late
         ]
+        # A small array that lives long would keep a large slot from the next large one.
+        most = max(_MOST_TO_SPARE * typical(size), _SMALL_BYTES)
+        candidates = [s for s in candidates if typical(s.bytes) <= most]
         fitting = [s for s in candidates if s.bytes == size or (not s.late and at_most(size, s.bytes))]
         if isinstance(size, int):
             static = sorted((s for s in candidates if isinstance(s.bytes, int)), key=lambda s: s.bytes)  # type: ignore[arg-type,return-value]
@@ -149,6 +154,12 @@ class MemoryPlan:
         for owner in dict.fromkeys(map(self.owner, (*node.inputs, *node.outputs))):
             if self._last_use[owner] is node and isinstance(slot := self._places.get(owner), Slot):
                 self._free.append(slot)
+
+    def leave_region(self, sink: Apply) -> None:
+        """Frees the rest of a region's slots. Those sized by data are reserved only while it runs."""
+        self.release(sink, ())
+        gone = {slot for slot in self.slots[self._first_slot :] if slot.late}
+        self._free[:] = [slot for slot in self._free if slot not in gone]
 
 
 def in_registers(shape: Shape, itemsize: int) -> int:

@@ -50,9 +50,12 @@ class Planner(Generic[P]):
         graph: FunctionGraph,
         around: Self | None = None,
         places: Mapping[str, Sequence[Address | Variable]] | None = None,
+        shares: bool = True,
     ) -> None:
         self.plan, self.graph, self.around = plan, graph, around
-        self.memory: MemoryPlan = MemoryPlan(graph, around.memory, self.has_locals) if around else plan.memory
+        self.memory: MemoryPlan = (
+            MemoryPlan(graph, around.memory, self.has_locals, shares=shares) if around else plan.memory
+        )
         self.steps: list[Step] = []
         #: The node being planned.
         self.step: ProgramStep | None = None
@@ -115,14 +118,19 @@ class Planner(Generic[P]):
         return plan
 
     def inner_graph(
-        self, graph: FunctionGraph, inputs: Sequence[Address | Variable], results: Sequence[Address]
+        self,
+        graph: FunctionGraph,
+        inputs: Sequence[Address | Variable],
+        results: Sequence[Address],
+        shares: bool = True,
     ) -> list[Step]:
         """The steps of a region's graph, which reads and writes at these addresses, or variables."""
         assert self.step is not None
-        inner = type(self)(self.plan, graph, self, {"input": inputs, "result": results})
+        inner = type(self)(self.plan, graph, self, {"input": inputs, "result": results}, shares)
         self.step.inner_plans.append(inner.memory)
         inner._run_all(self.step.inner)
         inner.finish()
+        inner.memory.leave_region(graph.sink)
         return inner.steps
 
     def add(self, *steps: Step) -> None:

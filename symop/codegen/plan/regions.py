@@ -48,7 +48,7 @@ def plan_region(planner: Planner[Any], node: Apply) -> None:
             planner.add(planner.copying(predicate := planner.own_memory("int64"), whether[0], 1))
         for graph, taken in zip(op.graphs, whether, strict=True):
             first = len(planner.memory.slots)
-            branches.append(planner.inner_graph(graph, parameters, results))
+            branches.append(planner.inner_graph(graph, parameters, results, shares=taken == 1))
             for slot in planner.memory.slots[first:] if taken != 1 else ():
                 slot.factors = (taken, *slot.factors)
         planner.add(Branch(predicate, branches[0], branches[1]))

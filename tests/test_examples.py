@@ -1,5 +1,6 @@
 """The examples run, and learn what they claim to."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -7,8 +8,11 @@ import sys
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.special
 
-from examples import digits, language_model, nile, ode_fit
+import symop as so
+import symop.tensor as st
+from examples import digits, digits_conv, gpt2, language_model, nile, ode_fit
 
 
 def test_the_demo_reports_its_accuracy_rewrites_and_times(tmp_path):
@@ -92,3 +96,66 @@ def test_the_ode_example_finds_the_least_squares_fit_of_solve_ivp(tmp_path):
         ftol=1e-6,
     )
     np.testing.assert_allclose(theta, polished.x, rtol=2e-3)
+
+
+def test_the_convolutional_network_learns_the_digits():
+    assert digits_conv.main() >= 0.97
+
+
+def logits_of_gpt2(w, tokens, layers, heads):
+    """For one sequence, token by token and head by head."""
+
+    def norm(name, x):
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    def dense(name, x):
+        return x @ w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    h = w["wte.weight"][tokens] + w["wpe.weight"][: len(tokens)]
+    for layer in range(layers):
+        q, k, v = np.split(dense(f"h.{layer}.attn.c_attn", norm(f"h.{layer}.ln_1", h)), 3, 1)
+        mixed = np.zeros_like(h)
+        for t in range(len(tokens)):
+            for part in np.split(np.arange(h.shape[1]), heads):
+                scores = k[: t + 1, part] @ q[t, part] / np.sqrt(len(part))
+                mixed[t, part] = scipy.special.softmax(scores) @ v[: t + 1, part]
+        h = h + dense(f"h.{layer}.attn.c_proj", mixed)
+        u = dense(f"h.{layer}.mlp.c_fc", norm(f"h.{layer}.ln_2", h))
+        h = h + dense(
+            f"h.{layer}.mlp.c_proj", u * (1 + np.tanh(np.sqrt(2 / np.pi) * (u + 0.044715 * u**3))) / 2
+        )
+    return norm("ln_f", h) @ w["wte.weight"].T
+
+
+def test_gpt2_has_the_logits_of_a_plain_loop_and_learns():
+    rng, width = np.random.default_rng(0), 12
+    shapes = {
+        "wte.weight": (30, width),
+        "wpe.weight": (9, width),
+        "ln_f.weight": (width,),
+        "ln_f.bias": (width,),
+    }
+    sizes = {
+        "attn.c_attn": (1, 3),
+        "attn.c_proj": (1, 1),
+        "mlp.c_fc": (1, 4),
+        "mlp.c_proj": (4, 1),
+        "ln_1": (1,),
+        "ln_2": (1,),
+    }
+    for layer, (name, size) in itertools.product(range(2), sizes.items()):
+        shape = tuple(width * n for n in size)
+        shapes |= {f"h.{layer}.{name}.weight": shape, f"h.{layer}.{name}.bias": shape[-1:]}
+    w = {name: rng.normal(0, 0.4, shape) for name, shape in shapes.items()}
+    stored = {f"transformer.{name}": x for name, x in w.items()} | {"transformer.h.0.attn.bias": np.tri(9)}
+    model = gpt2.GPT2({"n_layer": 2, "n_head": 3, "n_embd": width, "layer_norm_epsilon": 1e-5}, stored)
+    tokens, rows = st.matrix("tokens", dtype="int64"), rng.integers(0, 30, (2, 7))
+    expected = [logits_of_gpt2(w, row, 2, 3) for row in rows]
+    found = so.function([tokens], model.logits(model.states(tokens)), target="numpy")(rows)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    step = gpt2.compile_step(model, 200, rate=0.03)
+    losses = [step(rows) for _ in range(200)]
+    chosen = np.take_along_axis(scipy.special.log_softmax(expected, -1)[:, :-1], rows[:, 1:, None], -1)
+    assert losses[0] == pytest.approx(-chosen.mean(), rel=1e-5) and losses[-1] < 0.05
+    assert gpt2.continued(gpt2.compile_next(model), rows[0, :3], 4) == rows[0].tolist()

@@ -36,7 +36,7 @@ def part_of(
     copies: dict[Variable, Variable] = {x: x.clone() for x in inputs}
     parameters, effects = list(copies.values()), [*graph.effects, *effects]
     copies.update((x, copies[y]) for x, y in same.items())
-    for node in toposort([*effects, *outputs], set(copies)):
+    for node in toposort([*effects, *outputs], set(copies), graph.inputs_here):
         twin = node.clone([copies.get(x, x) for x in node.inputs])
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             copies.setdefault(old, new)

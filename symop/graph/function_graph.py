@@ -142,16 +142,16 @@ class FunctionGraph(Displayed):
         return self._constants[signature]
 
     def _attach(self, roots: Sequence[Variable]) -> list[Apply]:
-        added = toposort(roots, self.variables, self._inputs_here)
+        added = toposort(roots, self.variables, self.inputs_here)
         for node in added:
             self._read_by(node)
             self.nodes.add(node)
             self.variables.update(node.outputs)
         return added
 
-    def _inputs_here(self, node: Apply) -> list[Variable]:
+    def inputs_here(self, node: Apply) -> list[Variable]:
         """A node's inputs. In a region, a length need not wait for a source that lies outside."""
-        if node.op.only_waits and node.inputs:
+        if node.op.only_waits and node.inputs and node not in self.nodes:
             outside = {s.source for s in self.given_symbols if isinstance(s, DataSymbol)}
             # A symbol knows only its first source. In a copied region, the effect with its very type is that.
             twins = {id(x.type): x for x in self.effects}

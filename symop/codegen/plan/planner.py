@@ -315,6 +315,8 @@ class Planner(Generic[P]):
 
     def note_defined(self, symbols: Sequence[Symbol]) -> None:
         """Checks, and finds room for, all that was waiting for these lengths."""
+        # A second definition would take the arrays of the first with it, perhaps into a branch not taken.
+        assert self._defined.isdisjoint(symbols), "a length that depends on data is defined twice"
         self._defined.update(symbols)
         self._check_ready()
         self.add(reserve := Reserve())

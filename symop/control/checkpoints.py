@@ -45,6 +45,11 @@ class Checkpoint(Named, Op):
         return Pointwise(lambda operands, point: literal(True, "bool"))
 
 
+def _has_intermediates(result: Any) -> bool:
+    """Numbers and lengths have none, and behind a cond they would no longer adapt to a float32."""
+    return isinstance(result, st.TensorVariable) and not (result.weak and result.type.value is not None)
+
+
 def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, with intermediates that a gradient computes again rather than keeps. It is also a decorator.
 
@@ -56,17 +61,21 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn)
     def checkpointed(*arguments: Any, **keywords: Any) -> Any:
-        results: list[Any] = []
+        made: list[Any] = []
 
-        def compute() -> Any:
-            values, tree = flatten(fn(*arguments, **keywords))
-            results.append(tree.unflatten(map(st.as_tensor, values)))
-            return results[0]
+        def compute() -> list[Any]:
+            made.extend(flatten(fn(*arguments, **keywords)))
+            return list(filter(_has_intermediates, made[0]))
 
-        def never() -> Any:
-            values, tree = flatten(results[0])
-            return tree.unflatten(map(st.zeros_like, values))
+        def never() -> list[Any]:
+            return [st.zeros_like(x) for x in made[0] if _has_intermediates(x)]
 
-        return cond(Checkpoint()(), compute, never)
+        passed = iter(cond(Checkpoint()(), compute, never))
+        values, tree = made
+        results = [next(passed) if _has_intermediates(x) else x for x in values]
+        for x, result in zip(values, results, strict=True):
+            if x is not result:
+                result.weak = x.weak
+        return tree.unflatten(results)
 
     return checkpointed

@@ -45,7 +45,10 @@ def dropout(key: Any, x: Any, rate: Any = 0.5) -> Any:
 
     `key` is a key of `symop.random`. With a symbolic `rate`, one function can train and, given 0, predict.
     """
-    if not isinstance(rate, Variable) and not 0 <= rate <= 1:
-        raise InvalidValueError(located(f"the rate of dropout must be from 0 to 1, not {rate}"))
+    message = "the rate of dropout must be from 0 to 1"
+    if isinstance(rate, Variable):
+        rate = st.check(rate, (st.as_tensor(rate) >= 0) & (st.as_tensor(rate) <= 1), message)
+    elif not 0 <= rate <= 1:
+        raise InvalidValueError(located(f"{message}, not {rate}"))
     x, kept = as_float(x), 1 - coerce(rate, "float64")
     return st.where(bernoulli(key, kept, x.shape), x * coerce(1 / st.where(kept == 0, 1, kept), x.dtype), 0)

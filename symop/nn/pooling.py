@@ -52,7 +52,7 @@ def max_pool(
     """The greatest element of each window on images `(batch, *space, channels)`. Ties share the gradient.
 
     `window` is an int, or one for each space axis, and is also the default `stride`. The other arguments are
-    `conv`'s. The padding never wins. `max_pool(x, 2)` halves each side.
+    `conv`'s. The padding counts as -inf. `max_pool(x, 2)` halves each side.
     """
     return _pooled(st.max, -math.inf, x, window, stride, padding, channels_first)
 

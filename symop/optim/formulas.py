@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.errors import InvalidValueError
+from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.optim.state import Step, Updates, is_in_use, zeros
@@ -22,6 +22,8 @@ def _like(state: Any, param: Any) -> Any:
 
 
 def _check_fraction(name: str, value: Any) -> None:
+    if isinstance(value, tuple | list):
+        raise ArgumentError(located(f"{name} is one number, not {value!r:.60}"))
     if not isinstance(value, Variable) and not 0 <= value < 1:
         raise InvalidValueError(located(f"{name} must be at least 0 and less than 1, not {value}"))
 

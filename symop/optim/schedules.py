@@ -8,7 +8,7 @@ from typing import Any
 
 import symop.tensor as st
 from symop.autodiff.forms import formed_like, listed
-from symop.graph.errors import InvalidValueError
+from symop.graph.errors import ArgumentError, InvalidValueError
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
 from symop.tensor.arithmetic import as_float
@@ -45,6 +45,8 @@ def cosine_decay(lr: Any, steps: Any, final: Any = 0.0) -> Callable[[Any], Any]:
 
     `cosine_decay(0.1, 100)(50)` is 0.05.
     """
+    if callable(lr):
+        raise ArgumentError(located("a decay starts from a rate: write warmup(cosine_decay(lr, steps), ...)"))
     count = _at_least(steps, 1, "the steps of a decay")
     return lambda step: (
         final + (lr - final) * st.cos(math.pi / 2 * st.minimum(st.as_tensor(step) / count, 1)) ** 2

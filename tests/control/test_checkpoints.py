@@ -93,3 +93,38 @@ def test_layers_with_checkpoints_share_their_memory():
 
     wide = 256 * 512 * 8
     assert memory(so.checkpoint) < 5 * wide < 8 * wide < memory(lambda fn: fn)
+
+
+def test_numbers_and_lengths_leave_a_checkpoint_as_they_are():
+    v = st.vector("v", dtype="float32")
+    twice, count, half, share = so.checkpoint(lambda a: (a * 2, a.shape[0], 0.5, 1 / a.shape[0]))(v)
+    results = [twice / count, twice * half, twice * share, st.ones(count, "float32") + twice]
+    assert [y.dtype for y in results] == ["float32"] * 4
+    assert_allclose(so.function([v], results, target="numpy")([1, 3]), [[1, 3], [1, 3], [1, 3], [3, 7]])
+    assert so.checkpoint(lambda: 3)() == 3
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(9, 5), (1000, 3000)])
+def test_a_lookup_in_a_scan_with_checkpoints_has_the_plain_gradient(rows, steps):
+    x, table, tokens = st.vector("x"), st.matrix("table"), st.vector("tokens", dtype="int64")
+    arguments = np.ones(4), rng.normal(size=(rows, 4)), rng.integers(rows, size=steps)
+    ours, plain = (
+        so.function(
+            [x, table, tokens],
+            so.grad(
+                so.scan(lambda h, i: (st.sin(h + table[i]), None), x, tokens, checkpoint=on)[0].sum(), table
+            ),
+            target="c" if on else "numpy",
+        )(*arguments)
+        for on in (True, False)
+    )
+    assert_allclose(ours, plain, rtol=1e-9, atol=1e-13)
+
+
+def test_a_lookups_gradient_leaves_a_branch_whose_lengths_depend_on_data():
+    table, tokens, taken = st.matrix("table"), st.vector("tokens", dtype="int64"), st.scalar(dtype="bool")
+    picked = tokens[tokens > 1]
+    loss = so.cond(taken, lambda: (table[picked] ** 2).sum(), lambda: table[0].sum())
+    f = so.function([table, tokens, taken], so.grad(loss, table))
+    assert_allclose(f(np.ones((5, 2)), [0, 2, 2, 4], True)[:, 0], [0, 0, 4, 0, 2])
+    assert_allclose(f(np.ones((5, 2)), [0, 2, 2, 4], False)[:, 0], [1, 0, 0, 0, 0])

@@ -121,6 +121,8 @@ def test_dropout():
     values, gradient = f(ones, 0.75)
     assert set(values) == {0, 4} and abs(values.mean() - 1) < 0.07 and (values == gradient).all()
     assert (f(ones, 0)[0] == 1).all() and not np.any(f(ones, 1))
+    with pytest.raises(so.SymopError, match="the rate of dropout"):
+        f(ones, 1.5)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -76,6 +76,8 @@ def test_state_has_names_of_its_own():
         (lambda w: optim.sgd(None, [w, w], 0.1, grads=[w, -w]), "twice"),
         (lambda w: optim.clip_by_global_norm([w], -1), "must be at least 0"),
         (lambda w: optim.cosine_decay(0.1, 0), "must be at least 1"),
+        (lambda w: optim.cosine_decay(optim.warmup(0.1, 2), 9), "starts from a rate"),
+        (lambda w: optim.adamw(w.sum(), w, 0.1, (0.9, 0.99)), "beta1 is one number"),
     ],
 )
 def test_mistakes(build, message):

@@ -16,6 +16,22 @@ SO_INLINE i64 divide_up(i64 a, i64 b)
     return (a + b - 1) / b;
 }
 
+/* `whole` from a row, a column and a step of depth on. The lengths are left as they are. */
+SO_INLINE so_product part_of(const so_product *whole, i64 bytes, i64 row, i64 column, i64 step)
+{
+    so_product part = *whole;
+    part.b = (const char *)part.b + (step * part.b_row + column * part.b_column) * bytes;
+    if (part.row_axes)
+        part.first_row += row, row = 0;
+    if (part.step_axes)
+        part.first_step += step, step = 0;
+    part.a = (const char *)part.a + (row * part.a_row + step * part.a_column) * bytes;
+    part.c = (char *)part.c + (row * part.c_row + column) * bytes;
+    if (part.d)
+        part.d = (const char *)part.d + (row * part.d_row + column * part.d_column) * bytes;
+    return part;
+}
+
 #define REAL f32
 #define REAL_BYTES 4
 #define LANE_INDEX i32
@@ -33,7 +49,7 @@ typedef struct {
     i64 bytes;
     void (*multiply)(const so_product *product, void *block);
     /* c = alpha * terms + beta * d, where `terms` has contiguous rows */
-    void (*combine)(const so_product *product, const void *terms, i64 terms_row);
+    void (*combine)(const so_product *product, const void *terms, i64 terms_row, const tile *rows);
 } element;
 
 static const element single_precision = {4, multiply_f32, combine_f32};
@@ -56,7 +72,7 @@ enum {
 /* What a calling thread works in. Unlike a worker's, its stack may be small, and a product must neither
  * allocate nor fail. The first one that is free is taken, so the pages of the others are never touched. */
 typedef struct {
-    char block[BLOCK_BYTES], partials[PARTIAL_BYTES];
+    char block[WORKING_BYTES], partials[PARTIAL_BYTES];
     int taken;
 } __attribute__((aligned(64))) scratch;
 
@@ -102,7 +118,7 @@ static void multiply(const grid *grid, const so_product *part, void *block)
 
 static __attribute__((noinline)) void multiply_on_stack(const grid *grid, const so_product *part)
 {
-    char block[BLOCK_BYTES] __attribute__((aligned(64)));
+    char block[WORKING_BYTES] __attribute__((aligned(64)));
     multiply(grid, part, block);
 }
 
@@ -115,18 +131,6 @@ static void multiply_as(int worker, const grid *grid, const so_product *part)
         multiply(grid, part, grid->callers->block);
 }
 
-static so_product part_of(const so_product *whole, i64 bytes, i64 matrix, i64 row, i64 column)
-{
-    so_product part = *whole;
-    part.a = (const char *)part.a + (matrix * part.a_batch + row * part.a_row) * bytes;
-    part.b = (const char *)part.b + (matrix * part.b_batch + column * part.b_column) * bytes;
-    part.c = (char *)part.c + (matrix * part.c_batch + row * part.c_row + column) * bytes;
-    if (part.d)
-        part.d = (const char *)part.d +
-                 (matrix * part.d_batch + row * part.d_row + column * part.d_column) * bytes;
-    return part;
-}
-
 static void run_block(void *context, i64 piece, int worker)
 {
     const grid *grid = context;
@@ -136,7 +140,12 @@ static void run_block(void *context, i64 piece, int worker)
     i64 first = piece / grid->column_pieces / grid->row_pieces * grid->matrices;
     int own_threads = grid->blas ? so_borrow_blas(grid->blas) : 0;
     for (i64 matrix = first; matrix < MIN(first + grid->matrices, whole->batch); matrix++) {
-        so_product part = part_of(whole, grid->type->bytes, matrix, row, column);
+        const i64 bytes = grid->type->bytes;
+        so_product part = part_of(whole, bytes, row, column, 0);
+        part.a = (const char *)part.a + matrix * part.a_batch * bytes;
+        part.b = (const char *)part.b + matrix * part.b_batch * bytes;
+        part.c = (char *)part.c + matrix * part.c_batch * bytes;
+        part.d = part.d ? (const char *)part.d + matrix * part.d_batch * bytes : 0;
         part.m = MIN(grid->rows, whole->m - row);
         part.n = MIN(grid->columns, whole->n - column);
         multiply_as(worker, grid, &part);
@@ -149,9 +158,7 @@ static void run_partial_sum(void *context, i64 piece, int worker)
 {
     const grid *grid = context;
     i64 bytes = grid->type->bytes, first = piece * grid->depth;
-    so_product part = *grid->whole;
-    part.a = (const char *)part.a + first * part.a_column * bytes;
-    part.b = (const char *)part.b + first * part.b_row * bytes;
+    so_product part = part_of(grid->whole, bytes, 0, 0, first);
     part.k = MIN(grid->depth, part.k - first);
     part.c = grid->callers->partials + piece * part.m * part.n * bytes;
     part.c_row = part.n;
@@ -168,7 +175,7 @@ static void split_depth(const so_runtime *runtime, grid grid, i64 pieces)
     pieces = divide_up(sum.k, grid.depth);
     runtime->parallel(run_partial_sum, &grid, pieces);
     for (i64 piece = 0; piece < pieces; piece++) {
-        grid.type->combine(&sum, partials + piece * sum.m * sum.n * grid.type->bytes, sum.n);
+        grid.type->combine(&sum, partials + piece * sum.m * sum.n * grid.type->bytes, sum.n, 0);
         sum.beta = 1;
         sum.d = sum.c;
         sum.d_row = sum.c_row;
@@ -216,7 +223,7 @@ static void cut_and_run(const so_runtime *runtime, const so_product *whole, cons
 
     if (pieces > 1) {
         i64 partial_sums = PARTIAL_BYTES / type->bytes / m / n;
-        if (batch == 1 && !grid.blas && partial_sums >= MIN(pieces, threads) && k >= 4 * (m + n)) {
+        if (batch == 1 && !grid.blas && !whole->row_axes && partial_sums >= MIN(pieces, threads) && k >= 4 * (m + n)) {
             split_depth(runtime, grid,
                         MIN(pieces, partial_sums / threads ? partial_sums / threads * threads : pieces));
             return;

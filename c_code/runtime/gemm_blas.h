@@ -38,7 +38,7 @@ static int fits_blas(i64 rows, i64 columns, i64 row, i64 column)
 static int suits_blas(const so_product *p)
 {
     /* BLAS skips the product when alpha is zero, and any NaN with it. An f64 alpha may be zero as an f32. */
-    return MIN(p->m, MIN(p->n, p->k)) >= BLAS_LENGTH && (f64)p->m * (f64)p->n * (f64)p->k >= BLAS_PRODUCT &&
+    return !p->row_axes && !p->step_axes && MIN(p->m, MIN(p->n, p->k)) >= BLAS_LENGTH && (f64)p->m * (f64)p->n * (f64)p->k >= BLAS_PRODUCT &&
            (f32)p->alpha != 0 && fits_blas(p->m, p->k, p->a_row, p->a_column) &&
            fits_blas(p->k, p->n, p->b_row, p->b_column) && fits_blas(p->m, p->n, p->c_row, 1);
 }

@@ -4,21 +4,6 @@
  * `combine`, so that no float32 sum runs on for long.
  */
 
-/* The part of `p` with these rows, columns and steps of depth. Later steps add to what earlier ones made. */
-SO_INLINE so_product TYPED(block_of)(const so_product *p, i64 i, i64 m, i64 j, i64 n, i64 step, i64 k)
-{
-    so_product part = *p;
-    part.m = MIN(m, p->m - i), part.n = MIN(n, p->n - j), part.k = MIN(k, p->k - step);
-    part.a = (const REAL *)p->a + i * p->a_row + step * p->a_column;
-    part.b = (const REAL *)p->b + step * p->b_row + j * p->b_column;
-    part.c = (REAL *)p->c + i * p->c_row + j;
-    if (step)
-        part.d = part.c, part.d_row = p->c_row, part.d_column = 1, part.beta = 1;
-    else if (p->d)
-        part.d = (const REAL *)p->d + i * p->d_row + j * p->d_column;
-    return part;
-}
-
 /* sums = a @ b for `n` columns of b, which lie end to end, and a contiguous along its rows. */
 SO_INLINE void TYPED(dots)(const so_product *p, const REAL *b, REAL *sums, const int rows, const int n)
 {
@@ -91,7 +76,7 @@ static __attribute__((noinline)) void TYPED(few_columns)(const so_product *p, RE
                 TYPED(short_dots)(&part, block, sums, width, part.k);
             if (width == p->n && p->c_row == width && (!part.d || (part.d_row == width && (width == 1 || part.d_column == 1))))
                 part.n *= part.m, part.m = 1, part.d_column = 1;
-            TYPED(combine)(&part, sums, width);
+            TYPED(combine)(&part, sums, width, 0);
         }
     }
 }
@@ -133,8 +118,25 @@ static __attribute__((noinline)) void TYPED(one_row)(const so_product *p, REAL *
                 TYPED(add_rows)(a + step * a_column, a_column, b + step * b_row, b_row, part.n, sums, 8);
             for (; step < part.k; step++)
                 TYPED(add_rows)(a + step * a_column, a_column, b + step * b_row, b_row, part.n, sums, 1);
-            TYPED(combine)(&part, sums, 0);
+            TYPED(combine)(&part, sums, 0, 0);
         }
+}
+
+/* A product of few rows, whose b is contiguous along its columns, as the transpose of b' a'. That needs no copy of b. */
+static __attribute__((noinline)) void TYPED(few_rows)(const so_product *p, REAL *block)
+{
+    enum { COLUMNS = 512 };
+    REAL *const transposed = block + BLOCK_BYTES / REAL_BYTES, *const sums = transposed + COLUMNS * THIN;
+    for (i64 j = 0; j < p->n; j += COLUMNS) {
+        const so_product part = TYPED(block_of)(p, 0, p->m, j, COLUMNS, 0, p->k);
+        const so_product other = {1, part.n, p->m, p->k, 1, 0, part.b, 0, p->b_column, 1, p->a, 0, p->a_column, p->a_row,
+                                  .c = transposed, .c_row = p->m};
+        TYPED(few_columns)(&other, block);
+        for (i64 i = 0; i < p->m; i++)
+            for (i64 at = 0; at < part.n; at++)
+                sums[i * COLUMNS + at] = transposed[at * p->m + i];
+        TYPED(combine)(&part, sums, COLUMNS, 0);
+    }
 }
 
 /* Does the product if it is a thin one, and says whether it has. */
@@ -152,6 +154,8 @@ static int TYPED(multiply_thin)(const so_product *whole, REAL *block)
         TYPED(one_row)(&p, block);
     else if (p.k > 0 && has_few_columns)
         TYPED(few_columns)(&p, block);
+    else if (p.m <= THIN && p.b_row == 1 && p.b_column != 1 && p.n > 4 * LANES && p.k >= 8 * LANES)
+        TYPED(few_rows)(&p, block);
     else
         return 0;
     return 1;

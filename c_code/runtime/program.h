@@ -27,9 +27,16 @@ enum {
  * run at the same time with the same `worker`. */
 typedef void (*so_task)(void *context, i64 chunk, int worker);
 
+/* One of several axes that together are the rows of a product, or its depth: a length, and two strides. */
+typedef struct { i64 count, a, c; } so_axis;
+
 /* c[i] = alpha * a[i] @ b[i] + beta * d[i] for each i below `batch`. Strides count elements, and those
  * of a, b and d may be anything, zero and negative too. Rows of c are contiguous. d is null for no
- * addend, and may be c itself; nothing else overlaps c. */
+ * addend, and may be c itself; nothing else overlaps c.
+ *
+ * If there are `row_axes`, they place the rows of a and c, and d is null or c. If there are `step_axes`, they
+ * place the columns of a. Both go from the innermost out, and are counted from `first_row` and `first_step`.
+ * Rows of c may then overlap if d is c, beta is 1 and the runtime has one thread. */
 typedef struct {
     i64 batch, m, n, k;
     f64 alpha, beta;
@@ -37,6 +44,8 @@ typedef struct {
     const void *b; i64 b_batch, b_row, b_column;
     const void *d; i64 d_batch, d_row, d_column;
     void *c; i64 c_batch, c_row;
+    const so_axis *rows, *steps;
+    i64 row_axes, step_axes, first_row, first_step;
 } so_product;
 
 typedef struct so_runtime {

@@ -70,7 +70,7 @@ enum {
 };
 
 /* What a calling thread works in. Unlike a worker's, its stack may be small, and a product must neither
- * allocate nor fail. The first one that is free is taken, so the pages of the others are never touched. */
+ * allocate nor fail. A thread takes its last one or the first that is free, so the pages of the others are never touched. */
 typedef struct {
     char block[WORKING_BYTES], partials[PARTIAL_BYTES];
     int taken;
@@ -80,10 +80,14 @@ static scratch scratches[MOST_CALLERS];
 
 static scratch *take_scratch(void)
 {
-    for (;; sched_yield())
-        for (scratch *each = scratches; each < scratches + MOST_CALLERS; each++)
-            if (!__atomic_exchange_n(&each->taken, 1, __ATOMIC_ACQUIRE))
-                return each;
+    static _Thread_local int last; /* it is still in this core's cache */
+    for (int turn = 0;; turn++) {
+        const int next = turn ? (turn - 1) % MOST_CALLERS : last;
+        if (!__atomic_exchange_n(&scratches[next].taken, 1, __ATOMIC_ACQUIRE))
+            return &scratches[last = next];
+        if (turn > MOST_CALLERS)
+            sched_yield();
+    }
 }
 
 static void free_scratches(void)

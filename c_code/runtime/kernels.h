@@ -95,12 +95,13 @@ SO_INLINE void so_end_streams(i64 streams) {
     (void)streams;
 }
 
-/* A chunk's share of `turns` times `rows` rows, cut at multiples of `granule` within each turn. */
-typedef struct { i64 rows, granule, strips, at, stop, turn, first, last; } so_share;
+/* A chunk's share of `turns` times `rows` rows, cut at multiples of `granule` within each turn. It starts in
+ * the turn `opening`. */
+typedef struct { i64 rows, granule, strips, at, stop, opening, turn, first, last; } so_share;
 
 SO_INLINE so_share so_share_of(i64 chunk, i64 chunks, i64 turns, i64 rows, i64 granule) {
-    const i64 strips = (rows + granule - 1) / granule, all = turns * strips;
-    return (so_share){rows, granule, strips, all * chunk / chunks, all * (chunk + 1) / chunks, 0, 0, 0};
+    const i64 strips = (rows + granule - 1) / granule, all = turns * strips, at = all * chunk / chunks;
+    return (so_share){rows, granule, strips, at, all * (chunk + 1) / chunks, at / so_most(strips, 1), 0, 0, 0};
 }
 
 /* Moves to the next turn that has rows in the share, from `first` to below `last`. False after the last. */
@@ -112,6 +113,11 @@ SO_INLINE int so_next_turn(so_share *share) {
     share->last = so_least((strip + count) * share->granule, share->rows);
     share->at += count;
     return 1;
+}
+
+/* The runtime for a product inside a kernel. */
+SO_INLINE so_runtime so_with_threads(const so_call *call, i64 threads) {
+    return (so_runtime){(int)threads, call->runtime->parallel, 0, 0, 0, 0};
 }
 
 /* Starts to fetch a row, or the beginning of a long one. A prefetch never faults. */

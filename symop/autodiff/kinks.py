@@ -22,6 +22,7 @@ from symop.tensor.products import MatMul
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import differentiated_as, divide, hypot, multiply, negative, raw_power, square
 from symop.tensor.scatter import Gather
+from symop.tensor.sliding import SlidingProduct
 from symop.tensor.views import Unchanged, View
 
 Revision = Callable[[Sequence[Any]], list[Any]]
@@ -52,8 +53,8 @@ def _straightened(outputs: Sequence[Any]) -> list[Any]:
 
 
 def _is_piecewise_linear(node: Apply, moving: Container[Variable]) -> bool:
-    if node.op == multiply or isinstance(node.op, MatMul):
-        return not all(x in moving for x in node.inputs)
+    if node.op == multiply or isinstance(node.op, MatMul | SlidingProduct):
+        return not all(x in moving for x in node.inputs[:2])
     if node.op == divide:
         return node.inputs[1] not in moving
     if isinstance(node.op, Reduce):

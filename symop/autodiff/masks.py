@@ -60,14 +60,14 @@ class Chosen(Copy):
     """
 
 
-def _without_choices(mask: Any, depth: int = _DEEPEST) -> Any:
+def without_choices(mask: Any, depth: int = _DEEPEST) -> Any:
     """`mask`, as if every maximum and minimum read all of its operands."""
     op = mask.owner.op if mask.owner and depth else None
     if isinstance(op, Chosen):
         return None
     if op not in (bitwise_and, bitwise_or) and not isinstance(op, DimShuffle):
         return mask
-    parts = [_without_choices(x, depth - 1) for x in mask.owner.inputs]
+    parts = [without_choices(x, depth - 1) for x in mask.owner.inputs]
     if all(map(operator.is_, parts, mask.owner.inputs)):
         return mask
     return both(*parts) if op == bitwise_and else None if any(x is None for x in parts) else op(*parts)
@@ -174,7 +174,7 @@ def any_along(mask: Any, axes: Iterable[int]) -> Any:
     """The mask that has all of each line along `axes` that `mask` has part of."""
     if mask is None or not (axes := tuple(varying_axes(mask) & {axis % mask.ndim for axis in axes})):
         return mask
-    if (plain := _without_choices(mask)) is not mask:
+    if (plain := without_choices(mask)) is not mask:
         return any_along(plain, axes)
     node = _scatter_behind(mask)
     if node is None or max(axes) >= len(node.inputs) - 2:

@@ -35,6 +35,7 @@ from symop.tensor.products import MatMul
 from symop.tensor.reduce import Reduce
 from symop.tensor.scatter import Gather, Scatter, UpdateSlice
 from symop.tensor.segments import SegmentSum
+from symop.tensor.sliding import SlidingProduct, shapes_of
 from symop.tensor.views import DimShuffle, Reshape, Selection, Slice, Unchanged
 
 _CHOOSING = (scalars.maximum, scalars.minimum, scalars.fmax, scalars.fmin)
@@ -309,3 +310,39 @@ def _matmul(op: MatMul, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
 
 def _larger_first(factors: Sequence[Any]) -> list[int]:
     return sorted((1, 0), key=lambda k: -math.prod(map(typical, factors[k].type.shape)))
+
+
+@pull_back.register
+def _sliding_product(
+    op: SlidingProduct, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
+) -> list[Flow]:
+    grad, mask = flows[0]
+    mask = None if mask is None else masks.without_choices(mask)
+    reads = [
+        _read_by_windows(op, node, k, mask) if mask is not None or needs[k] == Need.MASK else None
+        for k in (0, 1)
+    ]
+    guards = [None, None] if mask is None else reads
+    factors = list(map(zero_outside, node.inputs, guards))
+    gradients = op.vjp(with_values(node, [*factors, *node.inputs[2:]], node.outputs), [grad])
+    return [*map(Cotangent, map(zero_outside, gradients, guards), reads), *gradients[2:]]
+
+
+def _read_by_windows(op: SlidingProduct, node: Apply, position: int, mask: Any) -> Any:
+    """The mask of a factor. It is a product of ones, over only the loops that could make it vary."""
+    own, result = op.places[position], node.outputs[0]
+    if not varying_axes(mask) and op.covers(position, shapes_of(node.inputs)):
+        return any_at_all(mask, len(own))
+    live = {k for place in op.places for loops in place if len(loops) > 1 for k in loops}
+    live.update(k for axis in varying_axes(mask) for k in op.places[2][axis] if (k,) in own)
+    other, seen, shape = (
+        [n if live.intersection(loops) else 1 for loops, n in zip(op.places[k], x.shape, strict=True)]
+        for k, x in (
+            (1 - position, node.inputs[1 - position]),
+            (2, result),
+            (position, node.inputs[position]),
+        )
+    )
+    mask = any_along(mask, [axis for axis, loops in enumerate(op.places[2]) if not live.intersection(loops)])
+    ones = st.broadcast_to(np.float32(1) if mask is None else mask.astype("float32"), seen)
+    return masks.settled(op.for_factor(position)(st.ones(other, "float32"), ones, *shape) > 0)

@@ -21,6 +21,7 @@ from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, multiply
 from symop.tensor.searching import ArgSort, FlatNonzero
 from symop.tensor.shapes import AsLength, Position, ShapeAt
+from symop.tensor.sliding import SlidingProduct
 from symop.tensor.views import DimShuffle, Reshape, SpecifyShape, Unchanged, dimshuffle, reshape
 
 _AFTER_FIRST = slice(1, None)
@@ -114,6 +115,15 @@ def _matmul(op: MatMul, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
     if not mapped[0] and a.ndim == 2 and (result := _as_one_product(b.mT, a.mT)) is not None:
         return result.mT
     return op(*aligned(inputs, mapped))
+
+
+@batches(SlidingProduct, lengths=slice(2, None))
+def _sliding_product(op: SlidingProduct, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
+    places = tuple(
+        ((0,),) * has_batch + tuple(tuple(k + 1 for k in loops) for loops in place)
+        for place, has_batch in zip(op.places, [*mapped[:2], True], strict=True)
+    )
+    return SlidingProduct(places, (1, *op.steps))(*inputs[:2], inputs[not mapped[0]].shape[0], *inputs[2:])
 
 
 def _as_one_product(stack: Any, matrix: Any) -> Any:

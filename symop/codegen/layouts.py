@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from symop.graph.lengths import Length, dot, substitute
 from symop.graph.nodes import Apply, Variable
 from symop.graph.region import RegionOp
-from symop.loops.definitions import Definition, Pointer, Routine
+from symop.loops.definitions import Assembled, Definition, Pointer, Routine
 from symop.loops.expressions import Axis, Buffer, Point, coefficient
 from symop.loops.stages import axes_over
 from symop.tensor.views import DimShuffle, View
@@ -52,6 +52,8 @@ def _needed_inputs(node: Apply, definition: Definition | None) -> list[int]:
     """The positions of the inputs whose elements an opaque node reads."""
     if isinstance(node.op, RegionOp):
         return [i for i, x in enumerate(node.inputs) if x.type.value is None]
+    if isinstance(definition, Assembled):
+        return list(definition.factors)
     if not isinstance(definition, Routine):
         return list(range(len(node.inputs)))
     pointers = (a for a in definition.flat_arguments if isinstance(a, Pointer))
@@ -91,15 +93,19 @@ class Layouts:
         while count != len(self.stored):
             count = len(self.stored)
             for node, definition in opaque:
-                strided = definition.strided if isinstance(definition, Routine) else ()
                 needed = _needed_inputs(node, definition)
+                strided = definition.strided if isinstance(definition, Routine) else ()
                 for position in () if node.op.runs_in_python else overwritten_inputs(node):
                     self.stored.setdefault(node.inputs[position], f"{node.op} overwrites it")
                 for position, x in enumerate(node.inputs):
                     if position not in needed and x.type.value is not None:
                         continue
                     layout = self.of(x)
-                    if (
+                    if isinstance(definition, Assembled):
+                        # A factor that is repeated along an axis would not show which part that plays.
+                        if any(s == 0 != n != 1 for s, n in zip(layout.strides, x.type.shape, strict=True)):
+                            self.stored[x] = f"{node.op} reads it as one dense array"
+                    elif (
                         position not in strided
                         and layout.base is not x
                         and layout.strides != dense_strides(x)

@@ -86,6 +86,26 @@ class Cpu(Target):
     #: In float64, such a row is one cache line, and such a table fits the first-level cache.
     narrow_row, small_table = 8, 4096
 
+    # Products in strips.
+    #: A strip gives GEMM this many rows, which repay packing the other factor, and may fill the second cache.
+    product_rows, most_product_rows, product_strip_bytes = 64, 256, 2**19
+    #: Longer strips than the least must leave this many for the threads.
+    least_product_strips = 16
+    #: A product joins strips if it has an array of this many elements, and this many rows for the threads...
+    least_tiled, least_tiled_rows = 2**15, 256
+    #: ...and a matrix that stays cached from strip to strip, or one so large it had better not be stored.
+    most_reused, least_wide = 2**17, 2**20
+    #: The penalty for each cached element that a strip goes over. A strip of this many is no longer cached.
+    cached_penalty, outgrown = 0.25, 2**20
+    #: The multiply-adds that take as long as moving an element.
+    products_per_element = 32
+    #: A float32 product with more terms than this is moved into a total after this many strips.
+    most_plain_terms, strips_per_block = 2**16, 32
+    #: With products, a further chunk has to repay its accumulators this many times over.
+    dearer_chunks = 32
+    #: An array of this many elements is computed again from a narrow product, sooner than kept.
+    least_recomputed = 2**23
+
     # Threads.
     #: Fewer cycles are not worth another thread; nor is a chunk with less than this for each byte to merge.
     least_chunk_cycles, cycles_per_merged_byte = 6000, 0.375

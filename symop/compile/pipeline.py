@@ -17,6 +17,7 @@ from symop.codegen.fuse.kernels import RULE as FUSE
 from symop.codegen.fuse.kernels import make_kernels
 from symop.codegen.fuse.sorting import sort_values
 from symop.codegen.fuse.streaming import stream_product
+from symop.codegen.fuse.tiling import tiling
 from symop.codegen.target import CPU, GPU, Target
 from symop.codegen.verify import program as verifier
 from symop.compile.folding import fold_formulas, native_folding
@@ -47,6 +48,7 @@ from symop.rewrite.variants import RULE as SWAP
 from symop.rewrite.variants import Variants
 from symop.tensor.products import MatMul, uses_gemm
 from symop.tensor.scatter import Scatter, added_to_zeros
+from symop.tensor.sliding import SlidingProduct
 
 _SIMPLIFYING = ("user", "constants", "shapes", "algebra", "sparse")
 _LARGE_GRAPH = 2000
@@ -131,7 +133,10 @@ def _run_passes(
         from symop.runtime.support import prefetch  # It needs cffi, as no other target does.
 
         # The runtime's own parts build in the background meanwhile.
-        products = any(isinstance(n.op, MatMul) and uses_gemm(*n.inputs) for n in signature.nodes)
+        products = any(
+            isinstance(n.op, SlidingProduct) or (isinstance(n.op, MatMul) and uses_gemm(*n.inputs))
+            for n in signature.nodes
+        )
         prefetch(options.toolchain, products=products)
     inputs = [*signature.inputs, *signature.shared]
     trace = Trace(specialize(inputs, signature.outputs, signature.updates, assumptions))
@@ -233,6 +238,7 @@ class _Passes:
             _apply_once(trace, carry_through_cond)
         if self.target is CPU and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values)
+            _apply_once(trace, tiling(trace.graph))
             if trace.around is None:  # In a loop, a matrix of unknown size is likely to be small.
                 _apply_once(trace, stream_product)
         # This is no optimisation: without it, a long float32 sum by a scatter would stall.

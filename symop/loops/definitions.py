@@ -51,10 +51,14 @@ class Pass:
 
 @dataclass(frozen=True)
 class Assembled:
-    """The result starts as a literal, as a copy of the operand at a position, or unset; passes fill it in."""
+    """The result starts as a literal, as a copy of the operand at a position, or unset; passes fill it in.
+
+    The operands at `factors` are read from memory, through any strides, so that GEMM may multiply them.
+    """
 
     start: Expr | int | None
     passes: Sequence[Pass]
+    factors: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class Stage:
     ragged: tuple[Axis, Expr] | None = None
     #: As in a `Pass`.
     skewed_terms: Length | None = None
+    #: Whether a CPU's GEMM does it, as `products.py` says.
+    tiled: bool = False
 
     @cached_property
     def index_expressions(self) -> list[Expr]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from symop.graph.lengths import Length, Symbol
 from symop.loops.expressions import Axis, Buffer, Expr, Function, Point, Within
+from symop.loops.products import Product
 
 
 @dataclass(eq=False)
@@ -99,6 +100,15 @@ class Store:
 
 
 @dataclass(eq=False)
+class Multiply:
+    """Has GEMM add a product to its result, or set that if it `starts` the sum, on up to `threads` threads."""
+
+    product: Product
+    starts: bool
+    threads: Length
+
+
+@dataclass(eq=False)
 class Search:
     """The whole body of a vector loop. It sets a local to `position` and ends the loop once `found` holds.
 
@@ -146,6 +156,9 @@ class Parallel:
     The ranges start at multiples of `granule`. Each thread has its own `scratch` buffers. Every chunk but
     the first has its own copy of each of `accumulators` in its pool, which starts at the identity of its
     function. The copies are combined in order, so that the result does not depend on timing.
+
+    If an accumulator has a part for each turn of the outer axes, its pool has room for one part: a chunk
+    shares only its first turn with those before it.
     """
 
     rows: Length
@@ -161,5 +174,5 @@ class Parallel:
 
 
 Statement: TypeAlias = (
-    Loop | Steps | Declare | Assign | Store | Search | Prefetch | Carry | StartCarry | Parallel
+    Loop | Steps | Declare | Assign | Store | Multiply | Search | Prefetch | Carry | StartCarry | Parallel
 )

@@ -1,20 +1,20 @@
-"""Convolutions of images, as a sum over the window's offsets of products with the filters there."""
+"""Convolutions of images: their options and checks, around one sliding product."""
 
 from __future__ import annotations
 
 import operator
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any
 
 import symop.tensor as st
-from symop.graph.errors import RankError, ShapeError
+from symop.graph.errors import InvalidValueError, RankError, ShapeError
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.nn.windows import Windows, as_images, offsets, padding_pairs, per_axis, space_slice, spans
+from symop.nn.windows import Windows, as_images, padding_pairs, per_axis, space_slice, spans
 from symop.tensor.checks import require
 from symop.tensor.elemwise import coerce, result_type
-from symop.tensor.scatter import UpdateSlice
 from symop.tensor.shapes import static_or_length
+from symop.tensor.sliding import LONGEST_STEP, SlidingProduct
 
 
 def _operands(x: Any, w: Any, channels_first: bool) -> tuple[Any, Any, tuple[int, ...]]:
@@ -44,16 +44,27 @@ def _for_channels(x: Any, w: Any, groups: int) -> Any:
     return require(x, "equal", x.shape[-1], w.shape[-2] * groups, message)
 
 
-def _mixed(x: Any, w: Any, groups: int) -> Any:
-    """`x (..., in)` times the matrix `w (in // groups, out)`, group by group."""
-    if groups == 1:
-        return x @ w
-    each, outer = w.shape[0], x.shape[:-1]
-    x, blocks = x.reshape(*outer, groups, each), w.reshape(each, groups, w.shape[1] // groups)
-    is_depthwise = isinstance(each, int) and each == 1
-    return (x * blocks[0] if is_depthwise else st.einsum("...gi,igo->...go", x, blocks)).reshape(
-        *outer, w.shape[1]
-    )
+def _slid(
+    x: Any,
+    w: Any,
+    space: Sequence[Any],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    spreads: bool,
+) -> Any:
+    """Images of the lengths `space`. A pixel gathers a window of `x`, or one of `x` `spreads` into one."""
+    rank, channels = len(stride), w.shape[-1]
+    if max(*stride, *dilation) > LONGEST_STEP:
+        raise InvalidValueError(located(f"a stride or a dilation may be at most {LONGEST_STEP}"))
+    batch, *loops, group, source, target = ((k,) for k in range(2 * rank + 4))
+    pixels, window = loops[:rank], loops[rank:]
+    windows = list(map(operator.add, pixels, window))
+    before, after = (pixels, windows) if spreads else (windows, pixels)
+    places = (batch, *before, group, source), (*window, source, group, target), (batch, *after, group, target)
+    x, w = x.reshape(*x.shape[:-1], groups, w.shape[-2]), w.reshape(*w.shape[:-1], groups, channels // groups)
+    y = SlidingProduct(places, (1, *stride, *dilation, 1, 1, 1))(x, w, x.shape[0], *space, *w.shape[-2:])
+    return y.reshape(*y.shape[:-2], channels)
 
 
 def conv(
@@ -77,7 +88,7 @@ def conv(
     w = st.transpose(w, (*range(2, w.ndim), 1, 0)) if channels_first else w
     stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     windows = Windows(_for_channels(x, w, groups), window, stride, padding, dilation)
-    y = reduce(st.add, (_mixed(windows.at(offset), w[offset], groups) for offset in offsets(window)))
+    y = _slid(windows.padded, w, windows.counts, stride, dilation, groups, spreads=False)
     return st.moveaxis(y, -1, 1) if channels_first else y
 
 
@@ -122,8 +133,5 @@ def conv_transpose(
             f"the padding leaves none of the {{1}} on space axis {axis}",
         )
         bounds += [before, whole[-1] - before - after]
-    y, add = st.zeros((x.shape[0], *whole, w.shape[-1]), x.dtype), UpdateSlice(space_slice(stride), "add")
-    for offset in offsets(window):
-        y = add(y, _mixed(x, w[offset], groups), *map(operator.mul, offset, dilation))
-    y = space_slice([1] * rank)(y, *bounds)
+    y = space_slice([1] * rank)(_slid(x, w, whole, stride, dilation, groups, spreads=True), *bounds)
     return st.moveaxis(y, -1, 1) if channels_first else y

@@ -28,6 +28,7 @@ from symop.loops.launches import (
     room_for_parts,
     strides_within,
 )
+from symop.loops.products import LEAST_WORK_FOR_GEMM, THINNEST_FOR_GEMM
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, broadcast_to, stretched, sum_like
 from symop.tensor.elemwise import cast, coerce, result_type
 from symop.tensor.inputs import as_tensor
@@ -35,10 +36,7 @@ from symop.tensor.operands import are_numbers
 from symop.tensor.primitive import Primitive
 from symop.tensor.views import dimshuffle, expand_dims, reshape
 
-# GEMM pays once each element that it loads is used several times, and there is enough work to repay the call.
-_THINNEST_FOR_GEMM = 5
-_LEAST_WORK_FOR_GEMM = 8192
-#: It also has the best loops for a thin product with a matrix whose sides are this long.
+#: GEMM has the best loops for a thin product with a matrix whose sides are this long.
 WIDE = 64
 # SO_SHALLOW_PRODUCT of c_code/routines/product.h.
 _SHALLOW_PRODUCT = 256
@@ -56,8 +54,8 @@ def uses_gemm(a: Any, b: Any) -> bool:
     """Whether `a @ b` is worth a library call."""
     m, k, n = sizes = [typical(n) for n in (*a.type.shape[-2:], b.type.shape[-1])]
     # Loops would go over a large b once for each row of a.
-    reuses = min(sizes) >= _THINNEST_FOR_GEMM or (m > 1 and min(k, n) >= WIDE)
-    return is_float(a.dtype) and reuses and math.prod(sizes) >= _LEAST_WORK_FOR_GEMM
+    reuses = min(sizes) >= THINNEST_FOR_GEMM or (m > 1 and min(k, n) >= WIDE)
+    return is_float(a.dtype) and reuses and math.prod(sizes) >= LEAST_WORK_FOR_GEMM
 
 
 def _operands(node: Apply, a: int, b: int, addend: Sequence[int | None]) -> list[Any]:

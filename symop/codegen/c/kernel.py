@@ -101,7 +101,13 @@ class _KernelPrinter:
         if body.streams:
             body.code.line(f"so_end_streams({' | '.join(body.streams)});")
         stack = {buffer: self.stack[buffer] for buffer in loop.scratch if buffer in self.stack}
-        self._function(f"SO_OUTLINE void {name}", body, stack, [], ["i64 first", "i64 last"])
+        self._function(
+            f"SO_OUTLINE void {name}",
+            body,
+            stack,
+            ["so_call *call"] * body.multiplies,
+            ["i64 first", "i64 last"],
+        )
         passed = [buffer for buffer in body.buffers if buffer not in stack]
         if loop.chunks == 1:
             _call_rows(outer, name, loop, [outer.pointer(b, body.buffers[b]) for b in passed], body, "0, 1")
@@ -114,17 +120,21 @@ class _KernelPrinter:
             ]
             outer.code.line(
                 f"const i64 chunks = {outer.length(loop.chunks)};",
-                *_wrapped(f"{name}_context context = {{", ["chunks", *fields], "};"),
+                *_wrapped(
+                    f"{name}_context context = {{", ["chunks", *["call"] * body.multiplies, *fields], "};"
+                ),
                 f"call->runtime->parallel({name}_task, &context, chunks);",
             )
             for buffer, pool in loop.pools.items():
                 combine, kind, size = (
                     loop.accumulators[buffer],
                     c_type(buffer.dtype),
-                    outer.length(product(buffer.shape)),
+                    outer.length(product(pool.shape)),
                 )
                 with outer.code.block("for (i64 chunk = 1; chunk < chunks; chunk++)"):
                     total = outer.pointer(buffer, True)
+                    if pool.shape != buffer.shape:
+                        total = f"({total} + {_share(outer, loop, 'chunk, chunks')}.opening * ({size}))"
                     outer.code.line(f"const {kind} *part = {_copy_of(outer, pool, 'chunk - 1')};")
                     if combine is ADD:
                         outer.code.line(f"SO_MERGE_SUMS({kind}, {total}, part, {size});")
@@ -140,14 +150,20 @@ class _KernelPrinter:
         for buffer in passed:
             pointer = task.pointer(buffer, body.buffers[buffer])
             if buffer in own:
+                pool = pools[own[buffer]]
                 kind, start = c_type(buffer.dtype), identity(loop.accumulators[own[buffer]], buffer.dtype)
+                count, part = task.length(product(pool.shape)), f"({_copy_of(task, pool, 'chunk - 1')})"
                 with task.code.block("if (chunk > 0)"):
-                    task.code.line(f"{pointer} = {_copy_of(task, pools[own[buffer]], 'chunk - 1')};")
-                    count = task.length(product(buffer.shape))
-                    task.code.line(f"SO_CLEAR({kind}, {pointer}, {count}, {c_literal(start)})")
+                    task.code.line(f"SO_CLEAR({kind}, {part}, {count}, {c_literal(start)})")
+                if pool.shape == buffer.shape:
+                    pointer = f"chunk > 0 ? {part} : {pointer}"
+                else:
+                    shifted = f"{part} - share.turn * ({count})"
+                    pointer = f"chunk > 0 && share.turn == share.opening ? {shifted} : {pointer}"
             arguments.append(_copy_of(task, buffer, "worker") if buffer in loop.scratch else pointer)
         _call_rows(task, name, loop, arguments, body, "chunk, context->chunks")
-        fields = {
+        fields = {"call": "so_call *"} if body.multiplies else {}
+        fields |= {
             self._name(b): f"{'' if w else 'const '}{c_type(b.dtype)} *" for b, w in task.buffers.items()
         }
         fields.update((self._name(symbol), "i64 ") for symbol in task.symbols)
@@ -171,13 +187,17 @@ def _call_rows(
     for axis in reversed(loop.outer):
         caller.bound[axis] = f"share.turn / ({caller.length(turns)}) % ({caller.length(axis.extent)})"
         turns = turns * axis.extent
-    arguments = [*pointers, *map(caller.length, body.symbols)]
+    arguments = [*["call"] * body.multiplies, *pointers, *map(caller.length, body.symbols)]
     if loop.chunks == 1 and not loop.outer:
         caller.code.line(*_wrapped(f"{name}(", [*arguments, "0", caller.length(loop.rows)], ");"))
         return
-    share = f"so_share_of({chunk}, {', '.join(map(caller.length, (turns, loop.rows, loop.granule)))})"
-    with caller.code.block(f"for (so_share share = {share}; so_next_turn(&share);)"):
+    with caller.code.block(f"for (so_share share = {_share(caller, loop, chunk)}; so_next_turn(&share);)"):
         caller.code.line(*_wrapped(f"{name}(", [*arguments, "share.first", "share.last"], ");"))
+
+
+def _share(printer: LoopPrinter, loop: Parallel, chunk: str) -> str:
+    turns = product(axis.extent for axis in loop.outer)
+    return f"so_share_of({chunk}, {', '.join(map(printer.length, (turns, loop.rows, loop.granule)))})"
 
 
 def _copy_of(printer: LoopPrinter, pool: Buffer, number: str) -> str:

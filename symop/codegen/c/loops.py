@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
+from symop.codegen.c.products import print_multiplication
 from symop.codegen.c.text import Names, c_literal, identifier
 from symop.codegen.c.values import Copy, Headers, ValuePrinter, shuffled
 from symop.graph.dtypes import c_type
@@ -16,6 +17,7 @@ from symop.loops.statements import (
     Declare,
     Local,
     Loop,
+    Multiply,
     Parallel,
     Prefetch,
     Search,
@@ -43,6 +45,8 @@ class LoopPrinter(ValuePrinter):
         self._gathered: set[Local] = set()
         #: The conditions under which its stores are streamed.
         self.streams: dict[str, None] = {}
+        #: Whether it calls GEMM, and so needs the `call`.
+        self.multiplies = False
 
     def statements(self, statements: Sequence[Statement]) -> None:
         """Prints statements in order."""
@@ -77,6 +81,9 @@ class LoopPrinter(ValuePrinter):
                     self._assign(statement)
                 case Store():
                     self._store(statement)
+                case Multiply():
+                    print_multiplication(self, statement)
+                    self.multiplies = True
                 case Search():
                     self._search(statement)
                 case StartCarry(carry):

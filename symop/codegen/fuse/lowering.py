@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from symop.codegen.fuse.editing import Edits
 from symop.codegen.layouts import Layouts
-from symop.codegen.target import Target
+from symop.codegen.target import CPU, Target
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.interpreter import defined_symbol, found_lengths
@@ -31,6 +31,7 @@ from symop.loops.expressions import (
     literal,
     load,
 )
+from symop.loops.products import suits_gemm
 from symop.loops.stages import Stage, axes_over, filling, typical_size
 from symop.tensor.elemwise import Broadcasting
 from symop.tensor.scatter import Gather, UpdateSlice
@@ -92,6 +93,7 @@ class Lowering:
         self._view_results(graph.outputs[: len(graph.outputs) - len(graph.updated)])
         layouts = Layouts(self.stored)
         opaque = [(node, self.definitions[node]) for node in self.opaque]
+        opaque += [(n, d) for n, d in self.definitions.items() if isinstance(d, Assembled) and d.factors]
         layouts.settle(opaque)
         self._choose_stored(inline)
         # A view that has just been given memory changes the strides of the views of it.
@@ -227,6 +229,8 @@ class Lowering:
         else:
             task.stages += _assembled_stages(task.buffer, definition, evaluator.readers(node), self.shortened)
             task.nodes[node] = None
+            if definition.factors and self.target is CPU and suits_gemm(task.stages[-1]):
+                task.stages[-1] = replace(task.stages[-1], tiled=True)
             if isinstance(definition.start, int) and (values := self._in_the_way(node, task)) is not None:
                 # Otherwise the result could never overwrite what it starts from.
                 self.stored[values] = "it is computed from the array that it is then written into"
@@ -330,11 +334,20 @@ def _assembled_stages(
         place, value = sweep.write(readers, point)
         place = tuple(0 if n == 1 else index for index, n in zip(shortened(place), buffer.shape, strict=True))
         initial = start if isinstance(start, Expr) else None
+        if initial and definition.factors and not _covers(place, buffer):
+            # Windows may overlap, or leave gaps.
+            stages, initial = [filling(buffer, initial)], None
         ragged = (cast(Axis, point[1]), sweep.count(readers, point[0])) if sweep.count else None
         order = sweep.ordered, sweep.distinct
         stage = Stage(axes, buffer, place, value, sweep.combine, initial, *order, ragged, sweep.skewed_terms)
         stages.append(_contracted(_in_order_of_memory(stage)))
     return stages
+
+
+def _covers(place: Point, buffer: Buffer) -> bool:
+    return all(
+        n == (i.extent if isinstance(i, Axis) else 1) for i, n in zip(place, buffer.shape, strict=True)
+    )
 
 
 def _in_order_of_memory(stage: Stage) -> Stage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from symop.codegen.fuse.product_rows import cost_of_rows, loops_around_products
 from symop.codegen.target import Target
 from symop.graph.lengths import Length, minimum, positive, product, symbols_of, typical
 from symop.loops.expressions import ADD, MAXIMUM, MINIMUM, MULTIPLY, Axis, Buffer
@@ -57,7 +58,7 @@ def _choice(
         for load in stage.loads:
             here = dimensions_at([load.point], axes[stage]) if stage in axes else frozenset()
             aligned[load.subject] = aligned.get(load.subject, here) & here
-    cost = sum(stage.size * _penalty(target, stage, axis) for stage, axis in axes.items())
+    cost = sum(cost_of_rows(s, a) if s.tiled else s.size * _penalty(target, s, a) for s, a in axes.items())
     return RowChoice(axes[stages[-1]].extent, axes, dimension, aligned, cost)
 
 
@@ -126,6 +127,8 @@ def nest_of(target: Target, stages: Sequence[Stage], candidates: Sequence[Mappin
 
     If unknown lengths could make that a bad choice, and the stages are quick to compile, it has a second.
     """
+    if any(stage.tiled for stage in candidates[0]):
+        return Nest(tuple(stages), loops_around_products(candidates))
     nest = Nest(tuple(stages), shared_loops(target, candidates))
     if sum(len(stage.expressions) for stage in stages) > target.most_in_two_ways:
         return nest

@@ -189,6 +189,8 @@ class _CpuPlanner(Planner[CpuPlan]):
         kernel = code.kernel
         schedule = code.schedule = schedule_kernel(kernel, self.plan.vector_bytes)
         code.statements, code.inline = statements_of(schedule), self.has_locals
+        if any(stage.tiled for nest in kernel.nests for stage in nest.stages):
+            self.plan.products.append(1)  # It needs GEMM, but no BLAS.
         code.scratch = {buffer: (buffer.shape, copies) for buffer, copies in schedule.workspace.items()}
         read = [buffer for buffer in kernel.inputs if buffer and buffer not in kernel.overwritten()]
         work = schedule.work // TICKS * 4 if isinstance(schedule.work, int) else schedule.work

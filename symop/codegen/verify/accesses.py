@@ -12,12 +12,14 @@ from symop.codegen.verify.trials import Trials
 from symop.graph.forks import cached_property
 from symop.graph.lengths import Length, Symbol, substitute, symbols_of
 from symop.loops.expressions import Axis, Buffer, Expr, Point, guards, indirections, walk
+from symop.loops.products import Product
 from symop.loops.stages import Nest, Stage
 from symop.loops.statements import (
     Assign,
     Declare,
     Local,
     Loop,
+    Multiply,
     Parallel,
     Prefetch,
     Search,
@@ -233,6 +235,12 @@ class _Walker:
                 case Store(buffer, point, value):
                     yield from self._loads(level, [value], point)
                     yield Access(_kind(statement), buffer, point, level)
+                case Multiply(Product(a, b, c, rows, steps, columns), starts):
+                    inside = level.over([*rows, *columns])
+                    if starts:
+                        yield Access("set", c.subject, c.point, inside)
+                    yield from self._loads(inside := inside.over(steps), [a, b])
+                    yield Access("combine", c.subject, c.point, inside)
                 case Declare(local) if local.combine:
                     # Any other local starts at zero only because C wants a value.
                     yield self._store("set", local, level)

@@ -53,7 +53,7 @@ def _home(
     contested = any(
         p.stage.buffer is buffer and not p.sums and not all(map(p.stage.moves_with, p.vector)) for p in users
     )
-    if fixed and not is_index and not contested:
+    if fixed and not is_index and not contested and not any(user.product for user in users):
         return Locals(kept, shared[-1] if shared else None)
     dropped = dimensions([i for i in range(len(shared)) if first.loops[i] != first.vector])
     row = None

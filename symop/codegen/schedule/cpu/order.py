@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from symop.codegen.fuse.product_rows import product_of
 from symop.codegen.schedule.cpu.schedule import Traversal
 from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import Run
@@ -50,6 +51,10 @@ def walks_down_columns(stage: Stage, vector: Run, row: Axis | None) -> bool:
 
 def ordered_loops(stage: Stage, vector: Run, row: Axis | None, vector_bytes: int) -> Traversal:
     """Orders a stage's loops around its vector loop."""
+    if stage.tiled:
+        found = product_of(stage, row)
+        around = sorted((axis for axis in stage.axes if axis not in found.axes), key=lambda a: a is not row)
+        return Traversal(stage, [(axis,) for axis in around], (), [], product=found)
     unrolled: list[Axis] = []
     operations = len(stage.expressions) + 1
     streams, in_registers = 1, row is None and stage.size <= CPU.most_in_registers

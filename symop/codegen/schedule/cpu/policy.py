@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from symop.codegen.fuse.product_rows import alike, is_batch
 from symop.codegen.fuse.rows import alone
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.homes import homes_of
@@ -19,7 +20,18 @@ from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
 from symop.codegen.schedule.cpu.streaming import streamed
 from symop.codegen.schedule.cpu.vectors import Run, VectorChoice, VectorPlanner, moved_last, step_along
 from symop.codegen.target import CPU
-from symop.graph.lengths import Length, Symbol, at_most, bounds, product, symbols_of, typical
+from symop.graph.lengths import (
+    Length,
+    Shape,
+    Symbol,
+    at_most,
+    bounds,
+    maximum,
+    minimum,
+    product,
+    symbols_of,
+    typical,
+)
 from symop.loops.expressions import (
     ADD,
     CAST,
@@ -86,6 +98,7 @@ class _Scheduler:
         choices, innermost = VectorPlanner(nest.stages, {}, scratch, self.vector_bytes).plan()
         tree = self.tree({s: choices[s] for s in nest.stages}, None, {b: innermost.get(b) for b in scratch})
         tree.when = when
+        _allow_threads(tree, THREADS)
         self.result.work += when * _work(choices)
         self.temporaries += tree.scratch
         self.result.nests.append(tree)
@@ -114,6 +127,9 @@ class _Scheduler:
                 clear = Stage(axes, stage.buffer, stage.point, stage.start)
                 loops = [run for run in traversal.loops if run[0] in axes]
                 vector = traversal.vector if traversal.vector in loops else ()
+                if found := traversal.product:
+                    inside = [(a,) for a in (*found.rows, *found.columns) if not (single and a is row)]
+                    loops, vector = loops + inside, inside[-1] if inside else ()
                 traversals.append(
                     Traversal(clear, loops, vector, [axis for axis in traversal.unrolled if axis in axes])
                 )
@@ -128,7 +144,7 @@ class _Scheduler:
         strip = strip and replace(strip, axes=rows)
         branches = LoopSharing(traversals, strip, self.memory, self.vector_bytes).fuse(traversals, 0)
         for traversal in traversals:
-            traversal.carried = _is_long_sum(traversal)
+            traversal.carried = not traversal.product and _is_long_sum(traversal)
             if traversal.stage.index_expressions:
                 traversal.prefetched = [
                     b for b in traversal.stage.accesses if b not in scratch and worth_prefetching(b)
@@ -145,6 +161,13 @@ def _is_long_sum(traversal: Traversal) -> bool:
     # The extent of a ragged loop is only an average.
     long = addends > 2 * CPU.carry_period or stage.ragged is not None
     return long and total_dtype(stage.combine, stage.buffer.dtype) != stage.buffer.dtype
+
+
+def _allow_threads(tree: Tree, threads: Length) -> None:
+    """Lets GEMM share out a product, unless its rows may overlap."""
+    for each in tree.traversals:
+        if each.product and all(map(each.stage.separates, each.product.rows)):
+            each.threads = threads
 
 
 def _work(choices: Mapping[Stage, VectorChoice]) -> Length:
@@ -193,12 +216,16 @@ class _RowNest:
         self.accumulators: dict[Buffer, Function] = {}
         #: The float32 sums of a block of rows, and the float64 totals that they go to.
         self.partials: dict[Buffer, Buffer] = {}
+        self._places: dict[Buffer, Point] = {}
+        self.has_products = any(stage.tiled for stage in nest.stages)
+        #: The shape of the part of each accumulator that a chunk needs a copy of.
+        self.parts: dict[Buffer, Shape] = {}
         self._packed: dict[tuple[Buffer, int], Buffer] = {}
         for whole, original in inner.items():
             choice = choices[original]
             stage = self._reading_packed(original, choice)
             if not all(whole.separates(axes[whole]) for axes in nest.shared):
-                stages = [self._accumulating(stage, choice)]
+                stages = [self._accumulating(stage, choice, whole)]
             else:
                 stages = self._without_drift(stage, choice.run, rows[original])
             for stage in stages:
@@ -212,19 +239,25 @@ class _RowNest:
         if (
             dtype == target.dtype
             or stage.start is None
+            or stage.tiled
             or at_most(terms, 4 * CPU.rows_per_block)
             or not set(kept).issuperset(run)
             or not ordered_loops(stage, run, row, self.scheduler.vector_bytes).revisits
         ):
             return [stage]
-        shape = (1 if index in self.outer else n for index, n in zip(stage.point, target.shape, strict=True))
-        total = load(wide := Buffer(target.name, dtype, tuple(shape)), stage.point)
+        total = load(wide := Buffer(target.name, dtype, self._in_one_turn(stage)), stage.point)
         self.scratch[wide] = self.scratch.get(target)
         value, start = cast(stage.value, dtype), cast(stage.start, dtype)
         return [
             replace(stage, buffer=wide, point=total.point, value=value, start=start),
             Stage(kept, target, stage.point, cast(total, target.dtype)),
         ]
+
+    def _in_one_turn(self, stage: Stage) -> Shape:
+        """The shape of what a stage writes in one turn of the outer loops."""
+        return tuple(
+            1 if i in self.outer else n for i, n in zip(stage.point, stage.buffer.shape, strict=True)
+        )
 
     def _temporary(self, like: Buffer, dtype: str, innermost: int | None) -> Buffer:
         buffer = Buffer(
@@ -250,34 +283,52 @@ class _RowNest:
 
         return stage.rewritten(Rewriter({}, reload)) if wanted else stage
 
-    def _accumulating(self, stage: Stage, choice: VectorChoice) -> Stage:
+    def _accumulating(self, stage: Stage, choice: VectorChoice, whole: Stage) -> Stage:
         """A stage that combines across rows, as one that adds to a buffer which is ready beforehand."""
         assert stage.combine is not None
         target = total = stage.buffer
-        innermost = choice.innermost.get(target)
-        long = not at_most(product([self.extent, *(a.extent for a in self.outer)]), 4 * CPU.rows_per_block)
-        dtype = total_dtype(stage.combine, target.dtype) if long and stage.start is not None else target.dtype
-        blocked = dtype != target.dtype
-        if blocked or innermost is not None:
+        innermost, dtype = choice.innermost.get(target), total_dtype(stage.combine, target.dtype)
+        if stage.tiled:
+            terms = product(axis.extent for axis in whole.axes if not whole.moves_with(axis))
+            long = not at_most(terms, CPU.most_plain_terms)
+        else:
+            long = not at_most(
+                product([self.extent, *(a.extent for a in self.outer)]), 4 * CPU.rows_per_block
+            )
+        blocked = long and stage.start is not None and dtype != target.dtype
+        # A block of a product has thousands of terms, so that its total needs no more digits.
+        dtype = dtype if blocked and not stage.tiled else target.dtype
+        if dtype != target.dtype or innermost is not None:
             total = self._temporary(target, dtype, innermost)
             self.after.append(filling(target, lambda point: cast(load(total, point), target.dtype)))
         if stage.start is not None:
             self.before.append(filling(total, cast(stage.start, total.dtype)))
         self.accumulators[total] = stage.combine
+        leading = [(index, n) for index, n in zip(stage.point, total.shape, strict=True) if n != 1]
+        by_turn = leading[: len(self.outer)] == [(axis, axis.extent) for axis in self.outer] and not total.layout
+        self.parts[total] = self._in_one_turn(stage) if by_turn else total.shape
         if not blocked:
             return replace(stage, buffer=total, start=None)
-        partial_sum = replace(total, dtype=target.dtype)
+        partial_sum = replace(
+            total, dtype=target.dtype, shape=self._in_one_turn(stage) if stage.tiled else total.shape
+        )
         self.partials[partial_sum] = total
-        return replace(stage, buffer=partial_sum, start=None)
+        self._places[partial_sum] = stage.point
+        return replace(stage, buffer=partial_sum, point=load(partial_sum, stage.point).point, start=None)
 
     def _strip_length(self) -> tuple[Length, int]:
         """How many rows to take at a time, and a bound on that."""
         footprints: dict[Buffer, Length] = {}
         least, longest = 1, CPU.longest_strip
         row_work: Length = 0
+        #: For each product that is cut, the rows that GEMM gets from each of ours.
+        for_gemm: list[Length] = []
         for stage, row in self.rows.items():
             run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
-            if stage.buffer in self.partials:
+            if stage.tiled:
+                inner = 0 if is_batch(stage, row) else product(axis.extent for axis in alike(stage, row)[1])
+                for_gemm += [maximum(inner, 1)] if inner != 0 else []
+            elif stage.buffer in self.partials:
                 traversal = ordered_loops(stage, run, row, vector_bytes)
                 if traversal.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
                     # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
@@ -301,6 +352,15 @@ class _RowNest:
                 least = max(least, CPU.least_run)
         per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
         length = helper(so_strip, CPU.strip_bytes, per_row, least, longest)
+        if for_gemm:
+            inner = min(for_gemm, key=typical)
+            least_rows, most_rows = ((n - 1) // inner + 1 for n in (CPU.product_rows, CPU.most_product_rows))
+            if isinstance(turns := product([self.extent, *(a.extent for a in self.outer)]), int):
+                most_rows = minimum(most_rows, maximum(turns // CPU.least_product_strips, least_rows))
+            most_rows = minimum(most_rows, longest)
+            length = helper(
+                so_strip, CPU.product_strip_bytes, sum(footprints.values()), least_rows, most_rows
+            )
         return length, length if isinstance(length, int) else longest
 
     def _is_fixed_in_turn(self, index: Length) -> bool:
@@ -309,10 +369,10 @@ class _RowNest:
         return bool(axes) and axes <= set(self.outer)
 
     def _in_block(self, stage: Stage, first: Length, count: Length) -> tuple[tuple[Axis, ...], Point]:
-        """The part of its buffer that a stage may write for `count` rows from `first`: axes, and a point."""
+        """The part of its total that a stage may write for `count` rows from `first`: axes, and a point."""
         axes: list[Axis] = []
         point: list[Length] = []
-        for index, n in zip(stage.point, stage.buffer.shape, strict=True):
+        for index, n in zip(self._places[stage.buffer], stage.buffer.shape, strict=True):
             if n == 1 or index in self.outer:
                 point.append(index)
             else:
@@ -321,16 +381,20 @@ class _RowNest:
                 point.append(first + axes[-1] if is_row else axes[-1])
         return tuple(axes), tuple(point)
 
-    def _blocks(self, strip_length: Length) -> Blocks:
-        first, count = Symbol(hint="block"), Symbol(hint="block_rows")
-        clear, flush = [], []
-        for stage in (stage for stage in self.rows if stage.buffer in self.partials):
-            axes, point = self._in_block(stage, first, count)
-            clear.append(Stage(axes, stage.buffer, point, literal(0, stage.buffer.dtype)))
-            (axes, point), total = self._in_block(stage, first, count), self.partials[stage.buffer]
-            flush.append(Stage(axes, total, point, cast(load(stage.buffer, point), total.dtype), ADD))
+    def _blocks(self, strip_length: Length) -> Iterator[Blocks]:
         length = helper(so_most, strip_length, CPU.rows_per_block)
-        return Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
+        for tiled in (False, True):
+            first, count = Symbol(hint="block"), Symbol(hint="block_rows")
+            clear, flush = [], []
+            for stage in (s for s in self.rows if s.buffer in self.partials and s.tiled == tiled):
+                part, total = stage.buffer, self.partials[stage.buffer]
+                axes, point = self._in_block(stage, first, count)
+                clear.append(Stage(axes, part, load(part, point).point, literal(0, part.dtype)))
+                axes, point = self._in_block(stage, first, count)
+                flush.append(Stage(axes, total, point, cast(load(part, point), total.dtype), ADD))
+            if clear:
+                yield Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
+            length = strip_length * CPU.strips_per_block
 
     def _until(self) -> Expr | None:
         """When no more rows can change the result, if that is an `any` or an `all` of everything."""
@@ -345,14 +409,16 @@ class _RowNest:
         )
 
     def _chunks(self, strip_length: Length) -> Length:
-        merged = sum(product(buffer.shape) * buffer.itemsize for buffer in self.accumulators)
-        per_chunk = TICKS * CPU.least_chunk_cycles + round(TICKS * CPU.cycles_per_merged_byte) * merged
-        if at_most(self.work, 2 * per_chunk):
+        merged = sum(product(shape) * buffer.itemsize for buffer, shape in self.parts.items())
+        least, merging = TICKS * CPU.least_chunk_cycles, round(TICKS * CPU.cycles_per_merged_byte) * merged
+        if at_most(self.work, 2 * (least + merging)):
             return 1
-        strips = (self.extent + strip_length - 1) // strip_length
-        return helper(
-            so_chunks, THREADS, product(a.extent for a in self.outer) * strips, self.work, per_chunk
-        )
+        strips = product(a.extent for a in self.outer) * ((self.extent + strip_length - 1) // strip_length)
+        chunks = helper(so_chunks, THREADS, strips, self.work, least + merging)
+        if not self.has_products or merged == 0:
+            return chunks
+        few = helper(so_chunks, THREADS, strips, self.work, least + CPU.dearer_chunks * merging)
+        return maximum(minimum(chunks, THREADS), few)
 
     def finish(self, when: Length) -> None:
         """Adds the nest to the schedule, with those that prepare for it and finish it."""
@@ -366,10 +432,13 @@ class _RowNest:
         )
         strip = Strip(self.rows, Symbol(hint="row"), length if whole else Axis(longest + 1, "rows"), length)
         tree = replace(scheduler.tree(self.choices, strip, self.scratch), when=when)
-        blocks, chunks = self._blocks(length) if self.partials else None, self._chunks(length)
+        blocks, chunks = list(self._blocks(length)), self._chunks(length)
+        _allow_threads(tree, maximum(THREADS * (2 - chunks), 1))
         scratch = [*tree.scratch, *self.partials]
         scheduler.place(scratch, 1 if chunks == 1 else THREADS)
-        pools = {b: Buffer(f"{b.name} parts", b.dtype, b.shape) for b in self.accumulators if chunks != 1}
+        pools = {
+            b: Buffer(f"{b.name} parts", b.dtype, shape) for b, shape in self.parts.items() if chunks != 1
+        }
         schedule.workspace.update(dict.fromkeys(pools.values(), chunks - 1))
         schedule.work += self.work
         schedule.nests.append(

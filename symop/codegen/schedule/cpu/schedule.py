@@ -10,6 +10,7 @@ from symop.codegen.schedule.cpu.searches import is_search
 from symop.codegen.schedule.cpu.vectors import Run
 from symop.graph.lengths import Length, Symbol
 from symop.loops.expressions import Axis, Buffer, Expr, Function
+from symop.loops.products import Product
 from symop.loops.stages import Stage
 
 #: The number of threads, which the runtime knows.
@@ -43,11 +44,14 @@ class Traversal:
     carried: bool = False
     #: The large tables whose rows it fetches ahead.
     prefetched: Collection[Buffer] = ()
+    #: What GEMM does inside its loops, for a tiled stage, and on how many threads.
+    product: Product | None = None
+    threads: Length = 1
 
     @property
     def sums(self) -> bool:
         """Whether it may accumulate in a local. Booleans, which are masks in a vector, may not."""
-        return self.stage.combine is not None and self.stage.buffer.dtype != "bool"
+        return self.stage.combine is not None and self.stage.buffer.dtype != "bool" and not self.product
 
     @property
     def searches(self) -> bool:
@@ -146,7 +150,8 @@ class Rows:
     accumulators: dict[Buffer, Function]
     #: For each accumulator, the buffer in the workspace that holds the other chunks' copies.
     pools: dict[Buffer, Buffer]
-    blocks: Blocks | None
+    #: From the innermost out.
+    blocks: Sequence[Blocks]
     #: As in `Steps`.
     until: Expr | None = None
 

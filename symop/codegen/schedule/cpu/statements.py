@@ -29,12 +29,14 @@ from symop.loops.expressions import (
     unguarded,
     walk,
 )
+from symop.loops.products import Product
 from symop.loops.statements import (
     Assign,
     Carry,
     Declare,
     Local,
     Loop,
+    Multiply,
     Parallel,
     Search,
     StartCarry,
@@ -62,7 +64,7 @@ def _parallel(rows: Rows) -> Parallel:
     first, last = Symbol(hint="first"), Symbol(hint="last")
     count = strip.count if isinstance(strip.count, Axis) else None
     body = Steps(strip.first, count, first, last, strip.most, inside, rows.until)
-    if blocks := rows.blocks:
+    for blocks in rows.blocks:
         strips = replace(body, start=blocks.first, stop=blocks.first + blocks.count)
         inside = [*_Emitter(blocks.clear).statements, strips, *_Emitter(blocks.flush).statements]
         body = Steps(blocks.first, blocks.count, first, last, blocks.length, inside)
@@ -93,7 +95,7 @@ class _Emitter:
         }
         self._locals: dict[tuple[Buffer, Point], Local] = {}
         self._declarations: dict[SharedLoop | None, list[Statement]] = {}
-        self._writes = {traversal: self._unrolled_writes(traversal) for traversal in tree.traversals}
+        self._writes = {each: self._unrolled_writes(each) for each in tree.traversals if not each.product}
         self._prefetched: set[tuple[Buffer, Expr]] = set()
         for traversal, writes in self._writes.items():
             if traversal.vector and traversal.stage.guards:
@@ -124,8 +126,8 @@ class _Emitter:
         place = self._place(buffer, point)
         return local_value(place) if isinstance(place, Local) else load(*place)
 
-    def _unrolled_writes(self, traversal: Traversal) -> dict[Point, list[Expr]]:
-        """The values for each place that one turn of a stage's innermost loop writes."""
+    def _indices(self, traversal: Traversal) -> dict[Axis, Length]:
+        """A stage's axes in terms of its loops."""
         indices: dict[Axis, Length] = {}
         for run, branch in zip(traversal.loops, traversal.path, strict=True):
             rest: Length = self._loops[branch].axis
@@ -137,6 +139,25 @@ class _Emitter:
             )
         if self.strip and self.strip.axes[traversal.stage] not in indices:
             indices[self.strip.axes[traversal.stage]] = self.strip.first
+        return indices
+
+    def _multiplication(self, traversal: Traversal, product: Product) -> Multiply:
+        indices, strip = self._indices(traversal), self.strip
+        axes = {axis: axis for axis in product.axes}
+        if strip and (row := strip.axes[traversal.stage]) in axes:
+            axes[row] = Axis(strip.count)
+            indices[row] = strip.first + axes[row]
+        a, b, c = map(Rewriter(indices, self._load), product[:3])
+        rows, steps, columns = (
+            tuple(axes[x] for x in run) for run in (product.rows, product.steps, product.columns)
+        )
+        return Multiply(
+            Product(a, b, c, rows, steps, columns), traversal.stage.start is not None, traversal.threads
+        )
+
+    def _unrolled_writes(self, traversal: Traversal) -> dict[Point, list[Expr]]:
+        """The values for each place that one turn of a stage's innermost loop writes."""
+        indices = self._indices(traversal)
         writes: dict[Point, list[Expr]] = {}
         for values in itertools.product(*(range(int(typical(axis.extent))) for axis in traversal.unrolled)):
             rewriter = Rewriter({**indices, **dict(zip(traversal.unrolled, values, strict=True))}, self._load)
@@ -201,6 +222,8 @@ class _Emitter:
         return self._declarations.get(scope, []) + statements
 
     def _innermost(self, traversal: Traversal) -> list[Statement]:
+        if traversal.product:
+            return [self._multiplication(traversal, traversal.product)]
         combine, writes = traversal.stage.combine, self._writes[traversal]
         if traversal.searches:
             ((found, position, otherwise),) = (

@@ -90,20 +90,28 @@ class VectorPlanner:
         repeats: float = 1,
     ) -> None:
         self.repeats = repeats
-        self.stages, self.rows, self.scratch, self.vector_bytes = stages, rows, scratch, vector_bytes
+        self.stages, self.rows, self.vector_bytes = [s for s in stages if not s.tiled], rows, vector_bytes
+        self._tiled = {
+            s: VectorChoice((), s.buffer.itemsize / vector_bytes * CPU.load, {}) for s in stages if s.tiled
+        }
         # Each access is asked about many times over.
         offset = cache(_offset)
         self._step_along = cache(
             lambda buffer, last, point, run: step_along(offset(buffer, last, point), run)
         )
         self._plain_dimension = cache(_plain_dimension)
+        # GEMM's strides were found in C order.
+        multiplied = (b for stage in stages if stage.tiled for b in stage.accesses)
+        self.scratch = set(scratch).difference(multiplied)
         self._written = {stage.buffer for stage in stages}
-        self._heaviest_first = sorted(stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads)))
+        self._heaviest_first = sorted(self.stages, key=lambda s: -self._points(s) * (s.cost + len(s.loads)))
 
     def plan(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
         """Each stage's choice, and the contiguous dimension of the scratch buffers that have one."""
-        if joined := self._all_joined():
-            return joined
+        choices, innermost = self._all_joined() or self._best()
+        return choices | self._tiled, innermost
+
+    def _best(self) -> tuple[dict[Stage, VectorChoice], dict[Buffer, int]]:
         # Scratch ties the stages' choices together, so each kind of axis is tried as everyone's favourite.
         kinds = dict.fromkeys(self._kind(s, axis) for s in self._heaviest_first for axis in s.axes[::-1])
         tied = bool(self.scratch) and any(len(stage.axes) > 1 for stage in self.stages)

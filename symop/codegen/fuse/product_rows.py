@@ -1,0 +1,80 @@
+"""What a choice of rows costs a stage that GEMM does, and the loops that a nest with such stages shares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from symop.codegen.target import CPU
+from symop.graph.lengths import typical
+from symop.loops.expressions import Axis, Expr
+from symop.loops.products import Product, as_product, length_of
+from symop.loops.stages import Stage, typical_size
+
+_BATCH = (True, True, True)
+
+
+def product_of(stage: Stage, cut: Axis | None = None) -> Product:
+    """That of a tiled stage."""
+    found = as_product(stage, cut)
+    assert found is not None
+    return found
+
+
+def alike(stage: Stage, axis: Axis) -> tuple[list[Axis], list[Axis]]:
+    """The axes that play the same part in a product as `axis`: those before it, and those after."""
+    found = product_of(stage)
+    axes = [x for x in stage.axes if found.role(x) == found.role(axis)]
+    return axes[: axes.index(axis)], axes[axes.index(axis) + 1 :]
+
+
+def is_batch(stage: Stage, axis: Axis) -> bool:
+    """Whether each value of an axis has a product of its own."""
+    return product_of(stage).role(axis) == _BATCH
+
+
+def cost_of_rows(stage: Stage, axis: Axis) -> float:
+    """The penalty, in elements moved, of running a product in strips along `axis`."""
+    found = product_of(stage)
+    batch = [x for x in stage.axes if found.role(x) == _BATCH]
+
+    def axes_of(element: Expr) -> list[Axis]:
+        return [x for x in stage.axes if x in element.symbols and x not in batch]
+
+    # Windows read each element several times.
+    matrices = length_of(batch)
+    sizes = {x: min(length_of(axes_of(x)), typical_size(x.subject.shape)) for x in found[:3]}
+    largest = max(size for x, size in sizes.items() if axis in x.symbols)
+    cost, strips = 0.0, 1.0
+    if axis not in batch:
+        before, after = alike(stage, axis)
+        strips = length_of(before) * -(
+            -typical(axis.extent) // -(-CPU.product_rows // max(length_of(after), 1))
+        )
+        for x in (x for x in sizes if axis not in x.symbols):
+            if all(isinstance(each.extent, int) for each in axes_of(x)):
+                traffic = sizes[x] * strips * (CPU.cached_penalty if sizes[x] <= CPU.most_reused else 1)
+            else:
+                traffic = largest * CPU.cached_penalty
+            cost += traffic * (3 if x is found.c else 1)
+        if axis in found.columns:
+            cost += CPU.column_penalty * sizes[found.c]
+    # A strip that outgrows the cache loses what fusion was to gain, and few strips leave threads idle.
+    cost += 2 * largest * min(largest / max(strips, 1) / CPU.outgrown, 1)
+    idle = stage.size / CPU.products_per_element / max(matrices * strips, 1)
+    return matrices * cost * (1 + 0.01 * stage.axes.index(axis)) + idle
+
+
+def loops_around_products(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[Stage, Axis], ...]:
+    """The best of some loops, inside those that its cost took for granted."""
+    best = candidates[0]
+    products = [stage for stage in best if stage.tiled]
+    loops = [best]
+    for axes in candidates[1:]:
+        if (
+            axes.keys() == best.keys()
+            and all(axes[s] is not loop[s] for loop in loops for s in best)
+            and all(is_batch(s, axes[s]) or axes[s] in alike(s, best[s])[0] for s in products)
+        ):
+            loops.append(axes)
+    first = products[0]
+    return tuple(sorted(loops, key=lambda a: (not is_batch(first, a[first]), first.axes.index(a[first]))))

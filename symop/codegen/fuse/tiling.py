@@ -1,0 +1,119 @@
+"""Chooses the matrix products that join a kernel's strips, and so meet their neighbours in the cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from symop.codegen.target import CPU
+from symop.graph.function_graph import FunctionGraph
+from symop.graph.lengths import Length, typical
+from symop.graph.nodes import Apply, Variable
+from symop.loops.stages import typical_size
+from symop.rewrite.patterns import made_by, uniform_value
+from symop.rewrite.rules import Replacement, Rule, decline, fixed
+from symop.tensor.elemwise import Broadcasting
+from symop.tensor.products import Gemm, MatMul, uses_gemm
+from symop.tensor.reduce import Reduce
+from symop.tensor.scalars import exp
+from symop.tensor.sliding import SlidingProduct
+from symop.tensor.views import DimShuffle, Reshape, View, reshape
+
+Sides = frozenset[Length]
+
+
+def _sides(x: Variable) -> Sides:
+    return frozenset(x.type.shape[-2:])
+
+
+def _readers(x: Variable) -> Iterator[Apply]:
+    return (node for node, _ in x.clients)
+
+
+def _scores(graph: FunctionGraph) -> set[Sides]:
+    """The sides of the products whose exponentials are summed. If unknown, they are likely to be long."""
+    made: dict[Variable, bool] = {}
+    found = set()
+    for node in graph.toposort():
+        sources = [made[x] for x in node.inputs if x in made]
+        if isinstance(node.op, MatMul | Gemm):
+            made[node.outputs[0]] = False
+        elif sources and isinstance(node.op, Broadcasting | DimShuffle):
+            made[node.outputs[0]] = node.op == exp or any(sources)
+        elif any(sources) and isinstance(node.op, Reduce):
+            found.add(_sides(node.inputs[0]))
+    return found
+
+
+def _has_neighbour(x: Variable, node: Apply) -> bool:
+    """Whether loops make a factor of a product, or read its result."""
+    if x.owner is not node:
+        while inputs := made_by(x, View):
+            x = inputs[0]
+        return x.owner is not None and not x.owner.op.can_fail
+    return any(reader.outputs and not reader.op.can_fail for reader in _readers(x))
+
+
+def _gains(node: Apply, a: Variable, b: Variable, scores: set[Sides]) -> bool:
+    arrays = sorted([a, b, node.outputs[0]], key=lambda x: typical_size(x.type.shape[-2:]))
+    if any(_sides(x) in scores and not all(isinstance(n, int) for n in _sides(x)) for x in arrays):
+        return True
+    least, middle, most = (typical_size(x.type.shape[-2:]) for x in arrays)
+    large = [x for x in arrays if typical_size(x.type.shape) >= CPU.least_tiled]
+    rows = math.prod(map(typical, node.outputs[0].type.shape[:-2])) * math.sqrt(most * middle / least)
+    if rows < CPU.least_tiled_rows or not any(_has_neighbour(x, node) for x in large):
+        return False
+    # Every strip goes over the smallest matrix, which is cheap if it is cached or the largest is far larger.
+    is_wide = most >= 2 * middle and typical_size(arrays[2].type.shape) >= CPU.least_wide
+    return least <= CPU.most_reused or is_wide
+
+
+def _merged_axes(x: Variable) -> Any:
+    """The lengths that a reshape has made the rows of a matrix, or ()."""
+    for source in made_by(x, Reshape)[:1]:
+        for count in range(2, source.ndim):
+            if math.prod(source.type.shape[:count]) == x.type.shape[0]:
+                return source.shape[:count]
+    return ()
+
+
+def _in_strips(a: Any, b: Any, result: Any) -> Any:
+    shape, transposed = result.shape, made_by(a, DimShuffle((1, 0)))
+    if transposed and b.ndim == 2 and (rows := _merged_axes(b) or _merged_axes(transposed[0])):
+        # The gradient of a weight. As they were, the rows can be those of the kernel that makes the factors.
+        a, b = (reshape((made_by(x, Reshape) or [x])[0], (*rows, x.shape[1])) for x in (transposed[0], b))
+        *summed, i, j = ((k,) for k in range(len(rows) + 2))
+        places: Any = (*summed, i), (*summed, j), (i, j)
+        return SlidingProduct(places, (1,) * (len(rows) + 2))(a, b, *shape)
+    lengths = [*result.type.shape[:-1], a.type.shape[-1], result.type.shape[-1]]
+    numbers = iter(range(len(lengths)))
+    *batch, i, k, j = (() if n == 1 else (next(numbers),) for n in lengths)
+
+    def place(x: Variable, *last: tuple[int, ...]) -> Any:
+        loops = [*batch, *last][-x.ndim :]
+        return tuple(() if n == 1 else own for own, n in zip(loops, x.type.shape, strict=True))
+
+    places = place(a, i, k), place(b, k, j), place(result, i, j)
+    return SlidingProduct(places, (1,) * sum(n != 1 for n in lengths))(a, b, *shape)
+
+
+def tiling(graph: FunctionGraph) -> Rule:
+    """The rule for one graph."""
+    scores = _scores(graph)
+
+    @fixed("lowering", MatMul, Gemm)
+    def tile_product(node: Apply) -> Replacement:
+        """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
+        is_plain = isinstance(node.op, MatMul)
+        a, b = node.inputs if is_plain else node.inputs[1:3]
+        if not uses_gemm(a, b) or 0 in (*a.type.shape, *b.type.shape) or not _gains(node, a, b, scores):
+            return decline("it is small, or its factors are large, or no loop is next to it")
+        product = _in_strips(a, b, node.outputs[0])
+        if is_plain:
+            return [product]
+        addend, _, _, alpha, beta = node.inputs
+        left, right = (x if uniform_value(c) == 1 else c * x for c, x in ((beta, addend), (alpha, product)))
+        return [left + right]
+
+    return tile_product

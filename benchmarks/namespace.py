@@ -1,5 +1,6 @@
 """The array functions that models are written in, so that every engine computes the same formula."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -46,6 +47,24 @@ class Namespace:
     def stack(self, parts: Sequence[Array]) -> Array:
         return self.arrays.stack(parts)
 
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
+        return self.arrays.concatenate(parts, axis=axis)
+
+    def split(self, x: Array, parts: int, axis: int) -> Sequence[Array]:
+        return self.arrays.split(x, parts, axis)
+
+    def border(self, x: Array) -> Array:
+        """A matrix with a line of zeros on each side."""
+        return self.arrays.pad(x, 1)
+
+    def top(self, x: Array, count: int) -> Array:
+        """The columns of the `count` greatest entries in each row."""
+        return self.arrays.argsort(-x, axis=1)[:, :count]
+
+    def add_rows(self, x: Array, indices: Array, rows: Array) -> Array:
+        """`x` with each of `rows` added at its index."""
+        return x.at[indices].add(rows)
+
     def diag(self, x: Array) -> Array:
         return self.arrays.diag(x)
 
@@ -73,6 +92,10 @@ class Namespace:
     def pick(self, x: Array, columns: Array) -> Array:
         """One entry from each row of a matrix."""
         return self.arrays.take_along_axis(x, columns[:, None], axis=1)[:, 0]
+
+    def picks(self, x: Array, columns: Array) -> Array:
+        """Several entries from each row of a matrix."""
+        return self.arrays.take_along_axis(x, columns, axis=1)
 
     # Loops and linear algebra, which only the engines that run loops define
 
@@ -146,3 +169,67 @@ class Namespace:
         for tap in range(taps - 1):
             total = total + x[:, tap : tap - (taps - 1)] * kernel[tap]
         return total
+
+    # The layers of whole networks. Images are (batch, height, width, channel).
+
+    def relu(self, x: Array) -> Array:
+        return self.arrays.maximum(x, 0)
+
+    def gelu(self, x: Array) -> Array:
+        return 0.5 * x * (1 + self.tanh(0.79788456 * (x + 0.044715 * x * x * x)))
+
+    def layer_norm(self, x: Array, gain: Array, bias: Array) -> Array:
+        return self._standardise(x, -1) * gain + bias
+
+    def image_norm(self, x: Array, gain: Array, bias: Array) -> Array:
+        """Batch normalisation with the channels last."""
+        return self._standardise(x, (0, 1, 2)) * gain + bias
+
+    def _standardise(self, x: Array, axis: Axis) -> Array:
+        centred = x - self.mean(x, axis, keepdims=True)
+        return centred / self.sqrt(self.mean(centred * centred, axis, keepdims=True) + 1e-5)
+
+    def conv(self, x: Array, kernel: Array, stride: int = 1, bias: Array | None = None) -> Array:
+        """Correlate square images, padded by half a window, with `kernel` (side, side, in, out).
+
+        A kernel with one input channel is depthwise.
+        """
+        y = self.conv_by_slices(x, kernel, stride)
+        return y if bias is None else y + bias
+
+    def conv_by_slices(self, x: Array, kernel: Array, stride: int = 1) -> Array:
+        size, side, depthwise = x.shape[1], kernel.shape[0], kernel.shape[2] == 1
+        x = self.arrays.pad(x, ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
+
+        def tap(i: int, j: int) -> Array:
+            shifted = x[:, i : i + size : stride, j : j + size : stride]
+            return shifted * kernel[i, j, 0] if depthwise else shifted @ kernel[i, j]
+
+        return sum(itertools.starmap(tap, itertools.product(range(side), repeat=2)))
+
+    def max_pool(self, x: Array) -> Array:
+        """The greatest of each 2 x 2 pixels."""
+        _, height, width, channels = x.shape
+        return self.arrays.max(x.reshape((-1, height // 2, 2, width // 2, 2, channels)), axis=(2, 4))
+
+    def causal_attention(self, q: Array, k: Array, v: Array) -> Array:
+        """Attention to a token and those before it, on operands of shape (batch, token, head, width)."""
+        _, tokens, _, width = q.shape
+        q, k, v = (self.transpose(x, (0, 2, 1, 3)) for x in (q, k, v))
+        scores = q @ self.transpose(k, (0, 1, 3, 2)) * (1 / math.sqrt(width))
+        scores = self.arrays.where(self.arrays.tri(tokens, dtype="bool"), scores, -math.inf)
+        return self.transpose(self.softmax(scores, -1) @ v, (0, 2, 1, 3))
+
+    def lstm(self, xs: Array, from_x: Array, from_h: Array, bias: Array) -> Array:
+        """Every output of an LSTM that starts from zeros, for `xs` (step, batch, width)."""
+
+        def step(carry: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
+            h, cell = carry
+            write, keep, new, show = self.split(x + h @ from_h, 4, 1)
+            cell = self.sigmoid(keep) * cell + self.sigmoid(write) * self.tanh(new)
+            h = self.sigmoid(show) * self.tanh(cell)
+            return (h, cell), h
+
+        projected = self.affine(xs, from_x, bias)
+        zeros = self.arrays.zeros_like(projected[0, :, : from_h.shape[0]])
+        return self.scan(step, (zeros, zeros), projected)[1]

@@ -14,7 +14,7 @@ from benchmarks import place
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.engines.engine import Call, Variants
 from benchmarks.timing import time_call, wait_until_idle
-from benchmarks.workloads import WORKLOADS, networks
+from benchmarks.workloads import WORKLOADS, for_compiling
 from benchmarks.workloads.workload import Inputs
 
 PR_SET_THP_DISABLE = 41
@@ -63,7 +63,7 @@ class Worker:
 
     def first_result(self, network: str, scale: float) -> tuple[float, list[float]]:
         """Seconds from a network's graph to its first result; and its value and the norm of its gradient."""
-        workload = next(each for each in networks.WORKLOADS if each.name == network)
+        workload = next(each for each in for_compiling.WORKLOADS if each.name == network)
         compile_and_call = self.engine.code().built_graph(workload, workload.inputs(scale))
         start = time.perf_counter()
         value, *gradients = compile_and_call()

@@ -36,10 +36,14 @@ class Engine:
     #: Whether it runs the models that have a scan, and those that have none.
     scans: bool = False
     plain: bool = True
+    #: Whether it has the layers of whole networks, which `Workload.native` asks for.
+    native: bool = False
 
     def runs(self, workload: Workload | Training) -> bool:
         if isinstance(workload, Training):
             return self.name in workload.engines
+        if workload.native:
+            return self.native and (self.plain or workload.scans)
         return self.scans if workload.scans else self.plain and bool(self.module)
 
     def variants(self, workload: Workload | Training) -> Variants:
@@ -64,11 +68,27 @@ _WHOLE_LOOPS = KEEP_MEMORY | {
 ENGINES = {
     engine.name: engine
     for engine in [
-        Engine("symop", "symop", "with_symop", "static", ("symop",), peer=False, scans=True),
+        Engine("symop", "symop", "with_symop", "static", ("symop",), peer=False, scans=True, native=True),
         Engine(
-            "symop-any", "symop, any batch", "with_symop", "any_batch", ("symop",), peer=False, scans=True
+            "symop-any",
+            "symop, any batch",
+            "with_symop",
+            "any_batch",
+            ("symop",),
+            peer=False,
+            scans=True,
+            native=True,
         ),
-        Engine("jax", "JAX", "with_jax", "jit", ("jax", "jaxlib"), environment=KEEP_MEMORY, scans=True),
+        Engine(
+            "jax",
+            "JAX",
+            "with_jax",
+            "jit",
+            ("jax", "jaxlib"),
+            environment=KEEP_MEMORY,
+            scans=True,
+            native=True,
+        ),
         Engine(
             "jax-whole",
             "JAX, whole loops",
@@ -78,9 +98,20 @@ ENGINES = {
             environment=_WHOLE_LOOPS,
             scans=True,
             plain=False,
+            native=True,
         ),
-        Engine("torch", "PyTorch eager", "with_torch", "eager", ("torch",), environment=KEEP_MEMORY),
-        Engine("torch-compile", "torch.compile", "with_torch", "compiled", ("torch",), environment=_INDUCTOR),
+        Engine(
+            "torch", "PyTorch eager", "with_torch", "eager", ("torch",), environment=KEEP_MEMORY, native=True
+        ),
+        Engine(
+            "torch-compile",
+            "torch.compile",
+            "with_torch",
+            "compiled",
+            ("torch",),
+            environment=_INDUCTOR,
+            native=True,
+        ),
         Engine(
             "pytensor-numba",
             "PyTensor Numba",

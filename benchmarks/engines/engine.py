@@ -27,6 +27,8 @@ Variants = dict[str, Callable[[Inputs], Call]]
 
 def spellings(workload: Workload, written: Namespace, native: Namespace) -> dict[str, Namespace]:
     """The namespaces worth trying: `native` too, if it has a routine for the workload's layer."""
+    if workload.native:
+        return {"native layers": native}
     if workload.layer in vars(type(native)):
         return {"written out": written, "native layer": native}
     return {"written out": written}

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import place
 from benchmarks.engines.engine import Call, Variants, spellings
-from benchmarks.namespace import Array, Namespace, Step
+from benchmarks.namespace import Array, Axis, Namespace, Step
 from benchmarks.workloads.workload import Inputs, Workload, wrt_positions
 
 jax.config.update("jax_platforms", place.device())
@@ -35,6 +35,35 @@ class JaxLayers(Namespace):
         return jax.lax.conv_general_dilated(
             x, kernel[:, None, :], (1,), "VALID", dimension_numbers=layout, feature_group_count=x.shape[2]
         )
+
+    def top(self, x: Array, count: int) -> Array:
+        return jax.lax.top_k(x, count)[1]
+
+    def relu(self, x: Array) -> Array:
+        return jax.nn.relu(x)
+
+    def gelu(self, x: Array) -> Array:
+        return jax.nn.gelu(x, approximate=True)
+
+    def _standardise(self, x: Array, axis: Axis) -> Array:
+        return jax.nn.standardize(x, axis, epsilon=1e-5)
+
+    def conv(self, x: Array, kernel: Array, stride: int = 1, bias: Array | None = None) -> Array:
+        y = jax.lax.conv_general_dilated(
+            x,
+            kernel,
+            (stride, stride),
+            [(len(kernel) // 2,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=x.shape[3] // kernel.shape[2],
+        )
+        return y if bias is None else y + bias
+
+    def max_pool(self, x: Array) -> Array:
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+
+    def causal_attention(self, q: Array, k: Array, v: Array) -> Array:
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
 
 class JaxLoops(Namespace):
@@ -65,6 +94,10 @@ class JaxLoops(Namespace):
 
     def cho_solve(self, factor: Array, b: Array) -> Array:
         return jax.scipy.linalg.cho_solve((factor, True), b)
+
+
+class JaxLoopsAndLayers(JaxLoops, JaxLayers):
+    pass
 
 
 class JaxSmallSystems(JaxLoops):
@@ -128,7 +161,8 @@ def _device_array(value: np.ndarray) -> Array:
 
 
 def _unrolled(workload: Workload, *unrolls: int) -> Variants:
-    variants: Variants = {f"unroll={n}": partial(_build, workload, JaxLoops(n)) for n in unrolls}
+    loops = JaxLoopsAndLayers if workload.native else JaxLoops
+    variants: Variants = {f"unroll={n}": partial(_build, workload, loops(n)) for n in unrolls}
     if workload.layer == "cholesky":
         variants |= {
             f"written out, unroll={n}": partial(_build, workload, JaxSmallSystems(n)) for n in (1, 2)
@@ -138,11 +172,11 @@ def _unrolled(workload: Workload, *unrolls: int) -> Variants:
 
 def whole_loops(workload: Workload) -> Variants:
     """Where a loop is one kernel, there is little overhead left for unrolling to save."""
-    return _unrolled(workload, 1, 2, 4)
+    return _unrolled(workload, 1) if workload.native else _unrolled(workload, 1, 2, 4)
 
 
 def jit(workload: Workload) -> Variants:
     if workload.scans:
-        return _unrolled(workload, 1, 2, 4, 8, 16)
+        return _unrolled(workload, 1, 4) if workload.native else _unrolled(workload, 1, 2, 4, 8, 16)
     choices = spellings(workload, Namespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
     return {name: partial(_build, workload, xp) for name, xp in choices.items()}

@@ -1,4 +1,4 @@
-"""symop, with its defaults and every argument check. Layers are always written out, as a user's would be."""
+"""symop, with its defaults and all its checks. Layers are written out, but for convolution and pooling."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -37,6 +37,14 @@ class SymopNamespace(Namespace):
 
     def cho_solve(self, factor: Array, b: Array) -> Array:
         return so.linalg.cho_solve(factor, b, lower=True)
+
+    def conv(self, x: Array, kernel: Array, stride: int = 1, bias: Array | None = None) -> Array:
+        groups = x.shape[3] // kernel.shape[2]
+        y = so.nn.conv(x, kernel, stride=stride, padding=kernel.shape[0] // 2, groups=groups)
+        return y if bias is None else y + bias
+
+    def max_pool(self, x: Array) -> Array:
+        return so.nn.max_pool(x, 2)
 
 
 def target() -> dict[str, Any]:

@@ -8,14 +8,14 @@ from benchmarks.modes.startup import JAX, RUNS
 from benchmarks.modes.throughput import Row, Timing
 from benchmarks.process import EngineError, EngineProcess, WrongResultError
 from benchmarks.timing import wait_until_idle
-from benchmarks.workloads import networks
+from benchmarks.workloads import for_compiling
 
 METHOD = "Median seconds in a fresh process, from a graph with its gradients to the first result."
 
 
 def measure(rounds: int, scale: float, verbose: bool) -> Iterator[Row]:
     """Yield timings under the names in `RUNS`. An empty cache does not hold even symop's own runtime."""
-    for workload in networks.WORKLOADS:
+    for workload in for_compiling.WORKLOADS:
         timings = {name: Timing() for name in RUNS}
         for _ in range(rounds):
             summaries = {}

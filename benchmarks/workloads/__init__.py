@@ -1,6 +1,6 @@
 """Every workload, by group. To add one, write its model and arguments and list it in a group."""
 
-from benchmarks.workloads import blocks, core, loops, nested, sparse, structured, varied
+from benchmarks.workloads import blocks, core, dense, loops, nested, networks, sparse, structured, varied
 
 GROUPS = {
     "core": core.WORKLOADS,
@@ -9,5 +9,7 @@ GROUPS = {
     "nested": nested.WORKLOADS,
     "sparse": blocks.WORKLOADS + sparse.WORKLOADS,
     "structured": structured.WORKLOADS,
+    "networks": networks.WORKLOADS,
+    "dense": dense.WORKLOADS,
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}

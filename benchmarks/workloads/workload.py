@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,10 +21,13 @@ class Input:
     value: np.ndarray
     wrt: bool = False
     unknown: tuple[str | None, ...] = ()
+    #: Whether it is a layer's weights, whose last axis (the outputs) PyTorch keeps first in memory.
+    weights: bool = False
 
 
 Inputs = dict[str, Input]
 BATCH = ("batch",)
+Size = TypeVar("Size")
 
 
 class Draw:
@@ -34,8 +38,12 @@ class Draw:
         self.dtype = dtype
         self.scale = scale
 
-    def rows(self, at_full_size: int) -> int:
-        return max(3, round(at_full_size * self.scale))
+    def rows(self, at_full_size: int, least: int = 3) -> int:
+        return max(least, round(at_full_size * self.scale))
+
+    def size(self, full: Size, small: Size) -> Size:
+        """A width or a depth. All scales below a half get the same small model, which compiles quickly."""
+        return full if self.scale >= 0.5 else small
 
     def normal(self, *shape: int, mean: float = 0.0, std: float = 1.0) -> np.ndarray:
         return mean + std * self.rng.standard_normal(shape, dtype=self.dtype)
@@ -68,6 +76,9 @@ class Workload:
     frugal_value: Callable[..., float] | None = None
     #: Whether the model uses `Namespace.scan`, which only some engines have. Its rows are then its steps.
     scans: bool = False
+    #: Whether each peer uses every layer that it has, and tries no other spelling. This is for models that
+    #: take long to compile. PyTorch runs these even if they scan, and PyTensor does not run them.
+    native: bool = False
 
     def inputs(self, scale: float = 1.0) -> Inputs:
         """The arguments in the model's order, with `scale` times the usual number of rows."""

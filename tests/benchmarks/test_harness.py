@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import tables
 from benchmarks.__main__ import main
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, with_symop
 from benchmarks.modes.throughput import Row, Timing, alternate
 from benchmarks.process import EngineProcess
 from benchmarks.reference import NumpyNamespace, Reference
@@ -94,3 +94,37 @@ def test_the_tables_mode(capsys: pytest.CaptureFixture[str]) -> None:
 def test_the_search_for_cliffs(capsys: pytest.CaptureFixture[str]) -> None:
     assert main(["cliffs", "--only", "divide,fortran_sum", "--rounds", "1", "--scale", "0.1"]) == 0
     assert "| divide, 100000, int32" in capsys.readouterr().out
+
+
+def test_a_joint_check_notices_an_error_in_any_gradient() -> None:
+    workload = WORKLOADS["pinn"]
+    reference = Reference(workload, 0.01)
+    results = with_symop.build(workload, workload.inputs(0.01)).results()
+    assert reference.joint and reference.disagreement(results) is None
+    for k in range(1, len(results)):
+        for factor in (0, 1.003, 1000):
+            assert "gradient" in reference.disagreement(
+                [*results[:k], results[k] * factor, *results[k + 1 :]]
+            )
+
+
+@pytest.mark.parametrize("name", ["convnet", "resnet8", "mobilenet", "recommender"])
+def test_no_activation_is_near_a_kink(name: str) -> None:
+    margins = []
+
+    class Watching(NumpyNamespace):
+        def relu(self, x: np.ndarray) -> np.ndarray:
+            margins.append(abs(x).min())
+            return super().relu(x)
+
+    workload = WORKLOADS[name]
+    workload.model(Watching(), *(argument.value for argument in workload.inputs(0.45).values()))
+    assert min(margins) > 1e-4
+
+
+def test_which_peers_run_the_networks() -> None:
+    def peers(name: str) -> set[str]:
+        return {engine.name for engine in ENGINES.values() if engine.peer and engine.runs(WORKLOADS[name])}
+
+    assert peers("convnet") == {"jax", "torch", "torch-compile"}
+    assert peers("lstm") == peers("convnet") | {"jax-whole"}

@@ -11,7 +11,7 @@ import symop.tensor as st
 from symop.graph.errors import InvalidValueError
 from symop.graph.origin import located
 from symop.nn.windows import Windows, as_images, offsets, per_axis, space_slice
-from symop.tensor.arithmetic import as_float
+from symop.tensor.elemwise import coerce, result_type
 
 
 def _pooled(
@@ -23,7 +23,8 @@ def _pooled(
     padding: Any,
     channels_first: bool,
 ) -> Any:
-    x = as_images(as_float(x), channels_first)
+    x = st.as_tensor(x)
+    x = as_images(coerce(x, result_type(x, 1.0)), channels_first)
     rank = x.ndim - 2
     window = per_axis(window, rank, "window")
     stride = window if stride is None else per_axis(stride, rank, "stride")
@@ -43,6 +44,10 @@ def _pooled(
         )
     else:
         y = combine(st.stack([windows.at(offset) for offset in offsets(window)], -2), -2)
+    if fill == -math.inf and windows.padded.type.shape != x.type.shape:
+        # A maximum of -inf ties with the padding. Scaling leaves it -inf, and makes up for the lost shares.
+        inside = _pooled(st.mean, 0, st.ones((1, *x.shape[1:-1], 1), x.dtype), window, stride, padding, False)
+        y = y * st.where(y == fill, 1 / inside, 1)
     return st.moveaxis(y, -1, 1) if channels_first else y
 
 
@@ -52,7 +57,8 @@ def max_pool(
     """The greatest element of each window on images `(batch, *space, channels)`. Ties share the gradient.
 
     `window` is an int, or one for each space axis, and is also the default `stride`. The other arguments are
-    `conv`'s. The padding counts as -inf. `max_pool(x, 2)` halves each side.
+    `conv`'s. The padding counts as -inf, but takes no share. Integers become float64, as in `conv`.
+    `max_pool(x, 2)` halves each side.
     """
     return _pooled(st.max, -math.inf, x, window, stride, padding, channels_first)
 

@@ -107,6 +107,15 @@ def test_pooling_shares_the_gradient_among_ties(seed, target):
         assert_allclose(result, expected, atol=1e-12)
 
 
+def test_pooling_promotes_as_a_convolution_does():
+    for dtype in ("bool", "int8", "int32", "float32"):
+        x = np.array([1, 0, 0, 127, 127, 125]).astype(dtype).reshape(1, 6, 1)
+        wanted = so.nn.conv(x, x[:, :1]).dtype
+        for pool, reduce in ((so.nn.max_pool, np.max), (so.nn.avg_pool, np.mean)):
+            expected = reduce(x.astype(wanted).reshape(1, 2, 3, 1), 2)
+            np.testing.assert_array_equal(pool(x, 3).eval({}), expected, strict=True)
+
+
 def test_same_padding_keeps_the_length_over_the_stride():
     x, w = st.tensor("x", shape=(1, None, 1)), np.arange(1.0, 5).reshape(4, 1, 1)
     outputs = [

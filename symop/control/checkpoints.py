@@ -1,7 +1,9 @@
 """Work that is done again for a gradient, so that its intermediates need not be kept.
 
-A cond's gradient is another cond, which computes its branch afresh, and no rule moves work into or out of a
-branch. So a checkpoint is a cond whose predicate is true, but not known to be.
+A cond's gradient is another cond, which computes its branch afresh, and nothing in a branch is merged with
+work outside it. So a checkpoint is a cond whose predicate is true, but not known to be. A rule does move the
+last scatter of a sparse gradient behind the branch (`scatter_after_cond`), but that keeps only its indices
+and values.
 """
 
 from __future__ import annotations
@@ -61,21 +63,19 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fn)
     def checkpointed(*arguments: Any, **keywords: Any) -> Any:
-        made: list[Any] = []
+        values: list[Any] = []
+        tree: Any = None
 
-        def compute() -> list[Any]:
-            made.extend(flatten(fn(*arguments, **keywords)))
-            return list(filter(_has_intermediates, made[0]))
+        def compute() -> dict[int, Any]:
+            nonlocal values, tree
+            values, tree = flatten(fn(*arguments, **keywords))
+            return {k: x for k, x in enumerate(values) if _has_intermediates(x)}
 
-        def never() -> list[Any]:
-            return [st.zeros_like(x) for x in made[0] if _has_intermediates(x)]
+        def never() -> dict[int, Any]:
+            return {k: st.zeros_like(x) for k, x in enumerate(values) if _has_intermediates(x)}
 
-        passed = iter(cond(Checkpoint()(), compute, never))
-        values, tree = made
-        results = [next(passed) if _has_intermediates(x) else x for x in values]
-        for x, result in zip(values, results, strict=True):
-            if x is not result:
-                result.weak = x.weak
-        return tree.unflatten(results)
+        for k, result in cond(Checkpoint()(), compute, never).items():
+            result.weak, values[k] = values[k].weak, result
+        return tree.unflatten(values)
 
     return checkpointed

@@ -104,6 +104,12 @@ def test_numbers_and_lengths_leave_a_checkpoint_as_they_are():
     assert so.checkpoint(lambda: 3)() == 3
 
 
+def test_many_results_leave_a_checkpoint_in_their_places():
+    v = st.vector("v")
+    results = so.checkpoint(lambda a: {"terms": [a * k if k % 5 else k for k in range(13)]})(v)["terms"]
+    assert so.function([v], st.hstack(results), target="numpy")([1.0]).tolist() == list(range(13))
+
+
 @pytest.mark.parametrize(("rows", "steps"), [(9, 5), (1000, 3000)])
 def test_a_lookup_in_a_scan_with_checkpoints_has_the_plain_gradient(rows, steps):
     x, table, tokens = st.vector("x"), st.matrix("table"), st.vector("tokens", dtype="int64")

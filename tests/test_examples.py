@@ -13,6 +13,7 @@ import scipy.special
 import symop as so
 import symop.tensor as st
 from examples import digits, digits_conv, gpt2, language_model, nile, ode_fit
+from tests.plain_gpt2 import logits_of_gpt2
 
 
 def test_the_demo_reports_its_accuracy_rewrites_and_times(tmp_path):
@@ -100,32 +101,6 @@ def test_the_ode_example_finds_the_least_squares_fit_of_solve_ivp(tmp_path):
 
 def test_the_convolutional_network_learns_the_digits():
     assert digits_conv.main() >= 0.97
-
-
-def logits_of_gpt2(w, tokens, layers, heads):
-    """For one sequence, token by token and head by head."""
-
-    def norm(name, x):
-        centred = x - x.mean(-1, keepdims=True)
-        return centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * w[f"{name}.weight"] + w[f"{name}.bias"]
-
-    def dense(name, x):
-        return x @ w[f"{name}.weight"] + w[f"{name}.bias"]
-
-    h = w["wte.weight"][tokens] + w["wpe.weight"][: len(tokens)]
-    for layer in range(layers):
-        q, k, v = np.split(dense(f"h.{layer}.attn.c_attn", norm(f"h.{layer}.ln_1", h)), 3, 1)
-        mixed = np.zeros_like(h)
-        for t in range(len(tokens)):
-            for part in np.split(np.arange(h.shape[1]), heads):
-                scores = k[: t + 1, part] @ q[t, part] / np.sqrt(len(part))
-                mixed[t, part] = scipy.special.softmax(scores) @ v[: t + 1, part]
-        h = h + dense(f"h.{layer}.attn.c_proj", mixed)
-        u = dense(f"h.{layer}.mlp.c_fc", norm(f"h.{layer}.ln_2", h))
-        h = h + dense(
-            f"h.{layer}.mlp.c_proj", u * (1 + np.tanh(np.sqrt(2 / np.pi) * (u + 0.044715 * u**3))) / 2
-        )
-    return norm("ln_f", h) @ w["wte.weight"].T
 
 
 def test_gpt2_has_the_logits_of_a_plain_loop_and_learns():

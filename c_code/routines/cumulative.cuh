@@ -64,6 +64,26 @@ template <class T> struct so_running_recurrence {
     SO_INLINE T value() const { return (T)last; }
 };
 
+/* A recurrence in which nothing crosses a link of zero, not even an inf or a NaN. */
+template <class T> struct so_running_cut_recurrence {
+    static constexpr bool LINKED = true;
+    typedef so_running_recurrence<T> R;
+    typename R::W::factor slope;
+    typename R::W::sum last;
+    bool empty, cut;
+    static SO_INLINE so_running_cut_recurrence from(R whole, bool cut) { return {whole.slope, whole.last, whole.empty, cut}; }
+    static SO_INLINE so_running_cut_recurrence none() { return from(R::none(), false); }
+    static SO_INLINE so_running_cut_recurrence of(T link, T term) { return from(R::of(link, term), link == 0); }
+    SO_INLINE so_running_cut_recurrence then(so_running_cut_recurrence next) const {
+        if (next.cut) return next;
+        R whole = R{slope, last, empty}.then({next.slope, next.last, next.empty});
+        /* Within a run a piece may have no terms of its own, and an infinite slope must not make NaN of that. */
+        if (!cut && last == 0) whole.last = next.last;
+        return from(whole, cut);
+    }
+    SO_INLINE T value() const { return (T)last; }
+};
+
 /* Each line has a team of `depth` threads that lie `width` apart, both powers of two, and is cut into `parts`. */
 struct so_sweep_shape { i64 outer, n, inner, reverse, width, depth, parts; };
 

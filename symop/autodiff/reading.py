@@ -27,6 +27,7 @@ from symop.graph.origin import located
 from symop.rewrite.patterns import uniform_value
 from symop.tensor import scalars
 from symop.tensor.broadcast import BroadcastTo, SumTo, sum_like
+from symop.tensor.combining import ScatterCombine
 from symop.tensor.cumulative import CumProd, CumSum, Recurrence
 from symop.tensor.elemwise import Broadcasting, Cast, Where
 from symop.tensor.joining import Concatenate
@@ -37,6 +38,7 @@ from symop.tensor.scatter import Gather, Scatter, UpdateSlice
 from symop.tensor.segments import SegmentSum
 from symop.tensor.sliding import SlidingProduct, shapes_of
 from symop.tensor.views import DimShuffle, Reshape, Selection, Slice, Unchanged
+from symop.tensor.window_views import SlidingWindow
 
 _CHOOSING = (scalars.maximum, scalars.minimum, scalars.fmax, scalars.fmin)
 _ADDING = (scalars.add, scalars.subtract, scalars.negative, scalars.positive, scalars.differentiated_as)
@@ -51,6 +53,8 @@ def keeps_zeros(node: Apply) -> bool:
     if op in (scalars.multiply, scalars.divide):
         factors = [uniform_value(x) for x in node.inputs[op == scalars.divide :]]
         return any(c is not None and np.finfo(np.float32).tiny <= abs(c) < math.inf for c in factors)
+    if isinstance(op, ScatterCombine):
+        return op.combine in _CHOOSING
     if isinstance(op, Reduce):
         return op.combine == scalars.add
     return isinstance(op, _MOVING) or op in _ADDING or op in _CHOOSING
@@ -270,6 +274,34 @@ def _gather(op: Gather, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
 def _scatter(op: Scatter, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
     indexed = range(len(node.inputs) - 2)
     return _counted(node, flows, needs, _all_but(node, indexed), [0, 1] if op.mode == "set" else [])
+
+
+@pull_back.register
+def _scatter_combine(
+    op: ScatterCombine, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
+) -> list[Flow]:
+    (x, _, *indices), mask = node.inputs, flows[0].mask
+    wide = varying_axes(mask).union(range(len(indices)))
+    picked = None if mask is None else Gather()(masks.spread(mask, x, wide), *indices)
+    reads = [mask, picked, *[None] * len(indices)]
+    if op.combine == scalars.multiply:
+        return through_product(node, flows, reads)
+    return _moved(node, flows, needs, lambda k: masks.both(reads[k], masks.Chosen()(op.chosen(node)[k])))
+
+
+@pull_back.register
+def _sliding_window(
+    op: SlidingWindow, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
+) -> list[Flow]:
+    def read(_: int) -> Any:
+        x, result, mask = node.inputs[0], node.outputs[0], flows[0].mask
+        if not {op.axis, x.ndim}.intersection(varying_axes(mask)):
+            return None if mask is None else st.squeeze(mask, -1)
+        wide = masks.spread(mask, result, varying_axes(mask) | {op.axis, x.ndim})
+        lengths = [x.shape[axis] if axis == op.axis else wide.shape[axis] for axis in range(x.ndim)]
+        return masks.settled(op.vjp(op.make_node(st.zeros(lengths, "bool"), node.inputs[1]), [wide])[0])
+
+    return _moved(node, flows, needs, read)
 
 
 @pull_back.register(Concatenate)

@@ -11,6 +11,7 @@ from symop.batching.axes import aligned, all_mapped, batch_length, entry_numbers
 from symop.batching.table import batches
 from symop.graph.lengths import product, typical
 from symop.tensor.checks import Assert, CheckIndex, checked_index
+from symop.tensor.combining import ScatterCombine
 from symop.tensor.ranges import Iota
 from symop.tensor.scatter import Gather, Scatter, UpdateSlice
 from symop.tensor.searching import SearchSorted
@@ -34,11 +35,12 @@ def _gather(op: Gather, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
     return op(x, *_with_entry_numbers(indices, mapped[1:], x.shape[0]))
 
 
-@batches(Scatter)
-def _scatter(op: Scatter, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
+@batches(Scatter, ScatterCombine)
+def _scatter(op: Scatter | ScatterCombine, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
     length = batch_length(inputs, mapped)
     x, values = all_mapped(inputs[:2], mapped[:2], length)
-    return Scatter(op.mode)(x, values, *_with_entry_numbers(inputs[2:], mapped[2:], length))
+    op = Scatter(op.mode) if isinstance(op, Scatter) else op
+    return op(x, values, *_with_entry_numbers(inputs[2:], mapped[2:], length))
 
 
 def _shifted(part: Slice) -> Slice:

@@ -23,6 +23,7 @@ from symop.tensor.searching import ArgSort, FlatNonzero
 from symop.tensor.shapes import AsLength, Position, ShapeAt
 from symop.tensor.sliding import SlidingProduct
 from symop.tensor.views import DimShuffle, Reshape, SpecifyShape, Unchanged, dimshuffle, reshape
+from symop.tensor.window_views import SlidingWindow
 
 _AFTER_FIRST = slice(1, None)
 
@@ -76,6 +77,11 @@ def _plain_integers(op: AsLength, inputs: Sequence[Any], mapped: Sequence[bool])
 @batches(DimShuffle)
 def _dimshuffle(op: DimShuffle, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
     return dimshuffle(inputs[0], [0, *(None if axis is None else axis + 1 for axis in op.pattern)])
+
+
+@batches(SlidingWindow, lengths=_AFTER_FIRST)
+def _sliding_window(op: SlidingWindow, inputs: Sequence[Any], mapped: Sequence[bool]) -> Any:
+    return SlidingWindow(op.axis + 1)(*inputs)
 
 
 @batches(Reshape, SpecifyShape, lengths=_AFTER_FIRST)

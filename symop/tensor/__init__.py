@@ -80,6 +80,7 @@ from symop.tensor.joining import (
 )
 from symop.tensor.padding import pad
 from symop.tensor.products import matmul
+from symop.tensor.ranking import top_k
 from symop.tensor.rearranging import (
     atleast_1d,
     atleast_2d,
@@ -183,6 +184,7 @@ from symop.tensor.taking import diag, diagonal, take, take_along_axis, trace, tr
 from symop.tensor.tiling import repeat, roll, tile
 from symop.tensor.variable import SharedVariable, TensorConstant, TensorType, TensorVariable
 from symop.tensor.views import expand_dims, reshape, specify_shape, swapaxes, transpose
+from symop.tensor.window_views import sliding_window_view
 
 newaxis = None
 
@@ -218,11 +220,12 @@ __all__ = [
     "newaxis", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi",
     "polygamma", "positive", "pow", "power", "prod", "ptp", "rad2deg", "radians", "ravel", "reciprocal",
     "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round", "scalar", "searchsorted",
-    "shape", "sigmoid", "sign", "signbit", "sin", "sinh", "size", "softmax", "softplus", "sort",
-    "specify_shape", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
-    "take", "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor4", "tensordot", "tile", "trace",
-    "transpose", "tri", "tril", "triu", "true_divide", "trunc", "unstack", "var", "vdot", "vecdot",
-    "vector", "vstack", "where", "xlog1py", "xlogy", "zeros", "zeros_like",
+    "shape", "sigmoid", "sign", "signbit", "sin", "sinh", "size", "sliding_window_view", "softmax",
+    "softplus", "sort", "specify_shape", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
+    "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor4",
+    "tensordot", "tile", "top_k", "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc",
+    "unstack", "var", "vdot", "vecdot", "vector", "vstack", "where", "xlog1py", "xlogy", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 _publish(globals(), __all__, ("as_tensor", "matrix", "scalar", "tensor", "tensor3", "tensor4", "vector"))

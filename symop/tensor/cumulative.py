@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -123,6 +123,7 @@ class Recurrence(_Sweep):
     """
 
     reverse: bool = False
+    _name: ClassVar[str] = "recurrence"
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         a, b = node.inputs
@@ -140,23 +141,37 @@ class Recurrence(_Sweep):
         result = inputs[1].copy()
         a, y = (np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1] for x in (inputs[0], result))
         for i in range(len(a)):
-            y[i + 1] += a[i] * y[i]
+            y[i + 1] += self._carried(a[i], y[i])
         return [result]
 
+    def _carried(self, link: Array, last: Array) -> Any:
+        return link * last
+
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        y, back = node.outputs[0], Recurrence(self.axis, not self.reverse)(node.inputs[0], grads[0])
+        y, back = node.outputs[0], replace(self, reverse=not self.reverse)(node.inputs[0], grads[0])
         lower, upper = (back, y) if self.reverse else (y, back)
         return [lower[_head(self.axis)] * upper[_tail(self.axis)], back]
 
     def lowering(self, node: Apply) -> Definition:
-        return self._routine(node, "recurrence", int(self.reverse))
+        return self._routine(node, self._name, int(self.reverse))
 
     def cuda_lowering(self, node: Apply) -> DeviceRoutine:
         """How it runs on a GPU."""
-        return self._device_routine(node, "recurrence", self.reverse)
+        return self._device_routine(node, self._name, self.reverse)
 
     def __str__(self) -> str:
-        return f"recurrence{{axis={self.axis}{', reverse' * self.reverse}}}"
+        return f"{self._name}{{axis={self.axis}{', reverse' * self.reverse}}}"
+
+
+@stable("cut_recurrence", axis=AXIS, reverse=FLAG)
+@dataclass(frozen=True)
+class CutRecurrence(Recurrence):
+    """A recurrence that a link of zero cuts in two: not even an inf or a NaN gets across."""
+
+    _name: ClassVar[str] = "cut_recurrence"
+
+    def _carried(self, link: Array, last: Array) -> Any:
+        return link * np.where(link == 0, 0, last)
 
 
 def _delayed(products: Any, axis: int) -> Any:

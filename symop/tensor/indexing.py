@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.dtypes import is_float
+from symop.graph.dtypes import is_float, is_integer
 from symop.graph.errors import DTypeError, IndexingError, IndexShapeError, SymopError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
@@ -17,9 +17,11 @@ from symop.graph.reliance import is_literal, value_of
 from symop.graph.requirements import describe
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import checked_index, require
-from symop.tensor.elemwise import coerce, result_type, where
+from symop.tensor.combining import ScatterCombine
+from symop.tensor.elemwise import Elemwise, cast, coerce, result_type, where
 from symop.tensor.inputs import as_tensor, constant
 from symop.tensor.ranges import Iota
+from symop.tensor.scalars import add, maximum, minimum, multiply
 from symop.tensor.scatter import Gather, Mode, Scatter, UpdateSlice
 from symop.tensor.shapes import Position, as_length
 from symop.tensor.slices import Run, resolve
@@ -199,13 +201,17 @@ class _Selection:
         sliced = self._sliced()
         return dimshuffle(Gather()(sliced, *self.indices) if self.indices else sliced, self.pattern)
 
-    def put(self, values: Any, mode: Mode) -> Any:
-        """`self.x` with `values`, which broadcast to the selection, set or added."""
+    def put(self, values: Any, how: Elemwise | None) -> Any:
+        """`self.x` with `values`, which broadcast to the selection, set there or else combined by `how`."""
         values = dimshuffle(_stretch(values, self.get().shape), DimShuffle(self.pattern).inverse(self.rank))
+        mode: Mode = "add" if how is add else "set"
         if self.indices:
-            values, mode = Scatter(mode)(self._sliced(), values, *self.indices), "set"
+            op = Scatter(mode) if how is None or how is add else ScatterCombine(how)
+            values, mode = op(self._sliced(), values, *self.indices), "set"
             if not self.cuts:
                 return values
+        elif how is not None and how is not add:
+            values = how(self._sliced(), values)
         return UpdateSlice(self.part, mode)(self.x, values, *(self.cuts[a].start for a in self.part.axes))
 
 
@@ -237,25 +243,55 @@ class Elements:
 
     def set(self, values: Any) -> Any:
         """The tensor with `values` in these places. Where an index repeats, the last value wins."""
-        return self._update(values, "set")
+        return self._update(values, None)
 
     def add(self, values: Any) -> Any:
         """The tensor with `values` added to these places. Where an index repeats, they accumulate."""
-        dtype = self._x.dtype
-        if not np.can_cast(result_type(self._x, values), dtype, "same_kind"):
-            values = as_tensor(values)
-            message = f"cannot add {describe(values)} ({values.dtype}) into {describe(self._x)} ({dtype})"
-            raise DTypeError(located(message))
-        return self._update(values, "add")
+        self._check_kind(values, "add")
+        return self._update(values, add)
 
-    def _update(self, values: Any, mode: Mode) -> Any:
+    def multiply(self, values: Any) -> Any:
+        """The tensor with these places multiplied by `values`, which broadcast to the shape of `x[index]`.
+
+        Where an index repeats, every factor counts: `ones(3).at[[0, 0, 2]].multiply([2, 3, 4])` is [6, 1, 4].
+        The gradient never divides, so zeros do no harm.
+        """
+        return self._combine(values, multiply, "multiply")
+
+    def max(self, values: Any) -> Any:
+        """The tensor with these places raised to `values`, which broadcast to the shape of `x[index]`.
+
+        Where an index repeats, the greatest wins: `zeros(3).at[[0, 0, 2]].max([2, 3, -4])` is [3, 0, 0]. A
+        NaN beats any number. Tied maxima, the old element among them, share the gradient equally.
+        """
+        return self._combine(values, maximum, "take the maximum of")
+
+    def min(self, values: Any) -> Any:
+        """As `max`, but the least wins: `zeros(3).at[[0, 0, 2]].min([2, 3, -4])` is [0, 0, -4]."""
+        return self._combine(values, minimum, "take the minimum of")
+
+    def _check_kind(self, values: Any, action: str) -> None:
+        x = self._x
+        if not np.can_cast(result_type(x, values), x.dtype, "same_kind"):
+            values = as_tensor(values)
+            message = f"cannot {action} {describe(values)} ({values.dtype}) into {describe(x)} ({x.dtype})"
+            raise DTypeError(located(message))
+
+    def _combine(self, values: Any, how: Elemwise, action: str) -> Any:
+        self._check_kind(values, action)
+        x, dtype = self._x, self._x.dtype
+        # Wider integers are compared as they are, since narrowing them would wrap. Loops combine no bools.
+        wide = "uint8" if dtype == "bool" else result_type(x, values) if is_integer(dtype) else dtype
+        return cast(Elements(cast(x, wide), self._items)._update(values, how), dtype)
+
+    def _update(self, values: Any, how: Elemwise | None) -> Any:
         x, (mask, *rest) = self._x, self._items
         values = coerce(values, x.dtype)
         if _is_mask(mask) and len(rest) == 1 and values.ndim <= x.ndim - mask.ndim:
             # Every chosen place gets the same values, so there is no need to count them.
             chosen = specify_shape(_fitted(mask, mask, x, 0), x.shape[: mask.ndim])
             values = broadcast_to(values, x.shape[mask.ndim :]) if values.ndim else values
-            return where(_along(chosen, 0, x.ndim), values if mode == "set" else x + values, x)
+            return where(_along(chosen, 0, x.ndim), values if how is None else how(x, values), x)
         selection = _Selection(x, self._items)
-        result = selection.put(values, mode)
+        result = selection.put(values, how)
         return result if result.ndim == x.ndim else result.reshape(x.shape)

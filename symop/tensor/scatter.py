@@ -45,7 +45,7 @@ def is_few(part: Variable, whole: Variable) -> bool:
 
 def touches_few(node: Apply) -> bool:
     """Whether a node reads or writes a few elements of its first input. A moving slice is taken to."""
-    edits = isinstance(node.op, Scatter | UpdateSlice)
+    edits = isinstance(node.op, IndexedEdit | UpdateSlice)
     part, whole = node.inputs[1] if edits else node.outputs[0], node.inputs[0]
     if isinstance(node.op, Slice | UpdateSlice) and depends_on_data(*part.type.shape):
         starts = node.inputs[2:] if edits else node.inputs[1::2]
@@ -141,23 +141,20 @@ class Gather(Named, Selection):
         return f"{operands[0]}[{', '.join(operands[1:])}]"
 
 
-@stable("scatter", mode=one_of("set", "add"), distinct=FLAG)
-@dataclass(frozen=True)
-class Scatter(Primitive):
-    """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
+def flat_places(x: Any, indices: Sequence[Any], shape: Sequence[Any]) -> Any:
+    """A vector with one number for each place in `x` that indices, which broadcast to `shape`, name."""
+    places = indices[0]
+    for index, n in zip(indices[1:], x.shape[1:], strict=False):
+        places = places * n + index
+    return st.ravel(st.broadcast_to(places, shape))
 
-    mode: Mode
-    #: That the indices are vectors which, taken together, name no place twice.
-    distinct: bool = False
+
+class IndexedEdit(Primitive):
+    """An op on `(x, values, i, j, ...)` that changes `x[i, j, ...]`, whose shape the values have."""
 
     def accepts(self, x: Any, values: Any, *indices: Any) -> bool:
         rank = max((index.ndim for index in indices), default=0) + x.ndim - len(indices)
         return Gather().accepts(x, *indices) and is_of(values, x.dtype, rank)
-
-    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
-        x, values, *indices = inputs
-        distinct = self.distinct and len(indices) == 1 and guards.are_distinct(indices[0])
-        return Scatter(self.mode, distinct).make_node(x, values, *guards.indices(indices, x))
 
     def requirements(self, node: Apply) -> Iterator[Requirement]:
         x, values, *indices = node.inputs
@@ -165,6 +162,33 @@ class Scatter(Primitive):
         shape = broadcast_shape([index.type.shape for index in indices]) + x.type.shape[len(indices) :]
         for found, needed in zip(values.type.shape, shape, strict=True):
             yield Requirement("equal", found, needed, lambda m, n: f"cannot put {m} values in {n} places")
+
+    def edits(self, node: Apply) -> Mapping[int, int]:
+        return {0: 0}
+
+    def _assembled(self, node: Apply, combine: Function | None, distinct: bool = False) -> Definition:
+        locate, values = _Locator(node.inputs[2:]), node.inputs[1]
+
+        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
+            return locate(operands[2:], point), operands[1](point)
+
+        ordered = combine is None and not distinct
+        return Assembled(0, [Pass(values.type.shape, write, combine, ordered, distinct)])
+
+
+@stable("scatter", mode=one_of("set", "add"), distinct=FLAG)
+@dataclass(frozen=True)
+class Scatter(IndexedEdit):
+    """`x` with `values` set at, or added to, `x[i, j, ...]`, whose shape they have. See Gather."""
+
+    mode: Mode
+    #: That the indices are vectors which, taken together, name no place twice.
+    distinct: bool = False
+
+    def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
+        x, values, *indices = inputs
+        distinct = self.distinct and len(indices) == 1 and guards.are_distinct(indices[0])
+        return Scatter(self.mode, distinct).make_node(x, values, *guards.indices(indices, x))
 
     def perform(self, node: Apply, inputs: Sequence[Array]) -> list[Any]:
         result, values, *indices = inputs
@@ -216,27 +240,14 @@ class Scatter(Primitive):
             return st.moveaxis(~st.any(repeated, -1), -1, axis)
         if not at_most(product(x.type.shape[: len(indices)]), _DENSE_PER_INDEXED * product(lengths)):
             # So does sorting them, however large the array turns out to be.
-            places = indices[0]
-            for index, n in zip(indices[1:], x.shape[1:], strict=False):
-                places = places * n + index
-            order = st.argsort(places := st.ravel(st.broadcast_to(places, shape)))
+            order = st.argsort(places := flat_places(x, indices, shape))
             ends = st.diff(Gather()(places, order), append=-1) != 0
             return st.reshape(Scatter("set", distinct=True)(st.zeros_like(ends), ends, order), shape)
         turn = st.reshape(st.ranges.Iota()(math.prod(shape)), shape)
         return Gather()(self(st.zeros(x.shape[: len(indices)], "int64"), turn, *indices), *indices) == turn
 
-    def edits(self, node: Apply) -> Mapping[int, int]:
-        return {0: 0}
-
     def lowering(self, node: Apply) -> Definition:
-        locate, values = _Locator(node.inputs[2:]), node.inputs[1]
-
-        def write(operands: Sequence[Reader], point: Point) -> tuple[Point, Expr]:
-            return locate(operands[2:], point), operands[1](point)
-
-        combine = _combine(self.mode, values.dtype)
-        ordered = combine is None and not self.distinct
-        return Assembled(0, [Pass(values.type.shape, write, combine, ordered, self.distinct)])
+        return self._assembled(node, _combine(self.mode, node.inputs[0].dtype), self.distinct)
 
     def __str__(self) -> str:
         return f"scatter{{{self.mode}{', distinct' * self.distinct}}}"

@@ -8,7 +8,7 @@ import symop as so
 import symop.tensor as st
 from symop import linalg
 from symop.loops import c_files
-from symop.tensor.cumulative import Recurrence
+from symop.tensor.cumulative import CutRecurrence, Recurrence
 from tests.cuda.resources import has_compiler, resource_usage
 from tests.tensor.harness import EXHAUSTIVE
 
@@ -21,7 +21,7 @@ def test_no_spills(dtype, architecture):
     a, x = st.matrix("a", dtype=dtype), st.vector("x", dtype=dtype)
     outputs = [a @ a, x[st.argsort(x)], st.searchsorted(x, a), st.flatnonzero(x), Recurrence(0)(x[1:], x)]
     outputs += [linalg.convolve(x, x), linalg.cholesky(a), linalg.solve(a, x), linalg.det(a)]
-    outputs.append(linalg.eigh(st.specify_shape(a[:6, :6], (6, 6)))[0])
+    outputs += [linalg.eigh(st.specify_shape(a[:6, :6], (6, 6)))[0], CutRecurrence(0)(x[1:], x)]
     f = so.function([a, x], outputs, target="cuda")
     assert "on the host" not in f.explain(full=True)
     usage = resource_usage(f.source, architecture)

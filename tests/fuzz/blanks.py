@@ -113,6 +113,11 @@ class Blanks(dict):
         """The length of `{axis}`."""
         return f"{self.value}.shape[{self['axis']}]"
 
+    def _few(self):
+        """A count of elements that `{axis}` has in every call."""
+        require(not self.value.ragged)
+        return min(self.w.choice([1, 2, 3, 9]), *self.shape[self["axis"]])
+
     def _before(self):
         """The start of an index whose next item is for `{axis}`."""
         return ":, " * self["axis"]

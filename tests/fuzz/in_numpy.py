@@ -37,6 +37,22 @@ class _At:
         np.add.at(flat, places, self.noise.round(values, -2, _drift(len(places) / max(len(flat), 1))))
         return flat.reshape(self.x.shape)
 
+    def _combined(self, ufunc, values):
+        flat, places, values = self._places(values)
+        ufunc.at(flat, places, values)
+        return flat.reshape(self.x.shape)
+
+    multiply = functools.partialmethod(_combined, np.multiply)
+    max = functools.partialmethod(_combined, np.maximum)
+    min = functools.partialmethod(_combined, np.minimum)
+
+
+def top_k(x, k, axis=-1):
+    assert 0 <= k <= x.shape[axis]
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    indices = np.argsort(-ranks, axis, kind="stable").take(np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
 
 def _drift(count):
     """How much more than a single rounding may be lost by adding so many numbers one after another."""
@@ -152,6 +168,8 @@ _NAMES = {
             sparse_block_dot,
             astype,
             blend,
+            top_k,
+            np.lib.stride_tricks.sliding_window_view,
         )
     },
     **{dtype: dtype for dtype in FLOATS + INTEGERS},

@@ -20,6 +20,7 @@ EXACT = {
     "tile", "repeat", "pad", "concatenate", "stack", "take", "take_along_axis", "diagonal", "tril", "triu",
     "set", "where", "maximum", "minimum", "fmax", "clip", "abs", "sign", "floor", "ceil", "rint", "copysign",
     "max", "min", "argmax", "argmin", "sort", "argsort", "searchsorted", "flatnonzero", "zeros_like",
+    "top_k", "sliding_window_view",
 }  # fmt: skip
 _POOL = np.random.default_rng(0).uniform(-1, 1, 2**20 + 7)
 

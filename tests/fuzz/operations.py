@@ -81,7 +81,9 @@ OPERATIONS = ELEMENTWISE | {
     "neighbours": (3, [
         "{f}[{before}1:] - {f}[{before}:-1]", "{x}[{before}2:] * {x}[{before}:-2] + {x}[{before}1:-1]",
         "roll({x}, {shift}, {axis})", "{x} * roll({x}, {shift}, {axis})", "{x} + flip({x}, {axis})",
-        "diff({x}, axis={axis})", "{x}[{before}:{n} // 2]",
+        "diff({x}, axis={axis})", "{x}[{before}:{n} // 2]", "sliding_window_view({x}, {few}, {axis})",
+        "sum(sliding_window_view({x}, {few}, {axis}), -1)",
+        "max(sliding_window_view({x}, {few}, {axis}), -1)",
     ]),
     "gather": (4, [*["{x}[{index}]"] * 5, "take_along_axis({x}, {along}, {axis})"]),
     "scatter": (9, [
@@ -89,6 +91,9 @@ OPERATIONS = ELEMENTWISE | {
         "{x}.at[{part}].{write}({x}[{part}] * {fill})", "zeros_like({x}).at[{part}].add({fill})",
         "{f}.at[{part}].{write}(1)", "{x}.at[{before}::-1].{write}({same})",
         "{x}.at[{before}0].set({x}[{before}-1]).at[{before}-1].set({x}[{before}0])",
+        "{x}.at[{part}].max({fill})", "{x}.at[{part}].min({fill})",
+        "{x}.at[{slices}].multiply({same}[{slices}])",
+        "{x}.at[{part}].multiply(astype(cos({fill}), {dtype}))",
     ]),
     "joining": (3, [
         "concatenate([{x}, {extension}], {axis})", "concatenate([{extension}, {x}, {extension2}], {axis})",
@@ -103,13 +108,15 @@ OPERATIONS = ELEMENTWISE | {
     "cumulative": (3, ["cumsum({x}, {axis})", "cumsum({x}[::-1], {axis})", "cumprod({x}, {short})"]),
     "order": (2, [
         "sort({x}, {axis})", "argsort({x}, {axis})", "take_along_axis({same}, argsort({x}, {axis}), {axis})",
-        "searchsorted(sort({x}), {vector})",
+        "searchsorted(sort({x}), {vector})", "top_k({x}, {few}, {axis})[{either}]",
+        "top_k({x}, {n} // 2, {axis})[{either}]",
     ]),
     "lengths from data": (3, [
         *["{ragged}{x}[{mask}]"] * 3, "{ragged}flatnonzero({mask})", "{ragged}{x}[{mask}] * {same}[{mask}]",
         "sum(sin({f}[{mask}]), 0)", "{x}.at[{mask}].{write}({same}[{mask}])", "{x}.at[{mask}].set(0)",
         "{ragged}{x}[{before}{bound}:]", "{ragged}{x}[{before}:{bound}]",
         "{ragged}repeat({x}, {counts}, {axis})", "{ragged}{x}[{before}{start}:{start} + 2]",
+        "{x}.at[{mask}].max({same}[{mask}])",
     ]),
     "linear algebra": (2, [
         "cholesky({definite})", "solve({definite}, {x})", "inv({definite})", "det({definite})",

@@ -1,6 +1,7 @@
 """The checks of random programs can fail: faults that are put in on purpose are found, and shrunk."""
 
 import itertools
+import re
 
 import pytest
 
@@ -50,7 +51,9 @@ def test_a_kink_is_not_compared():
 
 
 def test_a_failure_is_shrunk_to_a_few_lines_that_run():
-    seed = next(s for s in itertools.count() if "= sin(" in program(s) and program(s).count("\n") > 10)
+    # The sine has to reach a result.
+    shown = re.compile(r"(?ms)^(\w+) = sin\(.*^output\(\1\)")
+    seed = next(s for s in itertools.count() if shown.search(program(s)) and program(s).count("\n") > 10)
     rule = sin_off_by(0.01)
     _, (report,) = run_pack([seed], {"target": "numpy", "include": rule})
     assert report.count("\n") < 12

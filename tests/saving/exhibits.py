@@ -99,6 +99,18 @@ def indexing(g):
 
 
 @exhibit
+def selecting(g):
+    at, values = g.x.at[g.i], g.y[:4]
+    results = [
+        at.multiply(values),
+        at.max(values - 1),
+        at.min(values - 1),
+        st.sliding_window_view(g.m, g.k, 1),
+    ]
+    return [*results, so.grad(results[0].sum(), g.y), *st.top_k(g.m, 2), *st.top_k(g.x, g.k)]
+
+
+@exhibit
 def sums(g):
     checked = st.check(g.m, g.x > 0, "x must be positive")
     results = [checked.max(1), g.x.min(initial=0.3), g.m @ g.x, g.m.cumsum(1)]

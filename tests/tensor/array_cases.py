@@ -97,6 +97,8 @@ SLICES = Table(
     v[-2**70 : 2**70]; v[2**62 :]; a[:: 2**62]; v[:: -(2**63)]; a[c]; t[d]; t[c, :1]; a[:, v > 0]; a[True]
     put(a, s_[1:], b[:-1]); put(t, s_[:, ::-2], s); accumulate(a, s_[::j, i:], s); accumulate(a, s_[:], v)
     put(a, c, s); put(a, d, v); put(a, c, b[c]); accumulate(a, c, 2.0); accumulate(a, d, b[d]); put(s, (), 2)
+    multiply_at(a, s_[::-2], v); multiply_at(a, d, b[d]); max_at(a, c, s); max_at(a, c, b[c])
+    min_at(a, s_[i:], v)
     roll(a, i, 1); diagonal(a, i); triu(a, i); repeat(a, j, 1); repeat(a, d * 2 + (d == 0), 0); pad(v, abs(i))
     nonzero(c); nonzero(t > 1); where(d); flatnonzero(a > 0); argwhere(c); argwhere(s); a[c].sum(); a[[]]
     """,
@@ -118,6 +120,9 @@ GATHERS = Table(
     take_along_axis(a, r, 1); put(a, 0, v); put(a, s_[:, -1], s); put(a, p, t[0].T)
     put(a, s_[p, q], t[0, 0]); put(a, s_[:, q], s); accumulate(a, p, v); accumulate(v, r, t[:, 0])
     accumulate(t, s_[1:, q], s); accumulate(a, i, v)
+    multiply_at(a, p, t[0].T); multiply_at(v, r, t[:, 0]); multiply_at(t, s_[::-1, q], s)
+    multiply_at(a, i, v)
+    max_at(a, s_[p, q], t[0, 0]); max_at(v, r, t[:, 0]); min_at(a, s_[:, q], s); min_at(a, p, t[0].T)
     """,
 )
 SORTS = Table(
@@ -127,6 +132,19 @@ SORTS = Table(
     """
     sort(a); sort(t, 1); sort(a, None); argsort(a, 0); argsort(t); argsort(s); searchsorted(sort(v), a)
     searchsorted(v, s, "right", argsort(v)); sort(v).searchsorted(v, side="right")
+    top_k(a, 0); top_k(t, t.shape[1] // 2, 1); top_k(v, v.shape[0]); top_k(vstack([a, b, v]), 1, 0)
+    """,
+)
+WINDOWS = Table(
+    "windows",
+    FLOATS,
+    FILLED,
+    """
+    sliding_window_view(pad(v, 1), 3); sliding_window_view(a, (1, a.shape[1])); sliding_window_view(a, 0, 0)
+    sliding_window_view(t, t.shape[1] // 2 + 1, -2).mean(-1); sliding_window_view(s, ())
+    sliding_window_view(hstack([a, b, a * b]), (2, 2), (1, -1))
+    sliding_window_view(pad(t, 1), (2, 3), (2, 0)).max((-1, -2)); sliding_window_view(tile(v, 2), v.shape) @ v
+    sliding_window_view(a.T, a.shape[0] // 2, 1)[::-2].ravel()
     """,
 )
 CREATION = Table(
@@ -191,6 +209,7 @@ DIFFERENTIABLE = [
     SLICES,
     GATHERS,
     SORTS,
+    WINDOWS,
     CREATION,
     PRODUCTS,
     EINSUMS,
@@ -213,6 +232,8 @@ def _of_dtype(dtype):
         all(a, 1); count_nonzero(a); argmax(a, 1); argmin(a, 0); cumsum(a, 1); cumsum(a, 0, a.dtype); diff(a)
         cumprod(a[:3], 0); sort(a); argsort(v); searchsorted(sort(v), a); a @ v; a @ a.T; einsum("ij->j", a)
         a[p]; accumulate(a, p, v); put(a, s_[::2], v); concatenate([a, v[None]]); tril(a); diag(v); pad(v, 1)
+        top_k(a, 1); top_k(a, a.shape[1] // 3); sliding_window_view(v, v.shape[0] // 2); multiply_at(a, p, v)
+        max_at(a, p, v); min_at(v, p, a[0, 0]); max_at(a, s_[::2], v); multiply_at(a, a[:, 0] > 0, v)
         """,
     )
 
@@ -239,7 +260,8 @@ NOT_FINITE = Table(
     any(f, 1); softmax(a, 1); softmax(f, 1); log_softmax(a, 1); log_softmax(f, 1); logsumexp(a, 1)
     logsumexp(f, 1); logsumexp(a, 1, np.array([1.0, 0, 2])); cumprod(a, 1); argsort(a, None)
     argsort(f, None); sort(a); searchsorted(sort(a, None), a); searchsorted(sort(f, None), f, "right")
-    nonzero(a); a @ np.array([0, 1, 1])
+    nonzero(a); a @ np.array([0, 1, 1]); top_k(a, 2); top_k(f, 9, 0); max_at(a, s_[:, [0, 2, 0]], a[::-1])
+    min_at(f, arange(f.shape[0]) // 2, f); multiply_at(a, arange(a.shape[0]) // 2, a)
     """,
 )
 EMPTY = Table(
@@ -255,5 +277,7 @@ LARGE = Table(
     """
     cumsum(a, 0); cumsum(z, 1); cumprod(1 + a / 9, 0); argsort(a); argsort(z, None); sort(a, None); a[z > 0]
     searchsorted(sort(a[0]), a); a @ g / 99; softmax(a, 1); argmax(a, 0); sum(z, 0); a[:, z[0]]
+    top_k(a, 12); top_k(z.ravel(), 50); max_at(a[0], z, a); min_at(z, z[:, 0], z); multiply_at(z[0], z, z | 1)
+    sliding_window_view(a[0], 100) @ g[:100] / 99; sliding_window_view(a, 30, 0).max(-1)
     """,
 )

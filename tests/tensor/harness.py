@@ -16,6 +16,7 @@ import scipy.special
 import symop as so
 import symop.tensor as st
 from symop.graph.lengths import depends_on_data, evaluate
+from tests.fuzz.in_numpy import top_k
 
 STEP = 1e-6
 #: Compiling every table in every setting takes ten minutes, so by default the C target gets a selection.
@@ -103,10 +104,13 @@ def _put(x, index, values):
     return result
 
 
-def _accumulate(x, index, values):
-    result, places = np.array(x), np.arange(np.size(x)).reshape(np.shape(x))[index]
-    np.add.at(result.reshape(-1), np.ravel(places), np.broadcast_to(values, places.shape).ravel())
-    return result
+def _at(ufunc):
+    def update(x, index, values):
+        result, places = np.array(x, order="C"), np.arange(np.size(x)).reshape(np.shape(x))[index]
+        ufunc.at(result.reshape(-1), np.ravel(places), np.broadcast_to(values, places.shape).ravel())
+        return result
+
+    return update
 
 
 def _stable(function):
@@ -134,7 +138,12 @@ NUMPY = {
     "specify_shape": lambda x, shape: x,
     "check": lambda value, condition, message="": value,
     "put": _put,
-    "accumulate": _accumulate,
+    "accumulate": _at(np.add),
+    "multiply_at": _at(np.multiply),
+    "max_at": _at(np.maximum),
+    "min_at": _at(np.minimum),
+    "top_k": top_k,
+    "sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     "s_": np.s_,
     "np": np,
 }
@@ -142,6 +151,9 @@ SYMOP = {
     **{name: getattr(st, name) for name in st.__all__},
     "put": lambda x, index, values: x.at[index].set(values),
     "accumulate": lambda x, index, values: x.at[index].add(values),
+    "multiply_at": lambda x, index, values: x.at[index].multiply(values),
+    "max_at": lambda x, index, values: x.at[index].max(values),
+    "min_at": lambda x, index, values: x.at[index].min(values),
     "s_": np.s_,
     "np": np,
 }

@@ -32,7 +32,7 @@ FOR_VALUES = {
 FOR_GRADIENTS = {
     Setting("numpy", False, False): None,
     Setting("numpy", True, True): None,
-    Setting("c", True, False): "sums gathers sorts",
+    Setting("c", True, False): "sums gathers sorts windows",
 }
 
 

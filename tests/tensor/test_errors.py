@@ -32,6 +32,13 @@ WHILE_BUILDING = [
     ("a[1.5:]", TypeError, "not 1.5"),
     ("a[:s]", TypeError, "s is float64"),
     ("small.at[0].add(0.5)", TypeError, "into small"),
+    ("small.at[0].multiply(0.5)", TypeError, "cannot multiply 0.5 (float64) into small"),
+    ("small.at[0].max(v)", TypeError, "the maximum of v (float64) into small"),
+    ("top_k(v, -1)", ValueError, "a k of at least 0, not -1"),
+    ("top_k(v, 1.5)", TypeError, "must be an integer"),
+    ("top_k(s, 1)", ValueError, "out of range for s"),
+    ("sliding_window_view(a, 2)", ValueError, "for windows along 2 axes of a"),
+    ("sliding_window_view(v, -1)", ValueError, "cannot be negative"),
     ("small.at[0].set(300)", OverflowError, "300 does not fit int8"),
     ("small.at[0].set(nan)", ValueError, "nan"),
     ("a.at[0].set(None)", TypeError, "None"),
@@ -100,6 +107,10 @@ WHILE_BUILDING = [
     ("clip(v, 0, min=1)", TypeError, "both of its names"),
 ]
 FROM_LENGTHS = [
+    ("top_k(v, 5)[1]", ValueError, "top 5 of v, which has length 4 on axis 0"),
+    ("top_k(a, 20, 0)[0]", ValueError, "top 20 of a, which has length 2 on axis 0"),
+    ("sliding_window_view(v, 5)", ValueError, "window of 5 does not fit axis 0 of v, of length 4"),
+    ("sliding_window_view(v, 9).sum()", ValueError, "window of 9 does not fit axis 0 of v, of length 4"),
     ("a[2]", IndexError, "index 2 is out of range for axis 0 of a, whose length is 2"),
     ("a[:, -4]", IndexError, "index -4 is out of range for axis 1 of a, whose length is 3"),
     ("a.at[:, 3].set(0)", IndexError, "index 3"),
@@ -131,6 +142,10 @@ FROM_LENGTHS = [
     ("average(v, weights=one)", ValueError, "one has length 1"),
 ]
 FROM_VALUES = [
+    ("top_k(v, k)[0]", ValueError, "a k of at least 0, not -3"),
+    ("top_k(v, k * k)[0]", ValueError, "top 9 of v"),
+    ("sliding_window_view(v, k * k)", ValueError, "window of 9 does not fit axis 0 of v"),
+    ("a.at[i].max(s)", IndexError, "index -4 is out of range"),
     ("a[:, i]", IndexError, "index -4 is out of range for axis 1 of a, whose length is 3"),
     ("a[k]", IndexError, "index -3 is out of range for axis 0 of a"),
     ("v[u]", IndexError, f"index {2**64 - 1} "),

@@ -88,6 +88,9 @@ def _cases(rng, static, count):
             (f"set {label}", x.at[symbolic].set(v), written),
             (f"add {label}", x.at[symbolic].add(v), NUMPY["accumulate"](array, index, values)),
         ]
+        name = ["multiply", "max", "min"][len(cases) % 3]
+        combined = getattr(x.at[symbolic], name)(v)
+        cases.append((f"{name} {label}", combined, NUMPY[f"{name}_at"](array, index, values)))
     return draw.inputs, cases
 
 

@@ -218,8 +218,8 @@ static void cut_and_run(const so_runtime *runtime, const so_product *whole, cons
     grid grid = {whole, type, suits_blas(whole) ? runtime->blas : 0, batch, m, n, k, 1, 1, own};
     f64 work = (f64)batch * (f64)m * (f64)(k + 4) * (f64)divide_up(n * type->bytes, SO_TARGET_VECTOR_BYTES);
     i64 pieces = (i64)MIN(work / THREAD_WORK, (f64)threads);
-    /* A BLAS whose threads cannot be turned off is left to use them. */
-    if (grid.blas && !grid.blas->set_threads)
+    /* A BLAS whose threads cannot be turned off is left to use them. A kept copy of b is for one thread. */
+    if ((grid.blas && !grid.blas->set_threads) || whole->kept)
         pieces = 1;
     if (pieces == threads && threads > 1 && !grid.blas)
         for (int times = 1; times < PIECES_PER_THREAD && work >= 2.0 * PIECE_WORK * (f64)pieces; times *= 2)

@@ -290,11 +290,12 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
 {
     const REAL *b = p->b;
     const i64 width = vectors * LANES, k = p->k;
-    const int packed = p->b_column != 1 || p->n < LANES || (p->m > STREAMS && p->b_row != width);
+    const int packed = p->b_column != 1 || p->n < LANES || ((p->m > STREAMS || p->kept) && p->b_row != width);
+    REAL *const panels = p->kept ? p->kept : block;
     /* Where b's rows are contiguous it is read along them, a few at a time. */
-    for (i64 step = 0, depth = p->b_column == 1 && p->n > width ? 8 : k; packed && step < k; step += depth)
+    for (i64 step = 0, depth = p->b_column == 1 && p->n > width ? 8 : k; packed && !p->is_kept && step < k; step += depth)
         for (i64 j = 0; j < p->n; j += width)
-            TYPED(pack)(block + j * k + step * width, width, b + step * p->b_row + j * p->b_column, p->b_row,
+            TYPED(pack)(panels + j * k + step * width, width, b + step * p->b_row + j * p->b_column, p->b_row,
                         p->b_column, MIN(depth, k - step), MIN(width, p->n - j));
 
     const i64 most = TYPED(tiles)[vectors - 1].rows;
@@ -311,7 +312,7 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
     tile t = {*p, .runs = runs, .packed_panel = packed ? width * k : 0, .ahead = fetches ? most * p->a_row : 0};
     t.adds = p->d && p->d_column == 1 && __builtin_fabs(p->alpha) <= 1 && __builtin_fabs(p->beta) <= 1;
     if (packed)
-        t.p.b = block, t.p.b_row = width;
+        t.p.b = panels, t.p.b_row = width;
     REAL *const band = block + BLOCK_BYTES / REAL_BYTES;
     if (banded)
         t.p.a = band, t.p.a_column = MOST_ROWS;
@@ -351,7 +352,7 @@ static void TYPED(multiply)(const so_product *p, void *memory)
     if (is_plain && TYPED(multiply_thin)(p, memory))
         return;
     /* A large b that few rows use is read along its own. In such small steps an addend could swallow the terms. */
-    const int streams = is_plain && p->m <= STREAMS && p->b_column == 1 && p->k * p->n * REAL_BYTES > BLOCK_BYTES &&
+    const int streams = is_plain && !p->kept && p->m <= STREAMS && p->b_column == 1 && p->k * p->n * REAL_BYTES > BLOCK_BYTES &&
                         (!p->d || p->k > BLOCK_DEPTH);
     /* Equal steps, so that the last is not a sliver. */
     const i64 deepest = streams ? STREAMS : BLOCK_DEPTH;
@@ -367,7 +368,8 @@ static void TYPED(multiply)(const so_product *p, void *memory)
             panels = 1, vectors = left > MOST_VECTORS ? 3 : left;
         n = MIN(panels * vectors * LANES, p->n - j);
         for (i64 step = 0; step == 0 || step < p->k; step += depth ? depth : 1) {
-            const so_product part = TYPED(block_of)(p, 0, p->m, j, n, step, depth);
+            so_product part = TYPED(block_of)(p, 0, p->m, j, n, step, depth);
+            part.kept = p->kept ? (REAL *)p->kept + j * p->k + step * panels * vectors * LANES : 0;
             TYPED(multiply_block)(&part, vectors, memory);
         }
     }

@@ -36,7 +36,10 @@ typedef struct { i64 count, a, c; } so_axis;
  *
  * If there are `row_axes`, they place the rows of a and c, and d is null or c. If there are `step_axes`, they
  * place the columns of a. Both go from the innermost out, and are counted from `first_row` and `first_step`.
- * Rows of c may then overlap if d is c, beta is 1 and the runtime has one thread. */
+ * Rows of c may then overlap if d is c, beta is 1 and the runtime has one thread.
+ *
+ * Products that have the same b may share its packed copy: `kept` has room for k rows of n in whole vectors, and
+ * `is_kept` says that a product with at least as many rows has been given it. */
 typedef struct {
     i64 batch, m, n, k;
     f64 alpha, beta;
@@ -46,6 +49,8 @@ typedef struct {
     void *c; i64 c_batch, c_row;
     const so_axis *rows, *steps;
     i64 row_axes, step_axes, first_row, first_step;
+    void *kept;
+    i64 is_kept;
 } so_product;
 
 typedef struct so_runtime {

@@ -34,7 +34,7 @@ from symop.tensor.scatter import Scatter
 from symop.tensor.views import Copy, DimShuffle, dimshuffle
 
 # Limits on working a mask out while the gradient is built.
-_DEEPEST, _MOST_ELEMENTS = 8, 2**16
+_DEEPEST, _MOST_ELEMENTS = 8, 2**21
 
 
 def of_rank(condition: Any, ndim: int) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import singledispatch
+from functools import cache, singledispatch
 from typing import Any
 
 import numpy as np
@@ -112,11 +112,19 @@ def through_product(node: Apply, flows: Sequence[Any], reads: Sequence[Any]) -> 
 
 
 def _moved(
-    node: Apply, flows: Sequence[Any], needs: Sequence[Need], read: Callable[[int], Any]
+    node: Apply, flows: Sequence[Any], needs: Sequence[Need], read: Callable[[int, Any], Any]
 ) -> list[Flow]:
-    """The step of an op that keeps zeros. `read` gives the mask of the input at a position."""
+    """The step of an op that keeps zeros. `read` turns the result's mask into that of one input."""
+    mask = flows[0].mask
+
+    def marked(position: int) -> Any:
+        exact, plain = read(position, mask), None if mask is None else masks.without_choices(mask)
+        if plain is mask or exact is None or exact is mask:
+            return exact
+        return masks.both(read(position, plain), masks.Chosen()(exact))
+
     return [
-        as_flow(g, read(position) if need == Need.MASK and g is not None else None)
+        as_flow(g, marked(position) if need == Need.MASK and g is not None else None)
         for position, (g, need) in enumerate(zip(own_vjp(node, flows), needs, strict=True))
     ]
 
@@ -166,24 +174,23 @@ def _reduction(op: Reduce, node: Apply, flows: Sequence[Any], needs: Sequence[Ne
 def _unchanged(op: Unchanged, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
     if any(needs[1:]) and any(g is not None for g in own_vjp(node, flows)[1:]):
         return pull_back.dispatch(Op)(op, node, flows, needs)
-    return _moved(node, flows, needs, lambda _: flows[0].mask)
+    return _moved(node, flows, needs, lambda _, mask: mask)
 
 
 @pull_back.register
 def _dimshuffle(op: DimShuffle, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
-    mask = flows[0].mask
-    return _moved(node, flows, needs, lambda _: None if mask is None else op.vjp(node, [mask])[0])
+    return _moved(node, flows, needs, lambda _, mask: None if mask is None else op.vjp(node, [mask])[0])
 
 
 @pull_back.register
 def _broadcast(op: BroadcastTo, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
-    return _moved(node, flows, needs, lambda _: for_operand(flows[0].mask, node.outputs[0], node.inputs[0]))
+    return _moved(node, flows, needs, lambda _, mask: for_operand(mask, node.outputs[0], node.inputs[0]))
 
 
 @pull_back.register
 def _sum_to(op: SumTo, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
-    def read(_: int) -> Any:
-        x, mask = node.inputs[0], flows[0].mask
+    def read(_: int, mask: Any) -> Any:
+        x = node.inputs[0]
         if mask is None:
             return None
         mask = st.expand_dims(mask, tuple(range(x.ndim - mask.ndim)))
@@ -194,8 +201,8 @@ def _sum_to(op: SumTo, node: Apply, flows: Sequence[Any], needs: Sequence[Need])
 
 @pull_back.register
 def _reshape(op: Reshape, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
-    def read(_: int) -> Any:
-        x, result, mask = node.inputs[0], node.outputs[0], flows[0].mask
+    def read(_: int, mask: Any) -> Any:
+        x, result = node.inputs[0], node.outputs[0]
         if not varying_axes(mask):
             return any_at_all(mask, x.ndim)
         # A mask of whole rows stays one, if the rows do.
@@ -225,25 +232,26 @@ def _counted(
     It does the same all along the `spared` axes of its result. It reads all of each input whose position is
     not in `leaves_out`.
     """
-    result, mask = node.outputs[0], flows[0].mask
-    narrow = {axis - result.ndim for axis in spared if axis not in varying_axes(mask)}
-    counts: list[Any] = []
+    result, spared = node.outputs[0], list(spared)
     # Bools add up as a union, but no reduction takes them.
     dtype = "float32" if isinstance(node.op, CumSum | SegmentSum) else "bool"
 
-    def narrowed(x: Any) -> list[Any]:
-        return [1 if axis in narrow else n for axis, n in enumerate(x.shape, -x.ndim)]
+    @cache
+    def counts(mask: Any) -> Sequence[Any]:
+        narrow = {axis - result.ndim for axis in spared if axis not in varying_axes(mask)}
 
-    def read(position: int) -> Any:
+        def narrowed(x: Any) -> list[Any]:
+            return [1 if axis in narrow else n for axis, n in enumerate(x.shape, -x.ndim)]
+
+        inputs = [st.zeros(narrowed(x), dtype) if is_float(x.dtype) else x for x in node.inputs]
+        ones = st.broadcast_to(np.ones((), dtype) if mask is None else mask.astype(dtype), narrowed(result))
+        return node.op.vjp(node.op.make_node(*inputs), [ones])
+
+    def read(position: int, mask: Any) -> Any:
         if position not in leaves_out and not varying_axes(mask):
             return any_at_all(mask, node.inputs[position].ndim)
-        if not counts:
-            inputs = [st.zeros(narrowed(x), dtype) if is_float(x.dtype) else x for x in node.inputs]
-            ones = st.broadcast_to(
-                np.ones((), dtype) if mask is None else mask.astype(dtype), narrowed(result)
-            )
-            counts.extend(node.op.vjp(node.op.make_node(*inputs), [ones]))
-        return masks.settled(counts[position] if dtype == "bool" else counts[position] > 0)
+        count = counts(mask)[position]
+        return masks.settled(count if dtype == "bool" else count > 0)
 
     return _moved(node, flows, needs, read)
 
@@ -280,21 +288,28 @@ def _scatter(op: Scatter, node: Apply, flows: Sequence[Any], needs: Sequence[Nee
 def _scatter_combine(
     op: ScatterCombine, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
 ) -> list[Flow]:
-    (x, _, *indices), mask = node.inputs, flows[0].mask
-    wide = varying_axes(mask).union(range(len(indices)))
-    picked = None if mask is None else Gather()(masks.spread(mask, x, wide), *indices)
-    reads = [mask, picked, *[None] * len(indices)]
+    x, _, *indices = node.inputs
+
+    def reads(mask: Any) -> list[Any]:
+        wide = varying_axes(mask).union(range(len(indices)))
+        picked = None if mask is None else Gather()(masks.spread(mask, x, wide), *indices)
+        return [mask, picked, *[None] * len(indices)]
+
     if op.combine == scalars.multiply:
-        return through_product(node, flows, reads)
-    return _moved(node, flows, needs, lambda k: masks.both(reads[k], masks.Chosen()(op.chosen(node)[k])))
+        return through_product(node, flows, reads(flows[0].mask))
+
+    def read(position: int, mask: Any) -> Any:
+        return masks.both(reads(mask)[position], masks.Chosen()(op.chosen(node)[position]))
+
+    return _moved(node, flows, needs, read)
 
 
 @pull_back.register
 def _sliding_window(
     op: SlidingWindow, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
 ) -> list[Flow]:
-    def read(_: int) -> Any:
-        x, result, mask = node.inputs[0], node.outputs[0], flows[0].mask
+    def read(_: int, mask: Any) -> Any:
+        x, result = node.inputs[0], node.outputs[0]
         if not {op.axis, x.ndim}.intersection(varying_axes(mask)):
             return None if mask is None else st.squeeze(mask, -1)
         wide = masks.spread(mask, result, varying_axes(mask) | {op.axis, x.ndim})

@@ -97,12 +97,13 @@ class Cpu(Target):
     most_reused, least_wide = 2**17, 2**20
     #: The penalty for each cached element that a strip goes over. A strip of this many is no longer cached.
     cached_penalty, outgrown = 0.25, 2**20
-    #: The multiply-adds that take as long as moving an element.
-    products_per_element = 32
+    #: The multiply-adds that take as long as moving an element, and the share that GEMM's own cuts add.
+    products_per_element, cut_penalty = 32, 0.1
     #: A float32 product with more terms than this is moved into a total after this many strips.
     most_plain_terms, strips_per_block = 2**16, 32
-    #: With products, a further chunk has to repay its accumulators this many times over.
-    dearer_chunks = 32
+    #: With products, a further chunk has to repay its accumulators this many times over, and share its packed
+    #: factors among this many strips.
+    dearer_chunks, strips_per_chunk = 32, 4
     #: An array of this many elements is computed again from a narrow product, sooner than kept.
     least_recomputed = 2**23
 

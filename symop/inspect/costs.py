@@ -20,7 +20,9 @@ from symop.loops.expressions import Abbreviation, Buffer
 from symop.loops.stages import Stage, typical_size
 from symop.tensor.elemwise import Elemwise
 from symop.tensor.products import Gemm, MatMul
+from symop.tensor.sliding import SlidingProduct, shapes_of
 
+_PRODUCTS = MatMul | Gemm | SlidingProduct
 _CYCLES_PER_CALL, _CYCLES_PER_CALLBACK = 10, 20_000
 # Outside loops, in a kernel of fewer points, vectors would gain next to nothing.
 _LEAST_FOR_VECTORS = 64
@@ -43,13 +45,15 @@ def _total(values: Iterable[int | None]) -> int | None:
 
 
 def _multiply_adds(node: Apply) -> Length:
+    if isinstance(node.op, SlidingProduct):
+        return product(node.op.extents(shapes_of(node.inputs)))
     left = node.inputs[1 if isinstance(node.op, Gemm) else 0]
     return product([*node.outputs[0].type.shape, left.type.shape[-1]])
 
 
 def operations(node: Apply, lengths: Mapping[Symbol, int]) -> int | None:
     """The floating-point operations of a run, where a function such as exp is one; None if unknown."""
-    if isinstance(node.op, MatMul | Gemm):
+    if isinstance(node.op, _PRODUCTS):
         return value_of(2 * _multiply_adds(node), lengths)
     if not isinstance(node.op, Kernel):
         return None
@@ -115,7 +119,7 @@ def guessed_in_numpy(node: Apply) -> float:
     if isinstance(node.op, RegionOp):
         inside = sum(guessed_in_numpy(inner) for graph in node.op.graphs for inner in graph.nodes)
         return guessed_turns(node) * inside
-    products = typical(_multiply_adds(node)) / 8 if isinstance(node.op, MatMul | Gemm) else 0
+    products = typical(_multiply_adds(node)) / 8 if isinstance(node.op, _PRODUCTS) else 0
     return _CYCLES_PER_CALLBACK + products + (0 if node.op.view_map else _elements(node.outputs))
 
 
@@ -136,7 +140,7 @@ def main_origin(node: Apply) -> Origin:
         whole = inner.inputs[:1] if len(inner.inputs) == 1 else ()
         size = (
             typical(_multiply_adds(inner))
-            if isinstance(inner.op, MatMul)
+            if isinstance(inner.op, _PRODUCTS)
             else _elements(whole or inner.outputs)
         )
         weights[inner.origin] += int(each * size)
@@ -151,6 +155,9 @@ def flag_of(step: ProgramStep) -> str:
     scalar = total = 0.0
     for each in (t for nest in nests for t in (nest.tree if isinstance(nest, Rows) else nest).traversals):
         stage = each.stage
+        if stage.tiled:
+            total += stage.size / 4
+            continue
         total += stage.size * (stage.cost + 1)
         if stage.size >= _LEAST_FOR_VECTORS or step.memory.around:
             by_lanes = sum(

@@ -12,7 +12,7 @@ from symop.codegen.plan.steps import Plan, ProgramStep, nested_steps
 from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Symbol, substitute, terms_of, typical
+from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
 from symop.graph.listing import Labels
 from symop.graph.nodes import Variable
 from symop.graph.origin import Origin
@@ -114,6 +114,9 @@ def _loop_lines(schedule: Schedule, renaming: Mapping[Length, Length]) -> Iterat
             threads = "on one thread" if nest.chunks == 1 else "threaded if there is enough work"
             some = "" if nest.tree.when == 1 else ", for some lengths"
             yield f"{rows} rows {strips}, {threads}, {_vectors([nest.tree])}{some}"
+            for found in filter(None, (each.product for each in nest.tree.traversals)):
+                sides = (substitute(product(axis.extent for axis in axes), renaming) for axes in found[3:])
+                yield "in them, GEMM does a product of {} x {} x {}".format(*sides)
     trees = [nest for nest in schedule.nests if isinstance(nest, Tree)]
     if count := sum(branch.axis is not None for tree in trees for branch in tree.branches):
         yield f"{counted(count, 'plain loop')} on one thread, {_vectors(trees)}"

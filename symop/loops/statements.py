@@ -101,11 +101,17 @@ class Store:
 
 @dataclass(eq=False)
 class Multiply:
-    """Has GEMM add a product to its result, or set that if it `starts` the sum, on up to `threads` threads."""
+    """Has GEMM add a product to its result, or set that if it `starts` the sum, on up to `threads` threads.
+
+    Unless `keeps` is 0, b is packed from the element `kept` on, or already was unless `is_kept` is 0.
+    """
 
     product: Product
     starts: bool
     threads: Length
+    kept: Expr | None = None
+    keeps: Length = 0
+    is_kept: Length = 0
 
 
 @dataclass(eq=False)

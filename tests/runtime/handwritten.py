@@ -87,7 +87,7 @@ def product_arguments(a, b, c, d=None, alpha=1.0, beta=1.0):
 
     lengths = (*c.shape, a.shape[2])
     fields = [*lengths, alpha, beta, *operand(a), *operand(b), *operand(d), *operand(c)[:3]]
-    packed = np.frombuffer(struct.pack("4q2d15q48x", *fields), np.uint8).copy()
+    packed = np.frombuffer(struct.pack("4q2d15q64x", *fields), np.uint8).copy()
     return [packed, np.empty((np.prod(lengths), 0), np.uint8)]
 
 

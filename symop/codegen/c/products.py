@@ -30,7 +30,9 @@ def print_multiplication(printer: ValuePrinter, statement: Multiply) -> None:
 
     def address(x: Expr) -> str:
         offset = substitute(x.subject.offset(x.point), corner)
-        return printer.pointer(x.subject, x is c) + ("" if offset == 0 else f" + ({printer.length(offset)})")
+        return printer.pointer(x.subject, x not in (a, b)) + (
+            "" if offset == 0 else f" + ({printer.length(offset)})"
+        )
 
     m, k, n = (product(axis.extent for axis in axes) for axes in (rows, steps, columns))
     along_rows, along_steps = _joined(rows, [a, c]), _joined(steps, [a])
@@ -41,6 +43,9 @@ def print_multiplication(printer: ValuePrinter, statement: Multiply) -> None:
     if not statement.starts:
         fields["d"] = fields["c"]
         lengths |= {"beta": 1, "d_row": lengths["c_row"], "d_column": 1}
+    if statement.kept:
+        fields["kept"] = f"{printer.length(statement.keeps)} ? {address(statement.kept)} : 0"
+        lengths["is_kept"] = statement.is_kept
     with printer.code.block():
         for name, runs in ("row", along_rows), ("step", along_steps):
             if len(runs) > 1:

@@ -7,6 +7,8 @@ from typing import Any
 
 from symop.codegen.fuse.grouping import Group, Grouping
 from symop.codegen.fuse.lowering import Lowering, Task
+from symop.codegen.fuse.product_rows import is_better_whole
+from symop.codegen.fuse.recomputing import Needs, recomputed
 from symop.codegen.fuse.refusals import memory_reasons
 from symop.codegen.fuse.rows import alone, better_apart, nest_of
 from symop.codegen.kernel import Kernel
@@ -116,7 +118,7 @@ def _with_reads_first(lowering: Lowering, needs: Mapping[Task | Apply, list[Task
 
 def _nests(target: Target, group: Group) -> list[Nest]:
     stages = [stage for task in group.tasks for stage in task.stages]
-    if group.tiny:
+    if group.tiny or (len(stages) == 1 and stages[0].tiled and is_better_whole(stages[0], group.cost)):
         return [Nest(tuple(stages))]
     loops = [{s: a for choice in c.values() for s, a in choice.axes.items()} for c in group.candidates]
     if not loops or (len(group.tasks) == 1 and better_apart(target, stages, group.cost)):
@@ -132,13 +134,17 @@ def make_kernels(trace: Trace, target: Target, fuse: bool) -> None:
     _give_results_memory(trace)
     lowering = Lowering(graph, target, inline=fuse)
     roots = list(lowering.opaque_inputs(graph.sink))
-    needs = _dependencies(lowering, roots)
+    needs: Needs = _dependencies(lowering, roots)
     grouping = Grouping(_with_reads_first(lowering, needs), target)
     if fuse:
         grouping.fuse_rows()
+        # An edit waits for reads that new tasks would not know of.
+        if not lowering.edits.earlier:
+            needs, grouping = recomputed(needs, grouping, {lowering.tasks.get(x) for x in roots})
     groups = grouping.ordered(gather_tiny=fuse)
     group_of: dict[Any, Group] = {unit: group for group in groups for unit in (group.node, *group.tasks)}
-    escaping: set[Any] = {lowering.tasks.get(x) for x in roots}
+    results = set(roots)
+    escaping: set[Any] = {task for task in needs if isinstance(task, Task) and task.variable in results}
     escaping.update(
         task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
     )

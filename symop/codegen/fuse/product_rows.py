@@ -64,6 +64,12 @@ def cost_of_rows(stage: Stage, axis: Axis) -> float:
     return matrices * cost * (1 + 0.01 * stage.axes.index(axis)) + idle
 
 
+def is_better_whole(stage: Stage, cost: float) -> bool:
+    """Whether GEMM should cut up a product that has a kernel to itself, where strips have this `cost`."""
+    work = stage.size / CPU.products_per_element
+    return len(product_of(stage).axes) == len(stage.axes) and cost > CPU.cut_penalty * work
+
+
 def loops_around_products(candidates: Sequence[Mapping[Stage, Axis]]) -> tuple[Mapping[Stage, Axis], ...]:
     """The best of some loops, inside those that its cost took for granted."""
     best = candidates[0]

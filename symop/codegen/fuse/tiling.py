@@ -65,7 +65,10 @@ def _gains(node: Apply, a: Variable, b: Variable, scores: set[Sides]) -> bool:
     if rows < CPU.least_tiled_rows or not any(_has_neighbour(x, node) for x in large):
         return False
     # Every strip goes over the smallest matrix, which is cheap if it is cached or the largest is far larger.
-    is_wide = most >= 2 * middle and typical_size(arrays[2].type.shape) >= CPU.least_wide
+    size = typical_size(arrays[2].type.shape)
+    is_wide = (most >= 8 * middle and size >= CPU.least_wide) or (
+        most >= 2 * middle and size >= 2 * CPU.least_recomputed
+    )
     return least <= CPU.most_reused or is_wide
 
 
@@ -83,8 +86,8 @@ def _in_strips(a: Any, b: Any, result: Any) -> Any:
     if transposed and b.ndim == 2 and (rows := _merged_axes(b) or _merged_axes(transposed[0])):
         # The gradient of a weight. As they were, the rows can be those of the kernel that makes the factors.
         a, b = (reshape((made_by(x, Reshape) or [x])[0], (*rows, x.shape[1])) for x in (transposed[0], b))
-        *summed, i, j = ((k,) for k in range(len(rows) + 2))
-        places: Any = (*summed, i), (*summed, j), (i, j)
+        *summed, left, right = ((k,) for k in range(len(rows) + 2))
+        places: tuple[Any, ...] = (*summed, left), (*summed, right), (left, right)
         return SlidingProduct(places, (1,) * (len(rows) + 2))(a, b, *shape)
     lengths = [*result.type.shape[:-1], a.type.shape[-1], result.type.shape[-1]]
     numbers = iter(range(len(lengths)))

@@ -235,7 +235,9 @@ class _Walker:
                 case Store(buffer, point, value):
                     yield from self._loads(level, [value], point)
                     yield Access(_kind(statement), buffer, point, level)
-                case Multiply(Product(a, b, c, rows, steps, columns), starts):
+                case Multiply(Product(a, b, c, rows, steps, columns), starts, kept=kept):
+                    if kept:
+                        yield whole("set", kept.subject, level, dict(enumerate(kept.point[:-1])))
                     inside = level.over([*rows, *columns])
                     if starts:
                         yield Access("set", c.subject, c.point, inside)

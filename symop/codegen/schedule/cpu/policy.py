@@ -305,7 +305,9 @@ class _RowNest:
             self.before.append(filling(total, cast(stage.start, total.dtype)))
         self.accumulators[total] = stage.combine
         leading = [(index, n) for index, n in zip(stage.point, total.shape, strict=True) if n != 1]
-        by_turn = leading[: len(self.outer)] == [(axis, axis.extent) for axis in self.outer] and not total.layout
+        by_turn = (
+            leading[: len(self.outer)] == [(axis, axis.extent) for axis in self.outer] and not total.layout
+        )
         self.parts[total] = self._in_one_turn(stage) if by_turn else total.shape
         if not blocked:
             return replace(stage, buffer=total, start=None)
@@ -396,6 +398,19 @@ class _RowNest:
                 yield Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
             length = strip_length * CPU.strips_per_block
 
+    def _keep_factors(self, tree: Tree) -> Iterator[Buffer]:
+        """Gives room for its packed copy to each factor that is the same for all strips."""
+        assert tree.strip is not None
+        for each in tree.traversals:
+            if (found := each.product) and tree.strip.axes[each.stage] not in found.b.symbols:
+                loops = [axis for (axis,) in each.loops if axis in found.b.symbols]
+                k, n = (product(axis.extent for axis in axes) for axes in (found.steps, found.columns))
+                size = k * ((n // CPU.most_lanes + 1) * CPU.most_lanes)
+                each.kept = load(
+                    Buffer("packed", found.b.dtype, (*(a.extent for a in loops), size)), (*loops, 0)
+                )
+                yield each.kept.subject
+
     def _until(self) -> Expr | None:
         """When no more rows can change the result, if that is an `any` or an `all` of everything."""
         (stage, *others), flag = self.rows, next(iter(self.rows)).value
@@ -415,9 +430,11 @@ class _RowNest:
             return 1
         strips = product(a.extent for a in self.outer) * ((self.extent + strip_length - 1) // strip_length)
         chunks = helper(so_chunks, THREADS, strips, self.work, least + merging)
-        if not self.has_products or merged == 0:
+        if not self.has_products:
             return chunks
-        few = helper(so_chunks, THREADS, strips, self.work, least + CPU.dearer_chunks * merging)
+        few = helper(
+            so_chunks, THREADS, strips // CPU.strips_per_chunk, self.work, least + CPU.dearer_chunks * merging
+        )
         return maximum(minimum(chunks, THREADS), few)
 
     def finish(self, when: Length) -> None:
@@ -434,7 +451,7 @@ class _RowNest:
         tree = replace(scheduler.tree(self.choices, strip, self.scratch), when=when)
         blocks, chunks = list(self._blocks(length)), self._chunks(length)
         _allow_threads(tree, maximum(THREADS * (2 - chunks), 1))
-        scratch = [*tree.scratch, *self.partials]
+        scratch = [*tree.scratch, *self.partials, *self._keep_factors(tree)]
         scheduler.place(scratch, 1 if chunks == 1 else THREADS)
         pools = {
             b: Buffer(f"{b.name} parts", b.dtype, shape) for b, shape in self.parts.items() if chunks != 1

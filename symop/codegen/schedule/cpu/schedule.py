@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from symop.codegen.schedule.cpu.searches import is_search
@@ -27,6 +28,9 @@ class Strip:
     first: Symbol
     count: Length
     most: Length
+    #: The rows of the chunk, in one turn of any outer loops.
+    start: Symbol = field(default_factory=partial(Symbol, hint="first"))
+    stop: Symbol = field(default_factory=partial(Symbol, hint="last"))
 
 
 @dataclass(eq=False)
@@ -47,6 +51,8 @@ class Traversal:
     #: What GEMM does inside its loops, for a tiled stage, and on how many threads.
     product: Product | None = None
     threads: Length = 1
+    #: Where its packed factor stays from strip to strip, if that is the same for all.
+    kept: Expr | None = None
 
     @property
     def sums(self) -> bool:

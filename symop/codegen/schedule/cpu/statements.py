@@ -10,7 +10,7 @@ from functools import partial, reduce
 from symop.codegen.schedule.cpu.prefetch import prefetch_ahead
 from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Scratch, SharedLoop, Traversal, Tree
 from symop.codegen.target import CPU
-from symop.graph.lengths import Length, Symbol, typical
+from symop.graph.lengths import Length, positive, typical
 from symop.loops.expressions import (
     Axis,
     Buffer,
@@ -61,7 +61,7 @@ def statements_of(schedule: Schedule) -> list[Statement]:
 def _parallel(rows: Rows) -> Parallel:
     strip, inside = rows.tree.strip, _Emitter(rows.tree).statements
     assert strip is not None
-    first, last = Symbol(hint="first"), Symbol(hint="last")
+    first, last = strip.start, strip.stop
     count = strip.count if isinstance(strip.count, Axis) else None
     body = Steps(strip.first, count, first, last, strip.most, inside, rows.until)
     for blocks in rows.blocks:
@@ -147,13 +147,18 @@ class _Emitter:
         if strip and (row := strip.axes[traversal.stage]) in axes:
             axes[row] = Axis(strip.count)
             indices[row] = strip.first + axes[row]
-        a, b, c = map(Rewriter(indices, self._load), product[:3])
+        rewriter = Rewriter(indices, self._load)
+        a, b, c = map(rewriter, product[:3])
         rows, steps, columns = (
             tuple(axes[x] for x in run) for run in (product.rows, product.steps, product.columns)
         )
-        return Multiply(
+        result = Multiply(
             Product(a, b, c, rows, steps, columns), traversal.stage.start is not None, traversal.threads
         )
+        if strip and traversal.kept:
+            result.kept, result.is_kept = rewriter(traversal.kept), strip.first - strip.start
+            result.keeps = positive(strip.stop - strip.start - strip.most)
+        return result
 
     def _unrolled_writes(self, traversal: Traversal) -> dict[Point, list[Expr]]:
         """The values for each place that one turn of a stage's innermost loop writes."""

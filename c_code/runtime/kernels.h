@@ -58,7 +58,25 @@ SO_INLINE int so_fail(so_call *call, i64 check, i64 left, i64 right) {
 #endif
 #define SO_SLOT(number) ((void *)(call->workspace + at[number]))
 
-SO_INLINE void so_copy(so_call *call, void *to, const void *from, i64 bytes) { __builtin_memcpy(to, from, bytes); }
+typedef struct { char *to; const char *from; i64 bytes, each; } so_copying;
+
+SO_UNUSED static void so_copy_part(void *context, i64 chunk, int worker) {
+    const so_copying *all = (const so_copying *)context;
+    const i64 start = chunk * all->each;
+    (void)worker;
+    __builtin_memcpy(all->to + start, all->from + start, so_least(all->each, all->bytes - start));
+}
+
+/* A large array is cut among the threads as a kernel's rows are, so that each part stays in its core's cache. */
+SO_INLINE void so_copy(so_call *call, void *to, const void *from, i64 bytes) {
+    if (bytes < 1 << 16) {
+        __builtin_memcpy(to, from, bytes);
+        return;
+    }
+    so_copying all = {(char *)to, (const char *)from, bytes, so_most(so_padded(bytes / call->runtime->threads + 1), 1 << 15)};
+    call->runtime->parallel(so_copy_part, &all, (bytes + all.each - 1) / all.each);
+}
+
 SO_INLINE void so_set(so_call *call, i64 *to, i64 length) { *to = length; }
 
 /* Gives the caller a result whose shape depends on data. */

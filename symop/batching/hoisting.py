@@ -25,11 +25,13 @@ from symop.rewrite.patterns import either_way, made_by, used_once
 from symop.rewrite.rules import Replacement, built_in, decline
 from symop.tensor.checks import CheckIndex
 from symop.tensor.elemwise import Broadcasting
+from symop.tensor.products import MatMul
 from symop.tensor.ranges import Iota
 from symop.tensor.reduce import Reduce
 from symop.tensor.scalars import add, subtract
-from symop.tensor.scatter import Gather
+from symop.tensor.scatter import Gather, Scatter
 from symop.tensor.shapes import length_variable
+from symop.tensor.sliding import SlidingProduct
 from symop.tensor.views import Selection, View
 
 # What is moved out is kept for every step. It may take this many times the memory of the loop's sequences,
@@ -39,6 +41,9 @@ _MOST_GROWTH, _SPARE_ELEMENTS = 3, 2**21
 _MOST_COPIED = 4
 # Less scalar arithmetic than this, in additions, hides behind the loop's own dependencies.
 _LEAST_WORTH_MOVING = 6
+# This many elements fill the vectors and the threads by themselves, and a stack of them outgrows the cache.
+_LARGE_IN_A_STEP = 2**15
+_GAINING = MatMul | SlidingProduct | Scatter
 
 
 def _is_free(node: Apply) -> bool:
@@ -126,6 +131,14 @@ def _affordable(
     )
 
 
+def _is_better_inside(
+    outputs: Sequence[Variable], start: Container[Variable], new: Iterable[Variable]
+) -> bool:
+    """Whether it takes a stack of large arrays to move out some work that has no product to gain by that."""
+    is_large = any(at_most(_LARGE_IN_A_STEP, product(x.type.shape)) for x in new)
+    return is_large and not any(isinstance(node.op, _GAINING) for node in toposort(outputs, start))
+
+
 def _is_inlined(node: Apply) -> bool:
     return isinstance(node.op, Broadcasting | Selection) or _is_free(node)
 
@@ -191,8 +204,11 @@ def hoist_from_scan(node: Apply) -> Replacement:
     if not moved:
         return decline("all its work depends on the carry, or could fail")
     stacks = [x for x in moved if x in varying]
-    if not _affordable(node, stacks, graph.variables - varying, stacks):
+    stays = _is_better_inside(stacks, graph.variables - varying, stacks)
+    if stays or not _affordable(node, stacks, graph.variables - varying, stacks):
         if not (moved := _hoistable(graph, fixed, ())[0]):
+            if stays:
+                return decline("one step's arrays are large enough, and stay in the cache")
             return _in_blocks(node, "the results for all steps would take too much memory")
         varying = set()
     outside = _Outside(fixed, sequences)
@@ -276,7 +292,10 @@ def sink_from_scan(node: Apply) -> Replacement:
     stacked = [*read, *(x for x in carries if x in inputs)]
     if _size(stacked) > _MOST_COPIED * sum(map(_work, moving)):
         return decline("keeping what it reads for all steps would cost more than the work itself")
-    if not _affordable(node, results, set(read), [x for x in stacked if all(x is not y for y in ys)]):
+    new = [x for x in stacked if all(x is not y for y in ys)]
+    if _is_better_inside(results, set(read), new):
+        return decline("one step's arrays are large enough, and stay in the cache")
+    if not _affordable(node, results, set(read), new):
         return _in_blocks(node, "what it reads would take too much memory if it were kept for all steps")
     kept = {x: start for x, start in carries.items() if x not in sums}
     finals, stacks = scan_of(node, kept, sequences, fixed, stacked)

@@ -14,6 +14,8 @@ class Target:
     typical_segment = 16
     #: How many times that the rows of a sum are taken to be. If they are few, a call makes one chunk anyway.
     more_rows = 64
+    #: How many times larger than its lengths suggest a matrix of scores is taken to be.
+    wider = 4
 
     #: A value is computed again at each use if that takes no more loads and additions than this...
     cheap = 6

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symop.codegen.fuse.lowering import Task
+from symop.codegen.fuse.product_rows import cost_of_missing_loops
 from symop.codegen.fuse.rows import RowChoice, is_tiny, row_choices
 from symop.codegen.target import Target
 from symop.graph.nodes import Apply
@@ -42,7 +43,7 @@ class Group:
     @property
     def cost(self) -> float:
         """The penalty of the best candidate."""
-        return _cost(self.candidates[0])
+        return _best_cost(self.candidates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,12 @@ class Refusal:
 
 def _cost(candidate: Candidate) -> float:
     return sum(choice.cost for choice in candidate.values())
+
+
+def _best_cost(candidates: Sequence[Candidate]) -> float:
+    products = [task for task in candidates[0] if task.stages[-1].tiled]
+    loops = [{task.stages[-1]: c[task].axes[task.stages[-1]] for task in products} for c in candidates]
+    return _cost(candidates[0]) + cost_of_missing_loops(loops)
 
 
 def _extent(candidate: Candidate) -> Any:
@@ -106,8 +113,10 @@ class Grouping:
         last_reader: dict[Buffer, Task] = {}
         for task in self._writer.values():
             for buffer in task.reads:
-                size = typical_size(buffer.shape)
+                # A reader of a few elements saves only those.
+                size = min(typical_size(buffer.shape), sum(stage.size for stage in task.stages))
                 if buffer in self._writer:
+                    size *= self.target.wider if self._writer[buffer].is_wide else 1
                     edges.append((2 * size, self._writer[buffer], task, True))
                 if buffer in last_reader and size > self.target.tiny:
                     edges.append((size, last_reader[buffer], task, False))
@@ -136,7 +145,7 @@ class Grouping:
         candidates = [candidate for candidate in candidates if not _blocks_inplace(candidate)]
         if not candidates:
             return Refusal("one loop would read an array while updating part of it, which would take a copy")
-        if _cost(candidates[0]) > sum(group.cost for group in members) + saving:
+        if _best_cost(candidates) > sum(group.cost for group in members) + saving:
             return Refusal(
                 "any loop shared with its reader would be short, or against the order of memory", members
             )

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any, cast
 
 from symop.codegen.fuse.editing import Edits
+from symop.codegen.fuse.tiling import likely_wide
 from symop.codegen.layouts import Layouts
 from symop.codegen.target import CPU, Target
 from symop.graph.dtypes import is_float
@@ -61,6 +62,8 @@ class Task:
     nodes: dict[Apply, None] = field(default_factory=dict)
     #: Whether its first stage is a copy that overwriting is likely to spare, and that so joins no loop.
     edits: bool = False
+    #: Whether it is likely to be far larger than a guess at its unknown lengths says.
+    is_wide: bool = False
 
     @property
     def reads(self) -> list[Buffer]:
@@ -89,6 +92,7 @@ class Lowering:
             self.stored.setdefault(read, "it is read from an array that is then edited where it lies")
         self.buffers: dict[Variable, Buffer] = {}
         self.variables: dict[Buffer, Variable] = {}
+        self._is_wide = likely_wide(self.nodes if target is CPU else ())
         self._abbreviation = cache(Abbreviation)
         self._view_results(graph.outputs[: len(graph.outputs) - len(graph.updated)])
         layouts = Layouts(self.stored)
@@ -222,7 +226,9 @@ class Lowering:
 
     def _make_task(self, node: Apply, definition: Pointwise | Assembled) -> None:
         output = node.outputs[0]
-        task = Task(output, self.buffer(output), edits=node in self.edits.nodes)
+        task = Task(
+            output, self.buffer(output), edits=node in self.edits.nodes, is_wide=self._is_wide(output)
+        )
         evaluator = _Evaluator(self, task)
         if isinstance(definition, Pointwise):
             task.stages.append(filling(task.buffer, partial(evaluator.compute, output)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from symop.codegen.target import CPU
 from symop.graph.lengths import typical
@@ -32,8 +32,11 @@ def is_batch(stage: Stage, axis: Axis) -> bool:
     return product_of(stage).role(axis) == _BATCH
 
 
-def cost_of_rows(stage: Stage, axis: Axis) -> float:
-    """The penalty, in elements moved, of running a product in strips along `axis`."""
+def cost_of_rows(stage: Stage, axis: Axis, outer: Container[Axis | None] | None = None) -> float:
+    """The penalty, in elements moved, of running a product in strips along `axis`.
+
+    Only the `outer` axes, by default any, can be loops around the strips.
+    """
     found = product_of(stage)
     batch = [x for x in stage.axes if found.role(x) == _BATCH]
 
@@ -44,7 +47,7 @@ def cost_of_rows(stage: Stage, axis: Axis) -> float:
     matrices = length_of(batch)
     sizes = {x: min(length_of(axes_of(x)), typical_size(x.subject.shape)) for x in found[:3]}
     largest = max(size for x, size in sizes.items() if axis in x.symbols)
-    cost, strips = 0.0, 1.0
+    cost, strips, before = 0.0, 1.0, list[Axis]()
     if axis not in batch:
         before, after = alike(stage, axis)
         strips = length_of(before) * -(
@@ -52,16 +55,25 @@ def cost_of_rows(stage: Stage, axis: Axis) -> float:
         )
         for x in (x for x in sizes if axis not in x.symbols):
             if all(isinstance(each.extent, int) for each in axes_of(x)):
-                traffic = sizes[x] * strips * (CPU.cached_penalty if sizes[x] <= CPU.most_reused else 1)
+                traffic = sizes[x] * strips * CPU.cached_penalty * (1 + (sizes[x] > CPU.most_reused))
             else:
                 traffic = largest * CPU.cached_penalty
-            cost += traffic * (3 if x is found.c else 1)
+            cost += traffic * (1 + (x is found.c))
         if axis in found.columns:
             cost += CPU.column_penalty * sizes[found.c]
     # A strip that outgrows the cache loses what fusion was to gain, and few strips leave threads idle.
-    cost += 2 * largest * min(largest / max(strips, 1) / CPU.outgrown, 1)
+    strips /= length_of([x for x in (*batch, *before) if outer is not None and x not in outer])
+    cost += 2 * largest * min(largest / strips / CPU.outgrown, 1)
     idle = stage.size / CPU.products_per_element / max(matrices * strips, 1)
     return matrices * cost * (1 + 0.01 * stage.axes.index(axis)) + idle
+
+
+def cost_of_missing_loops(candidates: Sequence[Mapping[Stage, Axis]]) -> float:
+    """What the best of some products' loops costs more, if those that it took for granted are missing."""
+    return sum(
+        cost_of_rows(stage, axis, [axes.get(stage) for axes in candidates]) - cost_of_rows(stage, axis)
+        for stage, axis in candidates[0].items()
+    )
 
 
 def is_better_whole(stage: Stage, cost: float) -> bool:

@@ -27,8 +27,7 @@ def _is_wide_product(task: Task) -> bool:
     if not stage.tiled or typical_size(task.buffer.shape) < CPU.least_recomputed:
         return False
     found = product_of(stage)
-    is_known = all(isinstance(axis.extent, int) for axis in found.steps)
-    return not is_known or 8 * length_of(found.steps) <= min(map(length_of, (found.rows, found.columns)))
+    return task.is_wide or 8 * length_of(found.steps) <= min(map(length_of, (found.rows, found.columns)))
 
 
 def _cheap(needs: Needs) -> set[Task]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from symop.codegen.target import CPU
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, typical
+from symop.graph.lengths import typical
 from symop.graph.nodes import Apply, Variable
 from symop.loops.stages import typical_size
 from symop.rewrite.patterns import made_by, uniform_value
@@ -20,30 +20,26 @@ from symop.tensor.scalars import exp
 from symop.tensor.sliding import SlidingProduct
 from symop.tensor.views import DimShuffle, Reshape, View, reshape
 
-Sides = frozenset[Length]
 
+def likely_wide(nodes: Iterable[Apply]) -> Callable[[Variable], bool]:
+    """A test for unknown matrices like a product whose exponentials are summed, as scores are.
 
-def _sides(x: Variable) -> Sides:
-    return frozenset(x.type.shape[-2:])
-
-
-def _readers(x: Variable) -> Iterator[Apply]:
-    return (node for node, _ in x.clients)
-
-
-def _scores(graph: FunctionGraph) -> set[Sides]:
-    """The sides of the products whose exponentials are summed. If unknown, they are likely to be long."""
+    Their sides are likely to be far longer than the depth of that product.
+    """
     made: dict[Variable, bool] = {}
     found = set()
-    for node in graph.toposort():
+    for node in nodes:
         sources = [made[x] for x in node.inputs if x in made]
-        if isinstance(node.op, MatMul | Gemm):
+        if isinstance(node.op, MatMul | Gemm | SlidingProduct):
             made[node.outputs[0]] = False
         elif sources and isinstance(node.op, Broadcasting | DimShuffle):
             made[node.outputs[0]] = node.op == exp or any(sources)
-        elif any(sources) and isinstance(node.op, Reduce):
-            found.add(_sides(node.inputs[0]))
-    return found
+        elif (
+            any(sources) and isinstance(node.op, Reduce) and len(sides := node.inputs[0].type.shape[-2:]) > 1
+        ):
+            found.update([sides, sides[::-1]])
+    unknown = {sides for sides in found if not all(isinstance(n, int) for n in sides)}
+    return lambda x: x.type.shape[-2:] in unknown
 
 
 def _has_neighbour(x: Variable, node: Apply) -> bool:
@@ -52,12 +48,12 @@ def _has_neighbour(x: Variable, node: Apply) -> bool:
         while inputs := made_by(x, View):
             x = inputs[0]
         return x.owner is not None and not x.owner.op.can_fail
-    return any(reader.outputs and not reader.op.can_fail for reader in _readers(x))
+    return any(reader.outputs and not reader.op.can_fail for reader, _ in x.clients)
 
 
-def _gains(node: Apply, a: Variable, b: Variable, scores: set[Sides]) -> bool:
+def _gains(node: Apply, a: Variable, b: Variable, is_scores: Callable[[Variable], bool]) -> bool:
     arrays = sorted([a, b, node.outputs[0]], key=lambda x: typical_size(x.type.shape[-2:]))
-    if any(_sides(x) in scores and not all(isinstance(n, int) for n in _sides(x)) for x in arrays):
+    if any(map(is_scores, arrays)):
         return True
     least, middle, most = (typical_size(x.type.shape[-2:]) for x in arrays)
     large = [x for x in arrays if typical_size(x.type.shape) >= CPU.least_tiled]
@@ -103,14 +99,14 @@ def _in_strips(a: Any, b: Any, result: Any) -> Any:
 
 def tiling(graph: FunctionGraph) -> Rule:
     """The rule for one graph."""
-    scores = _scores(graph)
+    is_scores = likely_wide(graph.toposort())
 
     @fixed("lowering", MatMul, Gemm)
     def tile_product(node: Apply) -> Replacement:
         """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
         is_plain = isinstance(node.op, MatMul)
         a, b = node.inputs if is_plain else node.inputs[1:3]
-        if not uses_gemm(a, b) or 0 in (*a.type.shape, *b.type.shape) or not _gains(node, a, b, scores):
+        if not uses_gemm(a, b) or 0 in (*a.type.shape, *b.type.shape) or not _gains(node, a, b, is_scores):
             return decline("it is small, or its factors are large, or no loop is next to it")
         product = _in_strips(a, b, node.outputs[0])
         if is_plain:

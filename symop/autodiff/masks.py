@@ -63,7 +63,7 @@ class Chosen(Copy):
 def without_choices(mask: Any, depth: int = _DEEPEST) -> Any:
     """`mask`, as if every maximum and minimum read all of its operands."""
     op = mask.owner.op if mask.owner and depth else None
-    if isinstance(op, Chosen):
+    if isinstance(op, Chosen) or (op == invert and made_by(mask.owner.inputs[0], Chosen)):
         return None
     if op not in (bitwise_and, bitwise_or) and not isinstance(op, DimShuffle):
         return mask

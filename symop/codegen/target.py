@@ -106,6 +106,8 @@ class Cpu(Target):
     #: With products, a further chunk has to repay its accumulators this many times over, and share its packed
     #: factors among this many strips.
     dearer_chunks, strips_per_chunk = 32, 4
+    #: A narrow product has one side that is this many times shorter than the others.
+    narrow = 8
     #: An array of this many elements is computed again from a narrow product, sooner than kept.
     least_recomputed = 2**23
 

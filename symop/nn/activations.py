@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import symop.tensor as st
+from symop.autodiff.masks import Chosen
 from symop.graph.errors import InvalidValueError
 from symop.graph.nodes import Variable
 from symop.graph.origin import located
@@ -17,7 +18,7 @@ from symop.tensor.elemwise import coerce
 def relu(x: Any) -> Any:
     """`x` where it is positive, and 0 elsewhere. The derivative at 0 is 0. `relu([-1, 2])` is `[0, 2]`."""
     x = st.as_tensor(x)
-    return st.where(x <= 0, 0, x)
+    return st.where(Chosen()(x <= 0), 0, x)
 
 
 def gelu(x: Any, approximate: bool | str = False) -> Any:

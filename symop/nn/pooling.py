@@ -12,6 +12,7 @@ from symop.graph.errors import InvalidValueError
 from symop.graph.origin import located
 from symop.nn.windows import Windows, as_images, offsets, per_axis, space_slice
 from symop.tensor.elemwise import coerce, result_type
+from symop.tensor.shapes import as_length
 
 
 def _pooled(
@@ -36,9 +37,9 @@ def _pooled(
     if stride == window:
         # Windows that tile the images are axes of their own.
         pairs = list(zip(windows.counts, window, strict=True))
-        tiled = space_slice([1] * rank)(
-            windows.padded, *(n for count, size in pairs for n in (0, count * size))
-        )
+        lengths, tiled = [count * size for count, size in pairs], windows.padded
+        if tuple(as_length(n).type.value for n in lengths) != tiled.type.shape[1:-1]:
+            tiled = space_slice([1] * rank)(tiled, *(bound for n in lengths for bound in (0, n)))
         y = combine(
             tiled.reshape(x.shape[0], *itertools.chain(*pairs), x.shape[-1]), tuple(range(2, 2 * rank + 1, 2))
         )

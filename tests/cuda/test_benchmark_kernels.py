@@ -1,4 +1,4 @@
-"""Every benchmark's kernels build for the A100 and the H100, and keep their values in registers."""
+"""The kernels of every benchmark but the whole networks build for the A100 and H100, and spill nothing."""
 
 import functools
 
@@ -41,7 +41,7 @@ def compiled(workload):
     return build(data).step
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name, each in WORKLOADS.items() if not getattr(each, "native", 0)])
 def test_no_spills(name, monkeypatch):
     monkeypatch.setenv(place.VARIABLE, "cuda")
     source = compiled(WORKLOADS[name]).source

@@ -268,6 +268,24 @@ class Blanks(dict):
         )
         return _items([blocks, self.value, ins, bias, outs])
 
+    def _convolved(self):
+        """The arguments of a convolution, whose images are the operand."""
+        w, shape = self.w, (*[ONE] * (len(self.shape) == 2), *self.shape)
+        require(
+            len(shape) > 2 and self.value.is_float and not self.value.ragged and min(map(min, shape[1:-1]))
+        )
+        groups = w.choice(
+            [g for g in (1, 1, 1, 2, 3, shape[-1][0]) if g and not any(n % g for n in shape[-1])]
+        )
+        window, stride, dilation = (
+            tuple(w.choice(some) for _ in shape[2:]) for some in ([1, 2, 3], [1, 1, 2, 3], [1, 1, 2])
+        )
+        others = w.axis([*shape[:-1], (groups,) * CALLS], 70)
+        channels = [tuple(n // groups for n in shape[-1]), tuple(n * groups for n in others)]
+        filters = w.exactly([*((n,) * CALLS for n in window), *channels], self.value.dtype)
+        images = f"{self.value}{'[None]' * (len(self.shape) == 2)}"
+        return _items([images, filters, window, stride, w.choice([0, 1, 2]), dilation, groups])
+
     def _factor(self, inner, kept, on_right):
         w, dtype = self.w, self.value.dtype if self.w.chance(0.9) else None
         require(not self.value.ragged)

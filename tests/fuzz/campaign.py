@@ -10,13 +10,16 @@ from tests.fuzz.programs import program
 from tests.fuzz.shrinking import shrink
 
 PACK = 10
-#: Some packs leave out a part of the pipeline or have a twin, and some have lengths of 1 that stretch.
+#: Some packs leave out a part of the pipeline or have a twin, or run even small products in strips. Some
+#: have lengths of 1 that stretch.
 _UNUSUAL = {
     1: {"twin": "unrolled"},
     4: {"exclude": "fusion"},
+    6: {"tiled": True},
     8: {"twin": "unknown"},
     11: {"exclude": "inplace"},
     14: {"twin": "static"},
+    16: {"tiled": True},
     17: {"optimize": False},
 }
 _STRETCHING, _PERIOD = (2, 12), 20

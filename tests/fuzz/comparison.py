@@ -1,5 +1,6 @@
 """Compares what symop gives for a program's text with what NumPy does."""
 
+import contextlib
 from collections import Counter
 
 import numpy as np
@@ -9,6 +10,7 @@ from tests.fuzz.arrays import CALLS, forget_arrays
 from tests.fuzz.differences import Projected, projections
 from tests.fuzz.in_numpy import Run
 from tests.fuzz.noise import Noise
+from tests.helpers import tiling_everything
 
 #: A result may be this many times as far from the exact one as the farthest noisy run.
 MARGIN = 4
@@ -133,14 +135,15 @@ class Reference:
         return counts
 
 
-def check_together(texts, twin=None, **options):
+def check_together(texts, twin=None, tiled=False, **options):
     """Compiles programs as one function with `options`, and raises if any goes wrong. Returns some counts."""
     forget_arrays()
     references = [Reference(text) for text in texts]
 
     def results(calls, twin=None):
         programs = [in_symop.Program(text, f"p{k}_", twin) for k, text in enumerate(texts)]
-        return in_symop.results(programs, calls, **options)
+        with tiling_everything() if tiled else contextlib.nullcontext():
+            return in_symop.results(programs, calls, **options)
 
     found = results(CALLS)
     if twin:

@@ -130,6 +130,36 @@ def sparse_block_dot(blocks, h, ins, bias, outs):
     return bias[outs] + np.einsum("bpi,bpqio->bqo", h, blocks[ins[:, :, None], outs[:, None, :]])
 
 
+def _taps(w, stride, dilation, groups, counts):
+    """For each offset in a window: the matrix of each group, and its pixels in the images."""
+    for offset in np.ndindex(w.shape[:-2]):
+        pixels = (
+            slice(i * d, i * d + (n - 1) * s + 1, s)
+            for i, d, n, s in zip(offset, dilation, counts, stride, strict=True)
+        )
+        yield np.split(w[offset], groups, 1), (slice(None), *pixels)
+
+
+def _mixed(x, matrices):
+    return np.concatenate(list(map(np.matmul, np.split(x, len(matrices), -1), matrices)), -1)
+
+
+def conv(x, w, window, stride, padding, dilation, groups):
+    x = np.pad(x, [(0, 0), *[(padding, padding)] * len(window), (0, 0)])
+    counts = (x.shape[1:-1] - (np.array(window) - 1) * dilation - 1) // stride + 1
+    assert counts.min() > 0
+    return sum(_mixed(x[pixels], each) for each, pixels in _taps(w, stride, dilation, groups, counts))
+
+
+def conv_transpose(x, w, window, stride, padding, dilation, groups):
+    whole = (np.array(x.shape[1:-1]) - 1) * stride + (np.array(window) - 1) * dilation + 1
+    assert whole.min() > 2 * padding
+    y = np.zeros((len(x), *whole, w.shape[-1]), np.result_type(x, w))
+    for each, pixels in _taps(w, stride, dilation, groups, x.shape[1:-1]):
+        y[pixels] += _mixed(x, each)
+    return y[(slice(None), *(slice(padding, n - padding) for n in whole))]
+
+
 def astype(x, dtype):
     assert np.dtype(dtype).kind in "fb" or np.isfinite(x).all(), "no integer stands for this"
     return np.asarray(x).astype(dtype)
@@ -169,6 +199,8 @@ _NAMES = {
             astype,
             blend,
             top_k,
+            conv,
+            conv_transpose,
             np.lib.stride_tricks.sliding_window_view,
         )
     },

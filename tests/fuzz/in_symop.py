@@ -19,6 +19,14 @@ def _grad(f, *xs):
     return so.grad(f(*xs), xs[0] if len(xs) == 1 else list(xs), disconnected="zero")
 
 
+def _convolving(layer):
+    def convolve(x, w, window, stride, padding, dilation, groups):
+        w = st.specify_shape(w, (*window, None, None))
+        return layer(x, w, stride=stride, padding=padding, dilation=dilation, groups=groups)
+
+    return convolve
+
+
 NAMES = {
     **{name: getattr(module, name) for module in (st, so.linalg, so.nn) for name in module.__all__},
     **{name: getattr(so, name) for name in ("scan", "while_loop", "cond", "vmap", "stop_gradient")},
@@ -30,6 +38,8 @@ NAMES = {
     "hessian": lambda f, x: so.hessian(f(x), x, disconnected="zero"),
     "replaced": lambda f, x, y: so.graph_replace(f(x), {x: y}).copy(),
     "blend": blend,
+    "conv": _convolving(so.nn.conv),
+    "conv_transpose": _convolving(so.nn.conv_transpose),
     "s_": np.s_,
 }
 

@@ -146,6 +146,13 @@ def linalg(g):
 
 
 @exhibit
+def convolutions(g):
+    filters = g.a.reshape((3, 1, 3))
+    y = so.nn.conv(g.m[..., None], filters, stride=2, padding=1)
+    return [y, *so.grad((y**2).sum(), [g.m, g.a])]
+
+
+@exhibit
 def sampling(g):
     first, second = so.random.split(g.key)
     return [so.random.normal(first, (3,), scale=g.x[0]), so.random.integers(second, 0, g.k + 9, (2,))]

@@ -27,7 +27,9 @@ def _is_wide_product(task: Task) -> bool:
     if not stage.tiled or typical_size(task.buffer.shape) < CPU.least_recomputed:
         return False
     found = product_of(stage)
-    return task.is_wide or 8 * length_of(found.steps) <= min(map(length_of, (found.rows, found.columns)))
+    return task.is_wide or CPU.narrow * length_of(found.steps) <= min(
+        map(length_of, (found.rows, found.columns))
+    )
 
 
 def _cheap(needs: Needs) -> set[Task]:

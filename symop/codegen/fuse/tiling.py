@@ -51,18 +51,25 @@ def _has_neighbour(x: Variable, node: Apply) -> bool:
     return any(reader.outputs and not reader.op.can_fail for reader, _ in x.clients)
 
 
+def _likely_size(x: Variable) -> float:
+    """Unknown rows are taken to be many: if they are few, they make one strip."""
+    return typical_size(x.type.shape) * (
+        1 if all(isinstance(n, int) for n in x.type.shape) else CPU.more_rows
+    )
+
+
 def _gains(node: Apply, a: Variable, b: Variable, is_scores: Callable[[Variable], bool]) -> bool:
     arrays = sorted([a, b, node.outputs[0]], key=lambda x: typical_size(x.type.shape[-2:]))
     if any(map(is_scores, arrays)):
         return True
     least, middle, most = (typical_size(x.type.shape[-2:]) for x in arrays)
-    large = [x for x in arrays if typical_size(x.type.shape) >= CPU.least_tiled]
+    large = [x for x in arrays if _likely_size(x) >= CPU.least_tiled]
     rows = math.prod(map(typical, node.outputs[0].type.shape[:-2])) * math.sqrt(most * middle / least)
     if rows < CPU.least_tiled_rows or not any(_has_neighbour(x, node) for x in large):
         return False
     # Every strip goes over the smallest matrix, which is cheap if it is cached or the largest is far larger.
     size = typical_size(arrays[2].type.shape)
-    is_wide = (most >= 8 * middle and size >= CPU.least_wide) or (
+    is_wide = (most >= CPU.narrow * middle and size >= CPU.least_wide) or (
         most >= 2 * middle and size >= 2 * CPU.least_recomputed
     )
     return least <= CPU.most_reused or is_wide

@@ -52,6 +52,7 @@ fuzz: .venv/.installed
 bench: .venv-peers/.installed
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks compile)
+	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks products)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks cliffs)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks.gaussian_process)
 

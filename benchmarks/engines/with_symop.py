@@ -46,6 +46,9 @@ class SymopNamespace(Namespace):
     def max_pool(self, x: Array) -> Array:
         return so.nn.max_pool(x, 2)
 
+    def causal_attention(self, q: Array, k: Array, v: Array) -> Array:
+        return so.nn.attention(*(x.swapaxes(1, 2) for x in (q, k, v)), causal=True).swapaxes(1, 2)
+
 
 def target() -> dict[str, Any]:
     """The arguments of `so.function` for this process's device."""

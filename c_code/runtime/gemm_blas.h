@@ -16,11 +16,11 @@ typedef struct so_blas {
 /* BLAS gets a product whose m * n * k reaches BLAS_PRODUCT, with no length below BLAS_LENGTH. On x86 our
  * kernel keeps up with OpenBLAS until then. Elsewhere BLAS may have matrix units that we cannot reach. */
 #if SO_TARGET_VECTOR_BYTES == 64
-enum { BLAS_PRODUCT = 1 << 30, BLAS_LENGTH = 512 };
+static const i64 BLAS_PRODUCT = (i64)1 << 32, BLAS_LENGTH = 512;
 #elif SO_TARGET_VECTOR_BYTES == 32
-enum { BLAS_PRODUCT = 1 << 28, BLAS_LENGTH = 256 };
+static const i64 BLAS_PRODUCT = 1 << 28, BLAS_LENGTH = 256;
 #else
-enum { BLAS_PRODUCT = 1 << 23, BLAS_LENGTH = 64 };
+static const i64 BLAS_PRODUCT = 1 << 23, BLAS_LENGTH = 64;
 #endif
 
 i64 so_smallest_blas_product(void)

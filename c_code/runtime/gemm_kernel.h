@@ -322,11 +322,17 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const so_product *p,
         t.p.m = !banded && most == 6 && (left == 7 || left == 8) ? 4 : MIN(most, left);
         if (banded && !number)
             TYPED(pack_band)(band, p, i, most);
-        const i64 shift = banded ? number * (k + 2) * MOST_ROWS - MIN(i, p->m - MOST_ROWS) : 0;
-        for (i64 at = 0; at < t.p.m; at++, row.a += p->a_row, row.c += p->c_row, row.count--) {
-            if (!row.count)
-                row = run_at(p->rows, p->row_axes, p->first_row + i + at);
-            t.a[at] = row.a + shift, t.c[at] = row.c, t.d[at] = p->row_axes ? row.c : (i + at) * p->d_row;
+        if (p->row_axes || banded || !i) {
+            const i64 shift = banded ? number * (k + 2) * MOST_ROWS - MIN(i, p->m - MOST_ROWS) : 0;
+            for (i64 at = 0; at < t.p.m; at++, row.a += p->a_row, row.c += p->c_row, row.count--) {
+                if (!row.count)
+                    row = run_at(p->rows, p->row_axes, p->first_row + i + at);
+                t.a[at] = row.a + shift, t.c[at] = row.c, t.d[at] = p->row_axes ? row.c : (i + at) * p->d_row;
+            }
+        } else {
+            /* No tile has more rows than the one before it, whose offsets serve. */
+            t.p.a = (const REAL *)p->a + i * p->a_row, t.p.c = (REAL *)p->c + i * p->c_row;
+            t.p.d = p->d ? (const REAL *)p->d + i * p->d_row : 0;
         }
         for (i64 at = t.p.m; at < most; at++)
             t.a[at] = t.a[0], t.c[at] = t.c[0];

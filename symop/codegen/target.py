@@ -97,6 +97,9 @@ class Cpu(Target):
     least_tiled, least_tiled_rows = 2**15, 256
     #: ...and a matrix that stays cached from strip to strip, or one so large it had better not be stored.
     most_reused, least_wide = 2**17, 2**20
+    #: In a graph with more products, only wide ones do. Kernels that span layers are seldom alike, so each
+    #: would have to be compiled.
+    most_tiled = 32
     #: The penalty for each cached element that a strip goes over. A strip of this many is no longer cached.
     cached_penalty, outgrown = 0.25, 2**20
     #: The multiply-adds that take as long as moving an element, and the share that GEMM's own cuts add.

@@ -15,6 +15,7 @@ from symop.codegen.c.program import print_program
 from symop.codegen.fuse.crowding import split_long_scatter, widen_long_scatter
 from symop.codegen.fuse.kernels import RULE as FUSE
 from symop.codegen.fuse.kernels import make_kernels
+from symop.codegen.fuse.picking import scatter_one_in_each_row
 from symop.codegen.fuse.sorting import sort_values
 from symop.codegen.fuse.streaming import stream_product
 from symop.codegen.fuse.tiling import tiling
@@ -238,6 +239,7 @@ class _Passes:
             _apply_once(trace, carry_through_cond)
         if self.target is CPU and self.options.runs("fusion", FUSE):
             _apply_once(trace, sort_values)
+            _apply_once(trace, scatter_one_in_each_row)
             _apply_once(trace, tiling(trace.graph))
             if trace.around is None:  # In a loop, a matrix of unknown size is likely to be small.
                 _apply_once(trace, stream_product)

@@ -73,9 +73,12 @@ def _source_lines(origins: Sequence[Origin]) -> list[str]:
     return _field("from", texts + [f"and {len(origins) - _MOST_LINES} more"] * (len(origins) > _MOST_LINES))
 
 
-def _vectors(trees: Iterable[Tree]) -> str:
+def _vectors(trees: Sequence[Tree]) -> str:
     lanes = sorted({count for tree in trees for count in tree.lanes})
-    return f"vectors of {' and '.join(map(str, lanes))}" if lanes else "no vectors"
+    others = (
+        "GEMM's vectors" if any(each.product for tree in trees for each in tree.traversals) else "no vectors"
+    )
+    return f"vectors of {' and '.join(map(str, lanes))}" if lanes else others
 
 
 def schedule_lines(step: ProgramStep) -> list[str]:

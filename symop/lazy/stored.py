@@ -9,7 +9,6 @@ from typing import Any
 from symop.graph.nodes import Apply, Array
 from symop.graph.registry import Named, stable
 from symop.loops.definitions import Assembled, Definition, Pass
-from symop.loops.expressions import literal
 from symop.tensor.primitive import Primitive
 
 
@@ -34,4 +33,4 @@ class Stored(Named, Primitive):
     def lowering(self, node: Apply) -> Definition:
         (x,) = node.inputs
         copy = Pass(x.type.shape, lambda operands, point: (point, operands[0](point)), None)
-        return Assembled(literal(0, x.dtype), [copy])
+        return Assembled(None, [copy])

@@ -11,7 +11,7 @@ from symop.graph.function_graph import updated_by
 from symop.graph.lengths import Shape, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
-from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, literal
+from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call
 from symop.nn.block_rules import chain_of
 from symop.nn.blocks import SparseBlockOuter
 from symop.optim.touched_rows import Formula
@@ -54,7 +54,7 @@ class BlockNumbers(Primitive):
             start = call(MULTIPLY, operands[0]((b, p)), operands[2](()))
             return ((b * inputs + p) * outputs + q,), call(ADD, start, operands[1]((b, q)))
 
-        return Assembled(literal(0, "int64"), [Pass((batch, inputs, outputs), write)])
+        return Assembled(None, [Pass((batch, inputs, outputs), write)])
 
     def __str__(self) -> str:
         return "block_numbers"

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from symop.graph.lengths import Length, Shape, at_most, sum_of
 from symop.graph.nodes import Apply, Array
 from symop.graph.parameters import AXES, Kind, integer, list_of
-from symop.graph.registry import Named, stable
+from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Assembled, Definition, Pass, Reader
 from symop.loops.expressions import ADD, MULTIPLY, Expr, Point, call, literal
@@ -34,7 +34,7 @@ _STEP = Kind("count", int, partial(integer, low=1, high=LONGEST_STEP))
 
 @stable("sliding_product", places=list_of(list_of(AXES)), steps=list_of(_STEP))
 @dataclass(frozen=True)
-class SlidingProduct(Named, Primitive):
+class SlidingProduct(Primitive):
     """`out[places[2]] += a[places[0]] * b[places[1]]` in a nest of loops. The other inputs are out's shape.
 
     A loop has the length of the axes that it indexes alone. On an axis that several share, each moves by its
@@ -152,6 +152,10 @@ class SlidingProduct(Named, Primitive):
 
         extents = self.extents(shapes_of(node.inputs))
         return Assembled(literal(0, node.outputs[0].dtype), [Pass(extents, write, ADD)], factors=(0, 1))
+
+    def __str__(self) -> str:
+        slides = any(len(loops) > 1 for place in self.places for loops in place)
+        return "sliding_product" if slides else "matmul{in strips}"
 
 
 def shapes_of(inputs: Sequence[Any]) -> list[Shape]:

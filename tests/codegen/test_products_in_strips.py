@@ -73,6 +73,7 @@ def test_chunks_that_start_inside_a_batch_entry_add_to_its_sums(threads):
     run_python(
         """
         from tests.codegen.test_products_in_strips import *
+        from tests.helpers import tiling_everything
 
         q, k, v = arrays = whole_numbers(*[(2, 5, 41, 6)] * 3)
         variables = a, b, c = inputs_for(arrays)
@@ -112,9 +113,9 @@ def test_convolutions_read_their_windows_where_they_lie(images, filters, options
 
 
 def test_a_float32_sum_over_very_many_strips_does_not_drift():
-    x = st.tensor("x", shape=(None, 6), dtype="float32")
+    x = st.tensor("x", shape=(None, 32), dtype="float32")
     f = so.function([x], (x + 0.1).T @ (x + 0.7))
-    assert_allclose(f(np.zeros((4_000_000, 6), "float32")), np.full((6, 6), 280_000), rtol=1e-5)
+    assert_allclose(f(np.zeros((2_000_000, 32), "float32")), np.full((32, 32), 140_000), rtol=1e-5)
     assert calls_of_gemm(f) == 1
 
 

@@ -223,7 +223,7 @@ def test_a_shared_value_that_changes_before_a_step_can_fail(refused):
 
 def test_a_sum_that_is_not_cleared(refused):
     def uncleared(accumulating):
-        return lambda self, stage, choice: accumulating(self, replace(stage, start=None), choice)
+        return lambda self, stage, *more: accumulating(self, replace(stage, start=None), *more)
 
     refused(schedule._RowNest, "_accumulating", uncleared, "before it is written", [m], m.sum(0), ["c"])
 

@@ -26,8 +26,12 @@ def test_explain_names_the_kernels_and_their_lines(options):
     text = f.explain(full=True)
     defined = sorted(set(re.findall(r"/\* (kernel\d+):", f.source)), key=lambda name: int(name[6:]))
     assert re.findall(r"^(kernel\d+):", text, re.M) == defined != []
-    assert "hidden = st.tanh(x @ w)" in text and text.count("GEMM: ") == 2 and "batch rows" in text
-    assert re.search(r"peak workspace: .*batch \* \d+", text) and "so_" not in text
+    assert "hidden = st.tanh(x @ w)" in text and "batch rows" in text
+    assert text.count("GEMM: " if options else "GEMM does a product of") == 2
+    assert (
+        re.search(r"peak workspace: .*batch \* \d+" if options else "peak workspace: .*threads", text)
+        and "so_" not in text
+    )
     assert ("then copied to w" if options else "in the memory of w") in text
 
 

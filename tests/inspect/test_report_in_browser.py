@@ -14,8 +14,8 @@ from tests.inspect.browser import launched, watched
 
 MODEL = """\
 import numpy as np, symop as so, symop.tensor as st
-x, y = st.matrix("x", shape=("batch", 64)), st.vector("y", shape=("batch",))
-w = so.shared(np.zeros((64, 64)), name="w")
+x, y = st.matrix("x", shape=("batch", 640)), st.vector("y", shape=("batch",))
+w = so.shared(np.zeros((640, 640)), name="w")
 hidden = x @ w
 margin = y * st.tanh(hidden).sum(axis=1)
 loss = st.mean(st.log(1 + st.exp(-margin)))

@@ -81,8 +81,11 @@ def test_what_forces_a_value_into_memory():
     e, square = st.arctan(m), st.matrix("square", shape=("side", "side"))
     s, t = st.sin(square), st.tanh(x)
     e.name, s.name, t.name = "e", "s", "t"
-    product = st.cos(m) @ so.shared(np.ones((64, 64)))
-    f = so.function([x, m, square], [e / e.sum(axis=0), st.abs(product), Double()(t), s @ s[0] + s.T @ s[1]])
+    few = st.matrix("few", shape=(99, 64))
+    product = st.cos(few) @ so.shared(np.ones((64, 64)))
+    f = so.function(
+        [x, m, square, few], [e / e.sum(axis=0), st.abs(product), Double()(t), s @ s[0] + s.T @ s[1]]
+    )
     reasons = {
         block.split(":")[0].strip(): block
         for block in f.why_not("fusion").replace("\n      ", " ").splitlines()
@@ -90,7 +93,7 @@ def test_what_forces_a_value_into_memory():
     assert "accumulates across all rows (rows), and must finish before the divide" in reasons["e"]
     assert "by Double, which runs in Python" in reasons["t"]
     assert "needs more of s at" in reasons["s"]
-    assert any("cos(m) it is read at" in text and "by a GEMM" in text for text in reasons.values())
+    assert any("cos(few) it is read at" in text and "by a GEMM" in text for text in reasons.values())
     assert any("it comes whole from a GEMM" in text for text in reasons.values())
 
 

@@ -24,7 +24,7 @@ LAYOUTS = {
     "one row": lambda x: np.broadcast_to(x[:1, :1], x.shape),
     "one column": lambda x: np.broadcast_to(x[..., :1], x.shape),
 }
-LARGE = (1, 1030, 1040, 1025)  # Enough for BLAS on any target.
+LARGE = (1, 1630, 1640, 1625)  # Enough for BLAS on any target.
 
 program_for = functools.cache(product_program)
 
@@ -186,7 +186,7 @@ def test_each_caller_of_blas_waits_its_turn_and_runs_alone():
         import symop as so, symop.tensor as st
         from symop.runtime import support
         from symop.runtime.abi import ffi
-        a, ones = st.tensor3("a"), np.ones((4, 1024, 1024))
+        a, ones = st.tensor3("a"), np.ones((4, 1630, 1630))
         product, factor = (so.function([a], y) for y in (a @ a, so.linalg.cholesky(a)))
         factor(np.eye(32)[None])
         blas, own, inside, seen = support._blas[0], threading.local(), [], []

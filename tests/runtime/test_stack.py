@@ -7,7 +7,7 @@ import threading
 import numpy as np, symop as so, symop.tensor as st
 
 rng = np.random.default_rng(0)
-wide, square, blocks = (rng.normal(size=shape) for shape in [(40, 20000), (1100, 1100), (2, 2, 70, 70)])
+wide, square, blocks = (rng.normal(size=shape) for shape in [(40, 20000), (1630, 1630), (2, 2, 70, 70)])
 x, a, w, i = st.matrix(), st.matrix(), st.tensor4(), st.vector(dtype="int64")
 definite = a[:200] @ a[:200].T
 rows = st.specify_shape(x[:, :500], (40, 500))

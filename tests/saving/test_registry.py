@@ -98,7 +98,8 @@ def test_a_released_file_gives_the_results_that_it_gave(path, target):
     assert found.keys() == expected.keys()
     for key, value in expected.items():
         np.testing.assert_allclose(found[key], value, rtol=1e-12, atol=1e-13, err_msg=key, strict=True)
-    assert np.signbit(found["1 constants0"][2])
+    if "1 constants0" in expected:
+        assert np.signbit(found["1 constants0"][2])
 
 
 def test_a_superseded_op_builds_what_stands_for_it_today(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from typing import Any
 from symop.codegen.fuse.lowering import Task
 from symop.codegen.fuse.product_rows import cost_of_missing_loops
 from symop.codegen.fuse.rows import RowChoice, is_tiny, row_choices
-from symop.codegen.target import Target
+from symop.codegen.target import CPU, Target
 from symop.graph.nodes import Apply
 from symop.loops.expressions import Buffer, Indirect, Point
 from symop.loops.stages import typical_size
@@ -59,9 +59,16 @@ def _cost(candidate: Candidate) -> float:
 
 
 def _best_cost(candidates: Sequence[Candidate]) -> float:
-    products = [task for task in candidates[0] if task.stages[-1].tiled]
+    tasks = candidates[0]
+    if not (products := [task for task in tasks if task.stages[-1].tiled]):
+        return _cost(tasks)
     loops = [{task.stages[-1]: c[task].axes[task.stages[-1]] for task in products} for c in candidates]
-    return _cost(candidates[0]) + cost_of_missing_loops(loops)
+    # The long strips of products would push far larger rows than theirs out of the cache.
+    most = max(typical_size(buffer.shape) for task in products for buffer in task.stages[-1].accesses)
+    sizes = [
+        typical_size(task.buffer.shape) for task, choice in tasks.items() if choice.dimension is not None
+    ]
+    return _cost(tasks) + cost_of_missing_loops(loops) + sum(n for n in sizes if n > CPU.narrow * most)
 
 
 def _extent(candidate: Candidate) -> Any:

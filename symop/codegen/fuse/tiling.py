@@ -42,6 +42,10 @@ def likely_wide(nodes: Iterable[Apply]) -> Callable[[Variable], bool]:
     return lambda x: x.type.shape[-2:] in unknown
 
 
+def _factors(node: Apply) -> list[Any]:
+    return node.inputs if isinstance(node.op, MatMul) else node.inputs[1:3]
+
+
 def _has_neighbour(x: Variable, node: Apply) -> bool:
     """Whether loops make a factor of a product, or read its result."""
     if x.owner is not node:
@@ -51,19 +55,14 @@ def _has_neighbour(x: Variable, node: Apply) -> bool:
     return any(reader.outputs and not reader.op.can_fail for reader, _ in x.clients)
 
 
-def _likely_size(x: Variable) -> float:
-    """Unknown rows are taken to be many: if they are few, they make one strip."""
-    return typical_size(x.type.shape) * (
-        1 if all(isinstance(n, int) for n in x.type.shape) else CPU.more_rows
-    )
-
-
-def _gains(node: Apply, a: Variable, b: Variable, is_scores: Callable[[Variable], bool]) -> bool:
+def _gains(
+    node: Apply, a: Variable, b: Variable, is_scores: Callable[[Variable], bool], is_deep: bool
+) -> bool:
     arrays = sorted([a, b, node.outputs[0]], key=lambda x: typical_size(x.type.shape[-2:]))
     if any(map(is_scores, arrays)):
         return True
     least, middle, most = (typical_size(x.type.shape[-2:]) for x in arrays)
-    large = [x for x in arrays if _likely_size(x) >= CPU.least_tiled]
+    large = [x for x in arrays if typical_size(x.type.shape) >= CPU.least_tiled]
     rows = math.prod(map(typical, node.outputs[0].type.shape[:-2])) * math.sqrt(most * middle / least)
     if rows < CPU.least_tiled_rows or not any(_has_neighbour(x, node) for x in large):
         return False
@@ -72,7 +71,7 @@ def _gains(node: Apply, a: Variable, b: Variable, is_scores: Callable[[Variable]
     is_wide = (most >= CPU.narrow * middle and size >= CPU.least_wide) or (
         most >= 2 * middle and size >= 2 * CPU.least_recomputed
     )
-    return least <= CPU.most_reused or is_wide
+    return is_wide or (least <= CPU.most_reused and not is_deep)
 
 
 def _merged_axes(x: Variable) -> Any:
@@ -107,16 +106,21 @@ def _in_strips(a: Any, b: Any, result: Any) -> Any:
 def tiling(graph: FunctionGraph) -> Rule:
     """The rule for one graph."""
     is_scores = likely_wide(graph.toposort())
+    products = (node for node in graph.nodes if isinstance(node.op, MatMul | Gemm))
+    is_deep = sum(uses_gemm(*_factors(node)) for node in products) > CPU.most_tiled
 
     @fixed("lowering", MatMul, Gemm)
     def tile_product(node: Apply) -> Replacement:
         """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
-        is_plain = isinstance(node.op, MatMul)
-        a, b = node.inputs if is_plain else node.inputs[1:3]
-        if not uses_gemm(a, b) or 0 in (*a.type.shape, *b.type.shape) or not _gains(node, a, b, is_scores):
+        a, b = _factors(node)
+        if (
+            not uses_gemm(a, b)
+            or 0 in (*a.type.shape, *b.type.shape)
+            or not _gains(node, a, b, is_scores, is_deep)
+        ):
             return decline("it is small, or its factors are large, or no loop is next to it")
         product = _in_strips(a, b, node.outputs[0])
-        if is_plain:
+        if isinstance(node.op, MatMul):
             return [product]
         addend, _, _, alpha, beta = node.inputs
         left, right = (x if uniform_value(c) == 1 else c * x for c, x in ((beta, addend), (alpha, product)))

@@ -1,4 +1,4 @@
-"""Chooses a kernel's schedule: cuts rows into strips and chunks, and finds memory for the sums."""
+"""Chooses a kernel's schedule: puts the other choices together, and finds memory for the sums."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from symop.codegen.fuse.product_rows import alike, is_batch
 from symop.codegen.fuse.rows import alone
 from symop.codegen.kernel import Kernel
 from symop.codegen.schedule.cpu.homes import homes_of
-from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops, transposes, walks_down_columns
+from symop.codegen.schedule.cpu.order import ordered_loops
 from symop.codegen.schedule.cpu.prefetch import worth_prefetching
 from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Blocks, Rows, Schedule, Strip, Traversal, Tree
 from symop.codegen.schedule.cpu.sharing import LoopSharing
-from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
+from symop.codegen.schedule.cpu.sizes import so_most
 from symop.codegen.schedule.cpu.streaming import streamed
+from symop.codegen.schedule.cpu.strips import Cutting, allow_threads
 from symop.codegen.schedule.cpu.vectors import Run, VectorChoice, VectorPlanner, moved_last, step_along
 from symop.codegen.target import CPU
 from symop.graph.lengths import (
@@ -29,7 +29,6 @@ from symop.graph.lengths import (
     maximum,
     minimum,
     product,
-    symbols_of,
     typical,
 )
 from symop.loops.expressions import (
@@ -98,7 +97,7 @@ class _Scheduler:
         choices, innermost = VectorPlanner(nest.stages, {}, scratch, self.vector_bytes).plan()
         tree = self.tree({s: choices[s] for s in nest.stages}, None, {b: innermost.get(b) for b in scratch})
         tree.when = when
-        _allow_threads(tree, THREADS)
+        allow_threads(tree, THREADS)
         self.result.work += when * _work(choices)
         self.temporaries += tree.scratch
         self.result.nests.append(tree)
@@ -163,13 +162,6 @@ def _is_long_sum(traversal: Traversal) -> bool:
     return long and total_dtype(stage.combine, stage.buffer.dtype) != stage.buffer.dtype
 
 
-def _allow_threads(tree: Tree, threads: Length) -> None:
-    """Lets GEMM share out a product, unless its rows may overlap."""
-    for each in tree.traversals:
-        if each.product and all(map(each.stage.separates, each.product.rows)):
-            each.threads = threads
-
-
 def _work(choices: Mapping[Stage, VectorChoice]) -> Length:
     return sum(stage.domain * max(round(TICKS * choice.cycles), 1) for stage, choice in choices.items())
 
@@ -214,10 +206,10 @@ class _RowNest:
         self.before: list[Stage] = []
         self.after: list[Stage] = []
         self.accumulators: dict[Buffer, Function] = {}
-        #: The float32 sums of a block of rows, and the float64 totals that they go to.
+        #: The float32 sums of a block of rows, and the totals that they go to.
         self.partials: dict[Buffer, Buffer] = {}
+        #: Where in its total each of those is written.
         self._places: dict[Buffer, Point] = {}
-        self.has_products = any(stage.tiled for stage in nest.stages)
         #: The shape of the part of each accumulator that a chunk needs a copy of.
         self.parts: dict[Buffer, Shape] = {}
         self._packed: dict[tuple[Buffer, int], Buffer] = {}
@@ -318,58 +310,6 @@ class _RowNest:
         self._places[partial_sum] = stage.point
         return replace(stage, buffer=partial_sum, point=load(partial_sum, stage.point).point, start=None)
 
-    def _strip_length(self) -> tuple[Length, int]:
-        """How many rows to take at a time, and a bound on that."""
-        footprints: dict[Buffer, Length] = {}
-        least, longest = 1, CPU.longest_strip
-        row_work: Length = 0
-        #: For each product that is cut, the rows that GEMM gets from each of ours.
-        for_gemm: list[Length] = []
-        for stage, row in self.rows.items():
-            run, vector_bytes = self.choices[stage].run, self.scheduler.vector_bytes
-            if stage.tiled:
-                inner = 0 if is_batch(stage, row) else product(axis.extent for axis in alike(stage, row)[1])
-                for_gemm += [maximum(inner, 1)] if inner != 0 else []
-            elif stage.buffer in self.partials:
-                traversal = ordered_loops(stage, run, row, vector_bytes)
-                if traversal.revisits or (may_be_narrow(run, row) and stage.moves_with(run[-1])):
-                    # A sum that is kept in memory has no carry, so only short blocks keep it from drifting.
-                    # A wide one goes back to memory after a row or two, and a carry would only slow it.
-                    longest = CPU.rows_per_block
-            width = product(axis.extent for axis in stage.axes if axis is not row)
-            row_work += width * max(round(self.choices[stage].cycles), 1) // 4
-            for buffer, points in stage.accesses.items():
-                if any(row in symbols_of(index) for point in points for index in point):
-                    others = (
-                        n
-                        for n, index in zip(buffer.shape, points[0], strict=True)
-                        if row not in symbols_of(index) and not self._is_fixed_in_turn(index)
-                    )
-                    footprints[buffer] = product(others) * buffer.itemsize
-            if self.choices[stage].run == (row,) and typical(width) > CPU.short:
-                least = max(least, CPU.most_lanes * (CPU.most_copies if row is stage.axes[-1] else 1))
-            if transposes(stage, run, row):
-                least = max(least, 2 * CPU.most_lanes)
-            if walks_down_columns(stage, run, row) and stage.buffer not in self.partials:
-                least = max(least, CPU.least_run)
-        per_row = sum(footprints.values()) + (row_work if isinstance(row_work, int) else 0)
-        length = helper(so_strip, CPU.strip_bytes, per_row, least, longest)
-        if for_gemm:
-            inner = min(for_gemm, key=typical)
-            least_rows, most_rows = ((n - 1) // inner + 1 for n in (CPU.product_rows, CPU.most_product_rows))
-            if isinstance(turns := product([self.extent, *(a.extent for a in self.outer)]), int):
-                most_rows = minimum(most_rows, maximum(turns // CPU.least_product_strips, least_rows))
-            most_rows = minimum(most_rows, longest)
-            length = helper(
-                so_strip, CPU.product_strip_bytes, sum(footprints.values()), least_rows, most_rows
-            )
-        return length, length if isinstance(length, int) else longest
-
-    def _is_fixed_in_turn(self, index: Length) -> bool:
-        """Whether an index depends on the outer loops, and on no other."""
-        axes = {symbol for symbol in symbols_of(index) if isinstance(symbol, Axis)}
-        return bool(axes) and axes <= set(self.outer)
-
     def _in_block(self, stage: Stage, first: Length, count: Length) -> tuple[tuple[Axis, ...], Point]:
         """The part of its total that a stage may write for `count` rows from `first`: axes, and a point."""
         axes: list[Axis] = []
@@ -398,19 +338,6 @@ class _RowNest:
                 yield Blocks(length, first, count, self.scheduler.serial(clear), self.scheduler.serial(flush))
             length = strip_length * CPU.strips_per_block
 
-    def _keep_factors(self, tree: Tree) -> Iterator[Buffer]:
-        """Gives room for its packed copy to each factor that is the same for all strips."""
-        assert tree.strip is not None
-        for each in tree.traversals:
-            if (found := each.product) and tree.strip.axes[each.stage] not in found.b.symbols:
-                loops = [axis for (axis,) in each.loops if axis in found.b.symbols]
-                k, n = (product(axis.extent for axis in axes) for axes in (found.steps, found.columns))
-                size = k * ((n // CPU.most_lanes + 1) * CPU.most_lanes)
-                each.kept = load(
-                    Buffer("packed", found.b.dtype, (*(a.extent for a in loops), size)), (*loops, 0)
-                )
-                yield each.kept.subject
-
     def _until(self) -> Expr | None:
         """When no more rows can change the result, if that is an `any` or an `all` of everything."""
         (stage, *others), flag = self.rows, next(iter(self.rows)).value
@@ -423,36 +350,26 @@ class _RowNest:
             else call(EQUAL, load(stage.buffer, ()), literal(settled, flag.dtype), dtype="bool")
         )
 
-    def _chunks(self, strip_length: Length) -> Length:
-        merged = sum(product(shape) * buffer.itemsize for buffer, shape in self.parts.items())
-        least, merging = TICKS * CPU.least_chunk_cycles, round(TICKS * CPU.cycles_per_merged_byte) * merged
-        if at_most(self.work, 2 * (least + merging)):
-            return 1
-        strips = product(a.extent for a in self.outer) * ((self.extent + strip_length - 1) // strip_length)
-        chunks = helper(so_chunks, THREADS, strips, self.work, least + merging)
-        if not self.has_products:
-            return chunks
-        few = helper(
-            so_chunks, THREADS, strips // CPU.strips_per_chunk, self.work, least + CPU.dearer_chunks * merging
-        )
-        return maximum(minimum(chunks, THREADS), few)
-
     def finish(self, when: Length) -> None:
         """Adds the nest to the schedule, with those that prepare for it and finish it."""
         scheduler, schedule = self.scheduler, self.scheduler.result
         self.work *= when
         for stage in self.before:
             scheduler.add(alone(CPU, stage), (), when)
-        length, longest = self._strip_length()
+        cutting = Cutting(self.rows, self.extent, self.outer)
+        length, longest = cutting.strip_length(self.choices, self.partials, scheduler.vector_bytes)
         whole = length == 1 or (
             isinstance(length, int) and isinstance(self.extent, int) and self.extent % length == 0
         )
         strip = Strip(self.rows, Symbol(hint="row"), length if whole else Axis(longest + 1, "rows"), length)
         tree = replace(scheduler.tree(self.choices, strip, self.scratch), when=when)
-        blocks, chunks = list(self._blocks(length)), self._chunks(length)
-        _allow_threads(tree, maximum(THREADS * (2 - chunks), 1))
-        scratch = [*tree.scratch, *self.partials, *self._keep_factors(tree)]
-        scheduler.place(scratch, 1 if chunks == 1 else THREADS)
+        merged = sum(product(shape) * buffer.itemsize for buffer, shape in self.parts.items())
+        blocks, chunks = list(self._blocks(length)), cutting.chunks(length, self.work, merged)
+        # With one chunk, the threads are free for GEMM.
+        allow_threads(tree, maximum(THREADS * (2 - chunks), 1))
+        scratch = [*tree.scratch, *self.partials, *cutting.keep_factors(tree)]
+        workers = minimum(chunks, THREADS) if cutting.has_products else THREADS
+        scheduler.place(scratch, 1 if chunks == 1 else workers)
         pools = {
             b: Buffer(f"{b.name} parts", b.dtype, shape) for b, shape in self.parts.items() if chunks != 1
         }

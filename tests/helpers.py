@@ -21,13 +21,16 @@ POISONS = (0x5A, 0xFF)
 
 @contextmanager
 def tiling_everything():
-    """Treats small products as large ones: in short strips, blocks and chunks, and computed again."""
+    """Treats small products as large ones: in short strips, blocks and chunks, and computed again. So are
+    small arrays."""
     least = dict.fromkeys(["least_tiled", "least_tiled_rows", "least_recomputed", "least_chunk_cycles"], 1)
     short = {"product_rows": 2, "most_product_rows": 4, "most_plain_terms": 20, "strips_per_block": 2}
     free = dict.fromkeys(["cached_penalty", "cycles_per_merged_byte"], 0)
     with ExitStack() as stack:
         stack.enter_context(
-            mock.patch.multiple(CPU, **least, **short, **free, cut_penalty=9, narrow=0, tiny=16)
+            mock.patch.multiple(
+                CPU, **least, **short, **free, least_spared_bytes=200, cut_penalty=9, narrow=0, tiny=16
+            )
         )
         for module in ("symop.loops.products", "symop.tensor.products"):
             stack.enter_context(mock.patch.multiple(module, THINNEST_FOR_GEMM=2, LEAST_WORK_FOR_GEMM=8))

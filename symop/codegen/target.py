@@ -85,6 +85,8 @@ class Cpu(Target):
     least_prefetched_bytes, rows_ahead = 2**21, 16
     #: A smaller result may still be cached when it is next read. A core has buffers for only a few streams.
     least_streamed_bytes, most_streams = 2**25, 4
+    #: An array of this size goes beyond the second-level caches, which takes as long as this many additions.
+    least_spared_bytes, dearest_spared = 2**21, 32
     #: In float64, such a row is one cache line, and such a table fits the first-level cache.
     narrow_row, small_table = 8, 4096
 
@@ -96,12 +98,14 @@ class Cpu(Target):
     #: A product joins strips if it has an array of this many elements, and this many rows for the threads...
     least_tiled, least_tiled_rows = 2**15, 256
     #: ...and a matrix that stays cached from strip to strip, or one so large it had better not be stored.
-    most_reused, least_wide = 2**17, 2**20
+    most_reused, least_wide = 2**15, 2**20
     #: In a graph with more products, only wide ones do. Kernels that span layers are seldom alike, so each
     #: would have to be compiled.
     most_tiled = 32
-    #: The penalty for each cached element that a strip goes over. A strip of this many is no longer cached.
-    cached_penalty, outgrown = 0.25, 2**20
+    #: The penalty for each element that every strip goes over, which doubles for a matrix that is not cached.
+    cached_penalty, most_cached = 0.25, 2**17
+    #: A strip of this many elements has lost all that fusion was to gain.
+    outgrown = 2**20
     #: The multiply-adds that take as long as moving an element, and the share that GEMM's own cuts add.
     products_per_element, cut_penalty = 32, 0.1
     #: A float32 product with more terms than this is moved into a total after this many strips.

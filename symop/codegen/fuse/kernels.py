@@ -11,9 +11,10 @@ from symop.codegen.fuse.product_rows import is_better_whole
 from symop.codegen.fuse.recomputing import Needs, recomputed
 from symop.codegen.fuse.refusals import memory_reasons
 from symop.codegen.fuse.rows import alone, better_apart, nest_of
+from symop.codegen.fuse.sparing import Sparing
 from symop.codegen.kernel import Kernel
 from symop.codegen.layouts import overwritten_inputs
-from symop.codegen.target import Target
+from symop.codegen.target import CPU, Target
 from symop.graph.lengths import Symbol, symbols_of
 from symop.graph.nodes import Apply, Variable
 from symop.graph.origin import inheriting
@@ -116,6 +117,11 @@ def _with_reads_first(lowering: Lowering, needs: Mapping[Task | Apply, list[Task
     return waits
 
 
+def _results(needs: Needs, roots: Iterable[Variable]) -> set[Any]:
+    wanted = set(roots)
+    return {task for task in needs if isinstance(task, Task) and task.variable in wanted}
+
+
 def _nests(target: Target, group: Group) -> list[Nest]:
     stages = [stage for task in group.tasks for stage in task.stages]
     if group.tiny or (len(stages) == 1 and stages[0].tiled and is_better_whole(stages[0], group.cost)):
@@ -139,12 +145,12 @@ def make_kernels(trace: Trace, target: Target, fuse: bool) -> None:
     if fuse:
         grouping.fuse_rows()
         # An edit waits for reads that new tasks would not know of.
-        if not lowering.edits.earlier:
-            needs, grouping = recomputed(needs, grouping, {lowering.tasks.get(x) for x in roots})
+        if target is CPU and not lowering.edits.earlier:
+            needs, grouping = recomputed(needs, grouping, _results(needs, roots))
+            needs = Sparing(needs, grouping, _results(needs, roots)).run()
     groups = grouping.ordered(gather_tiny=fuse)
     group_of: dict[Any, Group] = {unit: group for group in groups for unit in (group.node, *group.tasks)}
-    results = set(roots)
-    escaping: set[Any] = {task for task in needs if isinstance(task, Task) and task.variable in results}
+    escaping = _results(needs, roots)
     escaping.update(
         task for unit, needed in needs.items() for task in needed if group_of[task] is not group_of[unit]
     )

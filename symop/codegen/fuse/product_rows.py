@@ -55,7 +55,7 @@ def cost_of_rows(stage: Stage, axis: Axis, outer: Container[Axis | None] | None 
         )
         for x in (x for x in sizes if axis not in x.symbols):
             if all(isinstance(each.extent, int) for each in axes_of(x)):
-                traffic = sizes[x] * strips * CPU.cached_penalty * (1 + (sizes[x] > CPU.most_reused))
+                traffic = sizes[x] * strips * CPU.cached_penalty * (1 + (sizes[x] > CPU.most_cached))
             else:
                 traffic = largest * CPU.cached_penalty
             cost += traffic * (1 + (x is found.c))

@@ -22,6 +22,13 @@ from symop.loops.stages import Stage, typical_size
 Needs = Mapping[Any, list[Any]]
 
 
+def is_pointwise(task: Task) -> bool:
+    """Whether each element of a task's result is a formula of its position."""
+    stage, *others = task.stages
+    in_order = tuple(index for index in stage.point if index != 0) == stage.axes
+    return in_order and not (others or stage.combine or stage.ordered or task.edits)
+
+
 def _is_wide_product(task: Task) -> bool:
     stage = task.stages[-1]
     if not stage.tiled or typical_size(task.buffer.shape) < CPU.least_recomputed:
@@ -38,8 +45,7 @@ def _cheap(needs: Needs) -> set[Task]:
     for task in (unit for unit in needs if isinstance(unit, Task)):
         size = product(task.buffer.shape)
         large = [x for x in needs[task] if isinstance(x, Task) and product(x.buffer.shape) == size]
-        is_pointwise = len(task.stages) == 1 and not (task.stages[0].combine or task.edits)
-        if _is_wide_product(task) or (is_pointwise and large and found.issuperset(large)):
+        if _is_wide_product(task) or (is_pointwise(task) and large and found.issuperset(large)):
             found.add(task)
     return found
 

@@ -37,6 +37,8 @@ def memory_reasons(
                 reason = _must_finish("it", group_of[writer], writer, reader)
             elif refusal := grouping.refusals.get((writer, reader)):
                 reason = diagnose(refusal)
+            elif not any(group_of[task].tiny for task in (writer, reader)):
+                reason = f"{_place(reader)} computes a value from it again, which spares storing that"
             else:
                 reason = "it and its reader are small, and share a kernel only if they run back to back"
             found.setdefault(writer, {})[reason] = None
@@ -81,7 +83,7 @@ def _must_finish(subject: str, group: Group, writer: Task, reader: Task) -> str:
 
 def _diagnosis(target: Target, refusal: Refusal, group_of: Mapping[Any, Group]) -> str:
     """The dependence that keeps some groups out of one loop over rows, or else the refusal's own reason."""
-    home = {task: group for group in refusal.groups for task in group.tasks}
+    home = {task: group for group in refusal.groups for task in group.tasks if task in group_of}
     writers = {task.buffer: task for task in home}
     edges = [
         (writers[buffer], task)

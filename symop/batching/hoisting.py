@@ -43,6 +43,7 @@ _MOST_COPIED = 4
 _LEAST_WORTH_MOVING = 6
 # This many elements fill the vectors and the threads by themselves, and a stack of them outgrows the cache.
 _LARGE_IN_A_STEP = 2**15
+# As one node for all the steps, these do less work, or become sparse.
 _GAINING = MatMul | SlidingProduct | Scatter
 
 

@@ -173,6 +173,15 @@ PRODUCTS = Table(
     tensordot(t, g); tensordot(t, h, ([2, 1], [0, 1])); tensordot(v, a, 0); tensordot(t, h, 1)
     """,
 )
+CONVOLUTIONS = Table(
+    "convolutions",
+    {"t": Input("mnk"), "h": Input("kk")},
+    FILLED,
+    """
+    conv(t, stack([h, h.T, -h]), (3,), (2,), 1, (1,), 1); conv(t, stack([h, h * h]), (2,), (1,), 2, (3,), 1)
+    conv_transpose(t, stack([h, h.T]), (2,), (3,), 0, (1,), 1)
+    """,
+)
 EINSUMS = Table(
     "einsums",
     FLOATS | {"g": Input("nk"), "q": Input("nn")},
@@ -212,6 +221,7 @@ DIFFERENTIABLE = [
     WINDOWS,
     CREATION,
     PRODUCTS,
+    CONVOLUTIONS,
     EINSUMS,
 ]
 

@@ -16,7 +16,8 @@ import scipy.special
 import symop as so
 import symop.tensor as st
 from symop.graph.lengths import depends_on_data, evaluate
-from tests.fuzz.in_numpy import top_k
+from tests.fuzz.in_numpy import conv, conv_transpose, top_k
+from tests.fuzz.in_symop import NAMES
 
 STEP = 1e-6
 #: Compiling every table in every setting takes ten minutes, so by default the C target gets a selection.
@@ -143,12 +144,15 @@ NUMPY = {
     "max_at": _at(np.maximum),
     "min_at": _at(np.minimum),
     "top_k": top_k,
+    "conv": conv,
+    "conv_transpose": conv_transpose,
     "sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     "s_": np.s_,
     "np": np,
 }
 SYMOP = {
     **{name: getattr(st, name) for name in st.__all__},
+    **{name: NAMES[name] for name in ("conv", "conv_transpose")},
     "put": lambda x, index, values: x.at[index].set(values),
     "accumulate": lambda x, index, values: x.at[index].add(values),
     "multiply_at": lambda x, index, values: x.at[index].multiply(values),

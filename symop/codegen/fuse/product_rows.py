@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 from symop.codegen.target import CPU
 from symop.graph.lengths import typical
@@ -11,11 +12,14 @@ from symop.loops.products import Product, as_product, length_of
 from symop.loops.stages import Stage, typical_size
 
 _BATCH = (True, True, True)
+# Grouping asks about each stage at every merge.
+_products: WeakKeyDictionary[Stage, dict[Axis | None, Product | None]] = WeakKeyDictionary()
 
 
 def product_of(stage: Stage, cut: Axis | None = None) -> Product:
     """That of a tiled stage."""
-    found = as_product(stage, cut)
+    known = _products.setdefault(stage, {})
+    found = known[cut] = known.get(cut) or as_product(stage, cut)
     assert found is not None
     return found
 

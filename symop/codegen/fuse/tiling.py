@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from symop.codegen.target import CPU
@@ -103,27 +104,31 @@ def _in_strips(a: Any, b: Any, result: Any) -> Any:
     return SlidingProduct(places, (1,) * sum(n != 1 for n in lengths))(a, b, *shape)
 
 
+@fixed("lowering", MatMul, Gemm)
+def tile_product(node: Apply) -> Replacement:
+    """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
+    product = _in_strips(*_factors(node), node.outputs[0])
+    if isinstance(node.op, MatMul):
+        return [product]
+    addend, _, _, alpha, beta = node.inputs
+    left, right = (x if uniform_value(c) == 1 else c * x for c, x in ((beta, addend), (alpha, product)))
+    return [left + right]
+
+
 def tiling(graph: FunctionGraph) -> Rule:
-    """The rule for one graph."""
+    """`tile_product`, for those products of a graph that gain by it."""
     is_scores = likely_wide(graph.toposort())
     products = (node for node in graph.nodes if isinstance(node.op, MatMul | Gemm))
     is_deep = sum(uses_gemm(*_factors(node)) for node in products) > CPU.most_tiled
 
-    @fixed("lowering", MatMul, Gemm)
-    def tile_product(node: Apply) -> Replacement:
-        """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
+    def where_it_gains(node: Apply) -> Replacement:
         a, b = _factors(node)
         if (
-            not uses_gemm(a, b)
-            or 0 in (*a.type.shape, *b.type.shape)
-            or not _gains(node, a, b, is_scores, is_deep)
+            uses_gemm(a, b)
+            and 0 not in (*a.type.shape, *b.type.shape)
+            and _gains(node, a, b, is_scores, is_deep)
         ):
-            return decline("it is small, or its factors are large, or no loop is next to it")
-        product = _in_strips(a, b, node.outputs[0])
-        if isinstance(node.op, MatMul):
-            return [product]
-        addend, _, _, alpha, beta = node.inputs
-        left, right = (x if uniform_value(c) == 1 else c * x for c, x in ((beta, addend), (alpha, product)))
-        return [left + right]
+            return tile_product.function(node)
+        return decline("it is small, or its factors are large, or no loop is next to it")
 
-    return tile_product
+    return replace(tile_product, function=where_it_gains)

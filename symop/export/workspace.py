@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import Slot
-from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
+from symop.codegen.schedule.cpu.sizes import so_chunks, so_least, so_most, so_strip
 from symop.control.repeat import While
 from symop.graph.dtypes import is_float
 from symop.graph.function_graph import FunctionGraph
@@ -39,7 +39,7 @@ from symop.tensor.segments import GroupByRow
 from symop.tensor.views import Selection
 
 # The position of the argument with which a helper falls. It rises with all the others.
-_FALLS_WITH = {so_chunks: 3, so_strip: 1, so_most: None}
+_FALLS_WITH = {so_chunks: 3, so_strip: 1, so_most: None, so_least: None}
 _DEEPEST = 16
 
 

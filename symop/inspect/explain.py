@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from symop.codegen.kernel import Kernel
 from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.plan.steps import Plan, ProgramStep, nested_steps
-from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
+from symop.codegen.schedule.cpu.schedule import THREADS, Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
@@ -45,11 +46,19 @@ def step_title(step: ProgramStep) -> str:
 
 def _plain(length: Length) -> Length:
     """`length`, with a name in place of each formula by which the program cuts up a loop."""
-    names: dict[str, Length] = {"so_chunks": _CHUNKS + 1, "so_strip": _STRIP}
-    named = {
-        h: names.get(h.function.__name__) or Symbol(h.function.__name__.strip("_")) for h in _helpers(length)
-    }
-    return substitute(length, named)
+    return substitute(length, {each: _named(each) for each in _helpers(length)})
+
+
+def _named(helper: Helper) -> Length:
+    name = helper.function.__name__
+    if name == "so_least" and helper.arguments[1] is THREADS:
+        return THREADS  # At most: a loop of few chunks has scratch for fewer.
+    if name == "so_least":
+        return _symbol("min({}, {})".format(*map(_plain, helper.arguments)))
+    return {"so_chunks": _CHUNKS + 1, "so_strip": _STRIP}.get(name) or _symbol(name.strip("_"))
+
+
+_symbol = lru_cache(64)(Symbol)
 
 
 def _helpers(length: Length) -> Iterator[Helper]:

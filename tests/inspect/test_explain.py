@@ -142,7 +142,7 @@ def test_python_and_scalar_code_are_flagged_however_small_their_share():
 
 def test_every_step_of_a_loop_is_charged_to_a_line_of_its_own(tmp_path):
     f, arguments = compiled("recurrence", tmp_path)
-    assert {step.origin.line for step in f.profile(*arguments).steps if "GEMM" in step.name} == {5}
+    assert {step.origin.line for step in f.profile(*arguments).steps if "matmul" in step.name} == {5}
     assert "Python" not in f.why_not("fusion")
     v, k = st.vector("v"), st.scalar("k")
     total = so.scan(lambda c, element: (c * element + 1, None), 0.0, v)[0]

@@ -34,7 +34,7 @@ def _is_wide_product(task: Task) -> bool:
     if not stage.tiled or typical_size(task.buffer.shape) < CPU.least_recomputed:
         return False
     found = product_of(stage)
-    return task.is_wide or CPU.narrow * length_of(found.steps) <= min(
+    return task.is_wide or CPU.narrow / 2 * length_of(found.steps) <= min(
         map(length_of, (found.rows, found.columns))
     )
 

@@ -107,7 +107,8 @@ def _in_strips(a: Any, b: Any, result: Any) -> Any:
 @fixed("lowering", MatMul, Gemm)
 def tile_product(node: Apply) -> Replacement:
     """A product with a small or narrow factor runs strip by strip, together with the loops around it."""
-    product = _in_strips(*_factors(node), node.outputs[0])
+    a, b = _factors(node)
+    product = _in_strips(a, b, node.outputs[0])
     if isinstance(node.op, MatMul):
         return [product]
     addend, _, _, alpha, beta = node.inputs

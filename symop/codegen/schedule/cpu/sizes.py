@@ -6,6 +6,11 @@ They settle at compile time what static lengths allow, and let a memory traversa
 _MOST_CHUNKS_PER_THREAD = 8
 
 
+def so_least(a: int, b: int) -> int:
+    """The lesser."""
+    return min(a, b)
+
+
 def so_most(a: int, b: int) -> int:
     """The greater."""
     return max(a, b)

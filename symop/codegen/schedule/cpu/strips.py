@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from symop.codegen.fuse.product_rows import alike, is_batch
 from symop.codegen.schedule.cpu.order import may_be_narrow, ordered_loops, transposes, walks_down_columns
 from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Tree
-from symop.codegen.schedule.cpu.sizes import so_chunks, so_most, so_strip
+from symop.codegen.schedule.cpu.sizes import so_chunks, so_least, so_most, so_strip
 from symop.codegen.schedule.cpu.vectors import VectorChoice
 from symop.codegen.target import CPU
 from symop.graph.lengths import Length, at_most, maximum, minimum, positive, product, symbols_of, typical
@@ -52,14 +52,14 @@ class Cutting:
             if walks_down_columns(stage, run, row) and stage.buffer not in partials:
                 least = max(least, CPU.least_run)
         per_row = self._row_bytes() + (row_work if isinstance(row_work, int) else 0)
-        length = self._for_products(longest) or helper(so_strip, CPU.strip_bytes, per_row, least, longest)
-        bound = length if isinstance(length, int) else longest
+        most: Length = longest
         if self.has_products and not isinstance(self.extent, int):
             # Such strips take much scratch, of which a small batch should need little.
-            length = minimum(length, maximum(self.extent, 1))
-        return length, bound
+            most = helper(so_least, longest, 2 * self.extent + 1)
+        length = self._for_products(most) or helper(so_strip, CPU.strip_bytes, per_row, least, most)
+        return length, length if isinstance(length, int) else longest
 
-    def _for_products(self, longest: int) -> Length | None:
+    def _for_products(self, longest: Length) -> Length | None:
         """The length that gives GEMM enough rows, if the strips cut any product."""
         cut = [(stage, row) for stage, row in self.rows.items() if stage.tiled and not is_batch(stage, row)]
         if not cut:
@@ -68,7 +68,9 @@ class Cutting:
         least, most = ((n - 1) // maximum(inner, 1) + 1 for n in (CPU.product_rows, CPU.most_product_rows))
         if isinstance(turns := product([self.extent, *(axis.extent for axis in self.outer)]), int):
             most = minimum(most, maximum(turns // CPU.least_product_strips, least))
-        return helper(so_strip, CPU.product_strip_bytes, self._row_bytes(), least, minimum(most, longest))
+        return helper(
+            so_strip, CPU.product_strip_bytes, self._row_bytes(), least, helper(so_least, most, longest)
+        )
 
     def _row_bytes(self) -> Length:
         footprints: dict[Buffer, Length] = {}
@@ -105,7 +107,7 @@ class Cutting:
     def keep_factors(self, tree: Tree) -> Iterator[Buffer]:
         """Gives room for its packed copy to each factor that is the same for all strips."""
         assert tree.strip is not None
-        has_several = minimum(positive(self.extent - tree.strip.most), 1)
+        has_several = helper(so_least, positive(self.extent - tree.strip.most), 1)
         for each in tree.traversals if has_several != 0 else ():
             if (found := each.product) and tree.strip.axes[each.stage] not in found.b.symbols:
                 loops = [axis for (axis,) in each.loops if axis in found.b.symbols]

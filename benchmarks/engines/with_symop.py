@@ -1,4 +1,4 @@
-"""symop, with its defaults and checks. Only convolution, pooling and causal attention are its own layers."""
+"""symop, with its defaults and checks. Only convolution, pooling and attention are its own layers."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

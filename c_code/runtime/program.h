@@ -23,8 +23,8 @@ enum {
     SO_INTERRUPTED = 6      /* run: so_call.interrupted returned non-zero */
 };
 
-/* One chunk of a parallel loop. `worker` is below so_runtime.threads and below the number of
- * chunks, and no two chunks of one loop run at the same time with the same `worker`. */
+/* One chunk of a parallel loop. `worker` is below so_runtime.threads, and no two chunks of one loop
+ * run at the same time with the same `worker`. */
 typedef void (*so_task)(void *context, i64 chunk, int worker);
 
 /* One of several axes that together are the rows of a product, or its depth: a length, and two strides. */

@@ -10,7 +10,7 @@ from symop.codegen.kernel import Kernel
 from symop.codegen.plan.cpu import CpuPlan
 from symop.codegen.plan.memory import MemoryPlan, Slot
 from symop.codegen.plan.steps import Plan, ProgramStep, nested_steps
-from symop.codegen.schedule.cpu.schedule import THREADS, Rows, Schedule, Tree
+from symop.codegen.schedule.cpu.schedule import Rows, Schedule, Tree
 from symop.graph.cell import ALIGNMENT
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.lengths import Length, Symbol, product, substitute, terms_of, typical
@@ -51,8 +51,6 @@ def _plain(length: Length) -> Length:
 
 def _named(helper: Helper) -> Length:
     name = helper.function.__name__
-    if name == "so_least" and helper.arguments[1] is THREADS:
-        return THREADS  # At most: a loop of few chunks has scratch for fewer.
     if name == "so_least":
         return _symbol("min({}, {})".format(*map(_plain, helper.arguments)))
     return {"so_chunks": _CHUNKS + 1, "so_strip": _STRIP}.get(name) or _symbol(name.strip("_"))
@@ -111,7 +109,9 @@ def _summary(head: str, timings: Sequence[Timing], workspace: Sequence[str]) -> 
     """Of the lines on the `workspace` it keeps the peak and its legend, unless that formula is long."""
     peak, *rest = workspace
     memory = [peak, *(line for line in rest if line.startswith("  ("))]
-    memory = memory if len(peak) <= _LONGEST_PEAK else ["peak workspace: depends on several lengths"]
+    memory = (
+        memory if len(peak) <= _LONGEST_PEAK else ["peak workspace: its formula is too long to show here"]
+    )
     guess = "Shares are estimates, with typical values for unknown lengths. profile() measures them."
     return "\n".join([head, "", *one_screen(timings, measured=False), "", *memory, guess, _MORE])
 

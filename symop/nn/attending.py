@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -14,8 +13,6 @@ from symop.graph.requirements import describe
 from symop.tensor.checks import require_same_length
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.special import finite_shift
-
-_PARTS, _LEAST_PART = 4, 128
 
 
 def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False, scale: Any = None) -> Any:
@@ -33,39 +30,15 @@ def attention(q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False,
     k = require_same_length("attend", k, k.ndim - 1, q, q.ndim - 1)
     v = require_same_length("attend", v, v.ndim - 2, k, k.ndim - 2)
     scale = 1 / st.sqrt(st.maximum(q.shape[-1], 1.0)) if scale is None else scale
-    q = q * coerce(scale, dtype)
+    scores = (q * coerce(scale, dtype)) @ k.mT
     if mask is not None:
         if (mask := st.as_tensor(mask)).dtype != "bool" and not is_float(mask.dtype):
             raise DTypeError(located(f"a mask must be bool or float, but {describe(mask)} is {mask.dtype}"))
         # The mask may have batch axes of its own, but must not stretch the tokens.
         mask = st.broadcast_to(mask, (*mask.shape[:-2], q.shape[-2], k.shape[-2]))
-    tokens = q.type.shape[-2]
-    if not (
-        causal and isinstance(tokens, int) and tokens >= _PARTS * _LEAST_PART and k.type.shape[-2] == tokens
-    ):
-        return _attended(q, k, v, mask, 0 if causal else None)
-    # The keys after a part's last query are left out, which saves over a third of the work.
-    parts = [
-        _attended(
-            q[..., first:stop, :],
-            k[..., :stop, :],
-            v[..., :stop, :],
-            None if mask is None else mask[..., first:stop, :stop],
-            first,
-        )
-        for first, stop in itertools.pairwise(tokens * part // _PARTS for part in range(_PARTS + 1))
-    ]
-    return st.concatenate(parts, -2)
-
-
-def _attended(q: Any, k: Any, v: Any, mask: Any, first: int | None) -> Any:
-    """If the attention is causal, `first` is the position of the first query."""
-    scores = q @ k.mT
-    if mask is not None:
-        scores = st.where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + coerce(mask, q.dtype)
-    if first is not None:
-        seen = st.arange(k.shape[-2]) <= first + st.arange(q.shape[-2])[:, None]
-        scores = st.where(seen, scores, -math.inf)
+        scores = st.where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + coerce(mask, dtype)
+    if causal:
+        scores = st.where(st.arange(k.shape[-2]) <= st.arange(q.shape[-2])[:, None], scores, -math.inf)
     weights = st.exp(scores - finite_shift(scores, -1))
     total = st.sum(weights, -1, keepdims=True)
     return (weights / st.where(total == 0, 1, total)) @ v

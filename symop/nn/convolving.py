@@ -41,6 +41,7 @@ def _for_channels(x: Any, w: Any, groups: int) -> Any:
     message = "the images have {0} channels, but the filters are for {1}" + f" in {groups} groups" * (
         groups > 1
     )
+    message += " (channels are the last axis, unless channels_first=True)"
     return require(x, "equal", x.shape[-1], w.shape[-2] * groups, message)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import symop.tensor as st
 from symop.graph.errors import InvalidValueError
 from symop.graph.origin import located
-from symop.nn.windows import Windows, as_images, offsets, per_axis, space_slice
+from symop.nn.windows import Windows, as_images, per_axis, space_slice
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.shapes import as_length
 
@@ -44,7 +44,7 @@ def _pooled(
             tiled.reshape(x.shape[0], *itertools.chain(*pairs), x.shape[-1]), tuple(range(2, 2 * rank + 1, 2))
         )
     else:
-        y = combine(st.stack([windows.at(offset) for offset in offsets(window)], -2), -2)
+        y = combine(windows.gathered(), tuple(range(rank + 1, 2 * rank + 1)))
     if fill == -math.inf and windows.padded.type.shape != x.type.shape:
         # A maximum of -inf ties with the padding. Scaling leaves it -inf, and makes up for the lost shares.
         inside = _pooled(st.mean, 0, st.ones((1, *x.shape[1:-1], 1), x.dtype), window, stride, padding, False)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import symop.tensor as st
@@ -13,8 +12,10 @@ from symop.graph.origin import located
 from symop.graph.requirements import describe
 from symop.tensor.checks import require
 from symop.tensor.primitive import is_sequence
-from symop.tensor.shapes import greater_length
-from symop.tensor.views import Slice
+from symop.tensor.ranges import Iota
+from symop.tensor.scatter import Gather
+from symop.tensor.shapes import as_length, greater_length
+from symop.tensor.views import Slice, dimshuffle
 
 Pairs = list[tuple[Any, Any]]
 
@@ -59,11 +60,6 @@ def padding_pairs(padding: Any, same: Sequence[Any]) -> Pairs:
     return [(first, last) for first, last in (per_axis(entry, 2, "padding", 0) for entry in entries)]
 
 
-def offsets(window: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    """The places in a window."""
-    return itertools.product(*map(range, window))
-
-
 def spans(window: Sequence[int], dilation: Sequence[int]) -> list[int]:
     """How many elements a window reaches over."""
     return [(size - 1) * step + 1 for size, step in zip(window, dilation, strict=True)]
@@ -86,7 +82,7 @@ class Windows:
         dilation: Sequence[int],
         fill: Any = 0,
     ) -> None:
-        self._stride, self._dilation, lengths = stride, dilation, x.shape[1:-1]
+        self._stride, self._window, lengths = stride, window, x.shape[1:-1]
         axes = list(zip(lengths, spans(window, dilation), stride, strict=True))
         same = [greater_length(span - 1 - (n - 1) % step, 0) for n, span, step in axes]
         self.padding = padding_pairs(padding, same)
@@ -99,8 +95,15 @@ class Windows:
             self.counts.append((n + sum(pair) - span) // step + 1)
         self.padded = st.pad(x, [(0, 0), *self.padding, (0, 0)], constant_values=fill)
 
-    def at(self, offset: Sequence[int]) -> Any:
-        """The element at one offset in each window: `(batch, *counts, channels)`."""
-        starts = map(operator.mul, offset, self._dilation)
-        bounds = itertools.chain(*zip(starts, self.counts, strict=True))
-        return space_slice(self._stride)(self.padded, *bounds)
+    def gathered(self) -> Any:
+        """The elements of each window: `(batch, *counts, *window, channels)`."""
+        rank, axes = len(self.counts), zip(self.counts, self._stride, self._window, strict=True)
+
+        def along(axis: int, length: Any) -> Any:
+            return dimshuffle(Iota()(as_length(length)), [0, *[None] * (2 * rank - axis)])
+
+        pixels = (
+            along(axis, count) * step + along(rank + axis, size)
+            for axis, (count, step, size) in enumerate(axes, 1)
+        )
+        return Gather()(self.padded, along(0, self.padded.shape[0]), *pixels)

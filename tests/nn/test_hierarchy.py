@@ -63,9 +63,9 @@ def test_gradients(target):
 
 
 def test_adagrad_touches_only_the_targets_classes():
-    given, x, words = parameters(40, 60, 50), st.matrix("x"), st.vector("words", dtype="int32")
+    given, x, words = parameters(40, 60, 200), st.matrix("x"), st.vector("words", dtype="int32")
     given["w2"][7:] = np.nan
-    batch = np.random.default_rng(1).normal(size=(30, 40)), np.arange(30) * 11
+    batch = np.random.default_rng(1).normal(size=(30, 40)), np.arange(30) * 44
     results = []
     for target in TARGETS:
         shared = [so.shared(value, name) for name, value in given.items()]

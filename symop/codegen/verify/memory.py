@@ -14,7 +14,7 @@ from symop.codegen.verify.accesses import Access, Level, whole
 from symop.codegen.verify.trials import Fault, Trials
 from symop.graph.dtypes import itemsize
 from symop.graph.function_graph import FunctionGraph
-from symop.graph.lengths import Length, Shape, depends_on_data, dot, minimum, substitute, symbols_of
+from symop.graph.lengths import Length, Shape, depends_on_data, dot, substitute, symbols_of
 from symop.graph.nodes import Apply, Constant, Variable
 from symop.graph.region import RegionOp
 from symop.graph.requirements import describe
@@ -163,8 +163,7 @@ class Memory:
         statements = step.code.statements if step.code else ()
         threaded = [s for s in statements if isinstance(s, Parallel) and s.chunks != 1]
         for buffer, slot in step.workspace.items() if statements else ():
-            chunks = (substitute(loop.chunks, step.renaming) for loop in threaded if buffer in loop.scratch)
-            copies = next((minimum(count, THREADS) for count in chunks), slot.copies)
+            copies = THREADS if any(buffer in loop.scratch for loop in threaded) else slot.copies
             shape = (substitute(n, step.renaming) for n in buffer.shape)
             self._check_room(slot, (*shape, buffer.itemsize), copies, "its scratch")
 

@@ -15,7 +15,7 @@ from symop.codegen.schedule.cpu.order import ordered_loops
 from symop.codegen.schedule.cpu.prefetch import worth_prefetching
 from symop.codegen.schedule.cpu.schedule import THREADS, TICKS, Blocks, Rows, Schedule, Strip, Traversal, Tree
 from symop.codegen.schedule.cpu.sharing import LoopSharing
-from symop.codegen.schedule.cpu.sizes import so_least, so_most
+from symop.codegen.schedule.cpu.sizes import so_most
 from symop.codegen.schedule.cpu.streaming import streamed
 from symop.codegen.schedule.cpu.strips import Cutting, allow_threads
 from symop.codegen.schedule.cpu.vectors import Run, VectorChoice, VectorPlanner, moved_last, step_along
@@ -367,7 +367,7 @@ class _RowNest:
         # With one chunk, the threads are free for GEMM.
         allow_threads(tree, maximum(THREADS * (2 - chunks), 1))
         scratch = [*tree.scratch, *self.partials, *cutting.keep_factors(tree)]
-        scheduler.place(scratch, 1 if chunks == 1 else helper(so_least, chunks, THREADS))
+        scheduler.place(scratch, 1 if chunks == 1 else THREADS)
         pools = {
             b: Buffer(f"{b.name} parts", b.dtype, shape) for b, shape in self.parts.items() if chunks != 1
         }

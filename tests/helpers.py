@@ -19,6 +19,11 @@ TARGETS = ["numpy", "c"]
 POISONS = (0x5A, 0xFF)
 
 
+def tiling_nothing():
+    """Leaves every product a routine, so that its result takes memory."""
+    return mock.patch("symop.codegen.fuse.tiling._gains", return_value=False)
+
+
 @contextmanager
 def tiling_everything():
     """Treats small products as large ones: in short strips, blocks and chunks, and computed again. So are

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import symop as so
 import symop.tensor as st
+from tests.helpers import tiling_nothing
 from tests.helpers import TARGETS
 
 rng = np.random.default_rng(0)
@@ -89,7 +90,8 @@ def test_layers_with_checkpoints_share_their_memory():
         h = x
         for _ in range(8):
             h = wrap(lambda h: st.sin(h @ w) @ w.T)(h)
-        return workspace(so.function([x], so.grad(h.sum(), w)), np.ones((256, 32)))
+        with tiling_nothing():
+            return workspace(so.function([x], so.grad(h.sum(), w)), np.ones((256, 32)))
 
     wide = 256 * 512 * 8
     assert memory(so.checkpoint) < 5 * wide < 8 * wide < memory(lambda fn: fn)

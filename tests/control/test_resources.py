@@ -8,6 +8,7 @@ import pytest
 
 import symop as so
 import symop.tensor as st
+from tests.helpers import tiling_nothing
 from tests.sparse import peak_bytes
 
 n = st.scalar("n", dtype="int64")
@@ -68,8 +69,11 @@ def test_hoisting_keeps_the_memory_of_a_loop_over_heads():
     q, k, v = (st.tensor3(name) for name in "qkv")
     y = so.scan(lambda _, e: (None, st.softmax(e[0] @ e[1].T, -1) @ e[2]), None, (q, k, v))[1]
     gradients, heads = so.grad(st.sum(y**2), [q, k, v]), np.random.default_rng(0).normal(size=(3, 8, 1024, 4))
-    f, as_written = (so.function([q, k, v], gradients, exclude=e) for e in ((), "loops"))
-    assert peak_bytes(f, *heads) < 1.5 * peak_bytes(as_written, *heads)
+    with tiling_nothing():
+        f, as_written = (so.function([q, k, v], gradients, exclude=e) for e in ((), "loops"))
+    most = peak_bytes(as_written, *heads)
+    assert peak_bytes(f, *heads) < 1.5 * most
+    assert peak_bytes(so.function([q, k, v], gradients), *heads) < most
     np.testing.assert_allclose(f(*heads), as_written(*heads), 1e-9, 1e-12)
 
 

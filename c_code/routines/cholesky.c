@@ -1,4 +1,5 @@
-/* out = the lower Cholesky factor of each matrix of a, of which only the lower triangle is read. */
+/* out = the lower Cholesky factor of each matrix of a, of which only the lower triangle is read.
+ * Unless PARAM_can_fail, a matrix that is not positive definite gives NaN throughout. */
 #include "matrices.h"
 #define T TYPE_out
 #define RANK (NDIM_a - 2)
@@ -42,7 +43,9 @@ SO_STEP void SO_OWN(entries)(const void *context, i64 begin, i64 end, int worker
         const T *a = SO_ENTRY(args, a, 2, a, RANK, entry);
         T *l = args->out.data + entry * n * n;
         const i64 done = lapack ? SO_OWN(by_lapack)(lapack, n, a, row, column, l) : SO_OWN(factor)(n, a, row, column, l);
-        if (done < n) {
+        if (done < n && !PARAM_can_fail) {
+            for (i64 i = 0; i < n * n; i++) l[i] = __builtin_nan("");
+        } else if (done < n) {
             if (PARAM_alone) *job->failed = entry * n + done;
             else so_note_failure(job->failed, entry * n + done);
             return;

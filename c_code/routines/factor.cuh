@@ -87,17 +87,28 @@ SO_INLINE void so_factor_small(const so_block &block, const Views &a, const so_v
     }
 }
 
+/* Fails at the first Cholesky factor with a zero on its diagonal, or else fills each of those with NaN. */
+template <int RANK, bool CAN_FAIL, class T>
+SO_INLINE void so_check_factors(const so_block &block, const so_views<T, 1> &factors, const i64 *batch, i64 n) {
+    if constexpr (CAN_FAIL) so_refuse_zeros<RANK>(block, factors, batch, n);
+    else SO_FOR_THREADS(entry, factors.count(), block) {
+        bool failed = false;
+        for (i64 i = 0; i < n; i++) failed |= factors[entry](i, i) == 0;
+        for (i64 at = 0; failed && at < n * n; at++) factors[entry](at / n, at % n) = (T)SO_NAN;
+    }
+}
+
 /* The search for a failure needs all the factors, so it is a second round unless there is only one block. */
-template <class T, int RANK>
+template <class T, int RANK, bool CAN_FAIL>
 SO_INLINE void so_cholesky_small(const so_block &block, const i64 *batch, i64 n, const T *a, const i64 *strides, T *out, i64 team) {
     const so_views<const T, RANK> matrices(a, batch, strides);
     const auto factors = so_dense_matrices(out, matrices.count(), n, n);
     if (!block.round) so_factor_small<false>(block, matrices, factors, (int)n, (int)team, nullptr);
-    if (block.round || block.count == 1) so_refuse_zeros<RANK>(block, factors, batch, n);
+    if (block.round || block.count == 1) so_check_factors<RANK, CAN_FAIL>(block, factors, batch, n);
 }
 
 /* A round copies, each panel takes three, and the search for a failure is the second of the last panel's. */
-template <class T, int RANK>
+template <class T, int RANK, bool CAN_FAIL>
 SO_INLINE void so_cholesky_large(const so_block &block, const i64 *batch, i64 n, const T *a, const i64 *strides, T *out) {
     const so_views<const T, RANK> matrices(a, batch, strides);
     const i64 count = matrices.count();
@@ -109,7 +120,7 @@ SO_INLINE void so_cholesky_large(const so_block &block, const i64 *batch, i64 n,
     const i64 turn = (block.round - 1) % 3, first = (block.round - 1) / 3 * SO_PANEL, next = so_least(first + SO_PANEL, n);
     const auto corner = factors.from(first, first), below = factors.from(next, first);
     if (turn == 0) so_factor_small<false>(block, corner, corner, (int)(next - first), SO_THREADS, nullptr);
-    else if (next == n) so_refuse_zeros<RANK>(block, factors, batch, n);
+    else if (next == n) so_check_factors<RANK, CAN_FAIL>(block, factors, batch, n);
     else if (turn == 2) so_subtract_products(block, below, below.transposed(), factors.from(next, next), n - next, n - next, SO_PANEL, true);
     else so_for_columns<T>(block, count, SO_PANEL, n - next, SO_PANEL_TEAM, [&](i64 entry, i64 row, so_column<T> x) {
         x.load([&](int j) { return below[entry](row, j); });

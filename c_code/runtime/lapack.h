@@ -13,6 +13,15 @@ typedef struct {
                  const int *n, const void *alpha, const void *a, const int *lda, void *b, const int *ldb);
     void (*trsv)(const char *uplo, const char *transpose, const char *unit, const int *n, const void *a,
                  const int *lda, void *x, const int *step);
+    void (*gemm)(const char *transpose_a, const char *transpose_b, const int *m, const int *n, const int *k,
+                 const void *alpha, const void *a, const int *lda, const void *b, const int *ldb, const void *beta,
+                 void *c, const int *ldc);
+    void (*geqrf)(const int *m, const int *n, void *a, const int *lda, void *tau, void *work, const int *work_size,
+                  int *info);
+    void (*orgqr)(const int *m, const int *n, const int *k, void *a, const int *lda, const void *tau, void *work,
+                  const int *work_size, int *info);
+    void (*gesdd)(const char *job, const int *m, const int *n, void *a, const int *lda, void *values, void *u,
+                  const int *ldu, void *vt, const int *ldvt, void *work, const int *work_size, int *integers, int *info);
 } so_lapack_routines;
 
 typedef struct so_lapack {

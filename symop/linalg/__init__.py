@@ -1,14 +1,30 @@
 """Linear algebra on batches of matrices, and convolution."""
 
-import symop.linalg.reading  # noqa: F401 (it registers the ops' backward steps)
+import symop.linalg.reading
+import symop.linalg.rules  # noqa: F401
 from symop.graph.errors import LinAlgError as LinAlgError
+from symop.linalg.arranging import block_diag as block_diag
+from symop.linalg.arranging import cross as cross
+from symop.linalg.banded import solve_banded as solve_banded
 from symop.linalg.convolution import convolve as convolve
 from symop.linalg.definite import cho_solve as cho_solve
 from symop.linalg.definite import cholesky as cholesky
 from symop.linalg.determinants import det as det
 from symop.linalg.determinants import slogdet as slogdet
 from symop.linalg.eigen import eigh as eigh
+from symop.linalg.eigen import eigvalsh as eigvalsh
+from symop.linalg.least_squares import lstsq as lstsq
+from symop.linalg.least_squares import matrix_rank as matrix_rank
+from symop.linalg.least_squares import pinv as pinv
+from symop.linalg.matrix_functions import expm as expm
+from symop.linalg.matrix_functions import matrix_power as matrix_power
+from symop.linalg.matrix_functions import solve_discrete_lyapunov as solve_discrete_lyapunov
 from symop.linalg.norms import norm as norm
+from symop.linalg.orthogonal import qr as qr
+from symop.linalg.pivoted import lu_factor as lu_factor
+from symop.linalg.pivoted import lu_solve as lu_solve
+from symop.linalg.singular import svd as svd
+from symop.linalg.singular import svdvals as svdvals
 from symop.linalg.systems import inv as inv
 from symop.linalg.systems import solve as solve
 from symop.linalg.systems import solve_triangular as solve_triangular

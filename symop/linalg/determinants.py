@@ -14,7 +14,7 @@ from symop.graph.nodes import Apply, Array
 from symop.graph.registry import stable
 from symop.graph.requirements import Requirement
 from symop.linalg.lu import UsesFactors, factored
-from symop.linalg.matrices import as_floats, as_matrices, entries
+from symop.linalg.matrices import as_floats, as_matrices, entries, wants_nan
 from symop.linalg.matrices_cuda import device_determinant, device_solve
 from symop.linalg.systems import Solve, System, identity_like
 from symop.loops.launches import DeviceRoutine
@@ -164,6 +164,15 @@ def det(a: Any) -> Any:
     return Det()(*factored(*as_floats(as_matrices(a, "det"))))
 
 
-def slogdet(a: Any) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its size: 0 and -inf for a singular matrix."""
-    return SlogdetResult(*Slogdet()(*factored(*as_floats(as_matrices(a, "slogdet")))))
+def slogdet(a: Any, *, on_error: str = "raise") -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its size: 0 and -inf for a singular matrix.
+
+    `a` is (..., n, n). At a singular matrix the gradient raises, or with `on_error="nan"` is NaN.
+
+        sign, size = slogdet(a)
+    """
+    (a,) = as_floats(as_matrices(a, "slogdet"))
+    sign, size = Slogdet()(*factored(a))
+    if wants_nan(on_error):
+        size = differentiated_as(size, Slogdet()(*factored(a, on_error))[1])
+    return SlogdetResult(sign, size)

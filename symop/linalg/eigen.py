@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 import symop.tensor as st
+from symop.autodiff.masks import zero_outside
 from symop.graph.errors import InvalidValueError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
 from symop.graph.registry import stable
-from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle
+from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, fold_into_triangle, wants_nan
 from symop.linalg.matrices_cuda import device_eigh
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.operands import are_matrices
@@ -23,7 +24,7 @@ from symop.tensor.scaling import largest_size
 
 # An eigenvector's sign is that which makes positive its first element of at least this share of the largest.
 # The largest itself would not do: in a vector with symmetries, rounding would choose among equals.
-_LARGE = 0.7
+LARGE = 0.7
 # Eigenvalues this many roundings apart are taken to be equal.
 _TIED = 8
 # Rounding spoils a division by a gap below these shares of the two eigenvalues, or of the largest of all.
@@ -69,7 +70,7 @@ class Eigh(MatrixOp):
                 values[index], v = np.linalg.eigh(a[index])
             except np.linalg.LinAlgError:
                 raise self.failure_at(node, a.shape[:-2], index, 0) from None
-            first = np.argmax(np.abs(v) >= _LARGE * np.abs(v).max(0), 0)
+            first = np.argmax(np.abs(v) >= LARGE * np.abs(v).max(0), 0)
             vectors[index] = v * np.sign(v[first, np.arange(len(v))])
         return [values, vectors]
 
@@ -80,7 +81,7 @@ class Eigh(MatrixOp):
         return True
 
     def c_parameters(self, node: Apply) -> Mapping[str, Any]:
-        return {**super().c_parameters(node), "large": _LARGE}
+        return {**super().c_parameters(node), "large": LARGE}
 
     def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
         return _work(node) if node.inputs[0].ndim == 2 else {}
@@ -89,7 +90,43 @@ class Eigh(MatrixOp):
         return _work(node) if node.inputs[0].ndim > 2 else {}
 
     def device_routine(self, node: Apply) -> DeviceRoutine | None:
-        return device_eigh(node, _LARGE)
+        return device_eigh(node, LARGE)
+
+
+def _pairs(values: Any) -> tuple[Any, Any, Any]:
+    """For each two of `values`: their gap, the larger of their sizes, and whether they are the same one."""
+    sizes = abs(values)
+    larger = st.maximum(sizes[..., None, :], sizes[..., :, None])
+    return values[..., None, :] - values[..., :, None], larger, st.eye(values.shape[-1], dtype="bool")
+
+
+def shared_among_ties(values: Any, for_values: Any, read: Any) -> tuple[Any, Any]:
+    """The gradients of eigenvalues or singular values, and a mask of the columns that they need, or None.
+
+    Equal values share their gradients, as tied maxima do, so that the choice of vectors does not show.
+    """
+    gaps, larger, diagonal = _pairs(values)
+    tied = diagonal | (abs(gaps) <= _TIED * float(np.finfo(values.dtype).eps) * larger)
+    shared = st.sum(st.where(tied, for_values[..., None, :], 0), -1) / st.sum(tied, -1, values.dtype)
+    return shared, None if read is None else st.any(tied & read[..., None, :], -1)[..., None, :]
+
+
+def rounding_floor(values: Any) -> Any:
+    """The size below which one of `values`, or a gap between two, is mostly rounding. It keeps their axis."""
+    return _UNRESOLVED[values.dtype][1] * largest_size(values, -1)
+
+
+def over_gaps(pulls: Any, values: Any, read: Any, gaps: Any = None) -> Any:
+    """How far each vector turns towards each other: `pulls` over the gaps, where `read` has either of them.
+
+    Between equal values that is 0 / 0, whose limit depends on the whole cost, so it is NaN. Pulls that happen
+    to be zero prove nothing: they are for the logarithm of the identity, whose derivative is not zero.
+    """
+    differences, larger, diagonal = _pairs(values)
+    gaps = differences if gaps is None else gaps
+    least = st.maximum(_UNRESOLVED[values.dtype][0] * larger, rounding_floor(values)[..., None])
+    idle = diagonal if read is None else diagonal | ~(read[..., None, :] | read[..., :, None])
+    return st.where(idle, 0, (pulls - pulls.mT) / 2 / st.where(abs(gaps) <= least, math.nan, gaps))
 
 
 def eigh_gradient(node: Apply, for_values: Any, for_vectors: Any, reads: Sequence[Any] = (None, None)) -> Any:
@@ -99,27 +136,14 @@ def eigh_gradient(node: Apply, for_values: Any, for_vectors: Any, reads: Sequenc
     """
     outputs: Sequence[Any] = node.outputs
     values, vectors = outputs
-    gaps, sizes = values[..., None, :] - values[..., :, None], abs(values)
-    larger = st.maximum(sizes[..., None, :], sizes[..., :, None])
-    diagonal = st.eye(values.shape[-1], dtype="bool")
-
-    # Equal eigenvalues share their gradients, as tied maxima do, so that the choice of vectors does not show.
-    tied = diagonal | (abs(gaps) <= _TIED * float(np.finfo(values.dtype).eps) * larger)
-    shared = st.sum(st.where(tied, for_values[..., None, :], 0), -1) / st.sum(tied, -1, values.dtype)
+    shared, needed = shared_among_ties(values, for_values, reads[0])
     if for_vectors is None:
-        if reads[0] is not None:
-            # A next derivative then knows which vectors matter.
-            vectors = st.where(st.any(tied & reads[0][..., None, :], -1)[..., None, :], vectors, 0)
+        # A next derivative then knows which vectors matter.
+        vectors = zero_outside(vectors, needed)
         return fold_into_triangle((vectors * shared[..., None, :]) @ vectors.mT)
-
-    # Between equal eigenvalues the turning is 0 / 0, whose limit depends on the whole cost. Pulls that happen
-    # to be zero prove nothing: they are for the logarithm of the identity, whose derivative is not zero.
-    own, overall = _UNRESOLVED[values.dtype]
-    unresolved = abs(gaps) <= st.maximum(own * larger, overall * largest_size(values, -1)[..., None])
-    idle = diagonal if reads[1] is None else diagonal | ~(reads[1][..., None, :] | reads[1][..., :, None])
-    pulls = vectors.mT @ for_vectors
-    turning = st.where(idle, 0, (pulls - pulls.mT) / 2 / st.where(unresolved, math.nan, gaps))
-    return fold_into_triangle(vectors @ st.where(diagonal, shared[..., None, :], turning) @ vectors.mT)
+    turning = over_gaps(vectors.mT @ for_vectors, values, reads[1])
+    inner = st.where(st.eye(values.shape[-1], dtype="bool"), shared[..., None, :], turning)
+    return fold_into_triangle(vectors @ inner @ vectors.mT)
 
 
 def _work(node: Apply) -> Mapping[str, tuple[Any, Any]]:
@@ -128,12 +152,22 @@ def _work(node: Apply) -> Mapping[str, tuple[Any, Any]]:
     return {"work": ("float64", 2 * n * n + 9 * n + 4)}
 
 
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
+def eigh(a: Any, UPLO: str = "L", *, on_error: str = "raise") -> EighResult:
     """The eigenvalues, ascending, and the eigenvectors, as columns, of a symmetric matrix.
 
-    Only the lower triangle is read, or with `UPLO="U"` the upper.
+    Only the lower triangle is read, or with `UPLO="U"` the upper. A matrix that is not finite gives NaN,
+    whatever `on_error` is.
     """
+    wants_nan(on_error)
     if not isinstance(UPLO, str) or UPLO.upper() not in ("L", "U"):
         raise InvalidValueError(located(f"UPLO must be 'L' or 'U', not {UPLO!r}"))
     (a,) = as_floats(as_matrices(a, "eigh"))
     return EighResult(*Eigh()(a if UPLO.upper() == "L" else a.mT))
+
+
+def eigvalsh(a: Any, UPLO: str = "L", *, on_error: str = "raise") -> Any:
+    """The eigenvalues (..., n), ascending, of symmetric matrices (..., n, n). The arguments are `eigh`'s.
+
+    smallest = eigvalsh(covariance)[..., 0]
+    """
+    return eigh(a, UPLO, on_error=on_error).eigenvalues

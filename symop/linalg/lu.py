@@ -15,7 +15,7 @@ import numpy as np
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.registry import stable
-from symop.linalg.matrices import MatrixOp, entries, scipy_routine
+from symop.linalg.matrices import MatrixOp, entries, nan_if_singular, scipy_routine, wants_nan
 from symop.linalg.matrices_cuda import device_factors
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.operands import are_matrices
@@ -59,9 +59,10 @@ class LU(MatrixOp):
         return device_factors(node, pivoting=True)
 
 
-def factored(a: Any) -> list[Any]:
+def factored(a: Any, on_error: str = "raise") -> list[Any]:
     """The matrix, its factors and its pivots: the first three inputs of an op that uses them."""
-    return [a, *LU()(a)]
+    lu, pivots = LU()(a)
+    return [a, nan_if_singular(lu) if wants_nan(on_error) else lu, pivots]
 
 
 class UsesFactors(MatrixOp):
@@ -72,9 +73,11 @@ class UsesFactors(MatrixOp):
     def secured(self, inputs: Sequence[Any], guards: Guards) -> Apply:
         # The op follows the pivots, so they have to be those of `a`.
         a, lu, pivots, *others = inputs
-        node = bare(lu).owner
-        own = node and isinstance(node.op, LU) and node.inputs[0] is a and bare(pivots) is node.outputs[1]
-        return self.make_node(a, *((lu, pivots) if own and bare(lu).index == 0 else LU()(a)), *others)
+        node = bare(pivots).owner
+        own = node and isinstance(node.op, LU) and node.inputs[0] is a and bare(pivots).index == 1
+        # The factors may have been through `nan_if_singular`. Only their type matters to memory.
+        fits = own and lu.type == node.outputs[0].type
+        return self.make_node(a, *((lu, pivots) if fits else LU()(a)), *others)
 
     def format(self, *operands: str) -> str:
         return f"{self}({operands[0]})"

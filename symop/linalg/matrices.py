@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.errors import LinAlgError, RankError
-from symop.graph.lengths import Length, Shape, product
+from symop.graph.errors import InvalidValueError, LinAlgError, RankError
+from symop.graph.lengths import Length, Shape, minimum, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.registry import Named
@@ -21,6 +21,8 @@ from symop.graph.requirements import Requirement, describe
 from symop.loops.definitions import Definition, Routine
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.c_op import COp
+from symop.tensor.operands import are_matrices
+from symop.tensor.scalars import differentiated_as
 from symop.tensor.variable import TensorType
 
 _LARGEST_UNROLLED = 8
@@ -39,6 +41,25 @@ def as_floats(*operands: Any) -> list[Any]:
     """The operands in the dtype that numpy.linalg would give: float32 only if they all are."""
     dtype = "float32" if all(x.dtype == "float32" for x in operands) else "float64"
     return [st.cast(x, dtype) for x in operands]
+
+
+def wants_nan(on_error: Any) -> bool:
+    """Whether the argument `on_error` asks for NaN in place of an error."""
+    if not isinstance(on_error, str) or on_error not in ("raise", "nan"):
+        raise InvalidValueError(located(f'on_error must be "raise" or "nan", not {on_error!r}'))
+    return on_error == "nan"
+
+
+def nan_if_singular(triangle: Any) -> Any:
+    """Triangular matrices, with NaN for each that has a zero on its diagonal. No op refuses a NaN."""
+    singular = st.any(st.diagonal(triangle, 0, -2, -1) == 0, -1)[..., None, None]
+    # Unlike a `where`, a product hands the NaN on to the gradient.
+    return triangle * st.where(singular, st.constant(math.nan, dtype=triangle.dtype), 1)
+
+
+def without_derivative(x: Any, a: Any) -> Any:
+    """`x`, which is one of many that would do for the matrices `a`. A gradient through it is NaN."""
+    return differentiated_as(x, st.sum(a, (-2, -1), keepdims=True) * st.full(x.shape, math.nan, x.dtype))
 
 
 def fold_into_triangle(gradient: Any) -> Any:
@@ -113,12 +134,12 @@ class MatrixOp(Named, COp):
         return dataclasses.replace(
             routine,
             error=partial(self._failure_in_c, node) if self.can_fail else None,
-            lapack_size=node.inputs[0].type.shape[-1] if self.uses_lapack else 0,
+            lapack_size=minimum(*node.inputs[0].type.shape[-2:]) if self.uses_lapack else 0,
         )
 
     def device_routine(self, node: Apply) -> DeviceRoutine | None:
-        """The op's launches on a GPU, without their error."""
-        raise NotImplementedError
+        """The op's launches on a GPU, without their error. With None it runs on the host."""
+        return None
 
     def cuda_lowering(self, node: Apply) -> DeviceRoutine | None:
         routine = self.device_routine(node)
@@ -130,6 +151,38 @@ class MatrixOp(Named, COp):
         self, node: Apply, row_from_one: int, entry: int, last_length: int, *_: str
     ) -> Exception:
         return self.failure(node, row_from_one - 1, entry, last_length)
+
+
+class RectangularOp(MatrixOp):
+    """A factorisation of matrices of any shape, which never fails. It computes in float64."""
+
+    c_inputs: ClassVar[Sequence[str]] = ("a",)
+    can_fail: ClassVar[bool] = False
+
+    def accepts(self, a: Any) -> bool:
+        return are_matrices(a)
+
+    def requirements(self, node: Apply) -> Iterator[Requirement]:
+        return iter(())
+
+    def spreads_rounding(self, node: Apply) -> bool:
+        return True
+
+    def room(self, rows: Length, columns: Length) -> Length:
+        """How many numbers of scratch one matrix needs."""
+        raise NotImplementedError
+
+    def c_work(self, node: Apply) -> Length:
+        shape = node.inputs[0].type.shape
+        return 8 * product([*shape, minimum(*shape[-2:]) + 4])
+
+    def c_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        shape = node.inputs[0].type.shape
+        return {"work": ("float64", self.room(*shape))} if len(shape) == 2 else {}
+
+    def c_worker_scratch(self, node: Apply) -> Mapping[str, tuple[Any, Any]]:
+        shape = node.inputs[0].type.shape
+        return {"work": ("float64", self.room(*shape[-2:]))} if len(shape) > 2 else {}
 
 
 def static_or_unknown(shape: Shape) -> int:

@@ -70,7 +70,8 @@ def device_factors(node: Apply, pivoting: bool) -> DeviceRoutine:
     """The launches for the LU factors, or else Cholesky's."""
     a = node.inputs[0].type
     (*batch, _, n), name = a.shape, "so_lu" if pivoting else "so_cholesky"
-    count, types = product(batch), f"<{c_type(a.dtype)}, {len(batch)}>"
+    count, can_fail = product(batch), node.op.can_fail
+    types = f"<{c_type(a.dtype)}, {len(batch)}{'' if pivoting else f', {int(can_fail)}'}>"
     arguments: list[Any] = [tuple(batch), n, Pointer("input"), strides_within(len(batch), 0, a.ndim)]
     arguments += [Pointer("output", i) for i in range(len(node.outputs))]
     team = helper(_factoring_team, count, n, itemsize(a.dtype))
@@ -80,14 +81,14 @@ def device_factors(node: Apply, pivoting: bool) -> DeviceRoutine:
         [*arguments, team],
         blocks,
         rounds=1 if pivoting else minimum(blocks, 2),
-        can_fail=not pivoting,
+        can_fail=can_fail,
     )
     large = Launch(
         f"{name}_large{types}",
         arguments,
         _blocks_for_panels(count, n, n),
         rounds=3 * pieces(n, _LU_PANEL if pivoting else _PANEL),
-        can_fail=not pivoting,
+        can_fail=can_fail,
     )
     return DeviceRoutine("factor.cuh", _small_or_large(n, small, large))
 

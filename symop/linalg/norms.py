@@ -8,15 +8,13 @@ from typing import Any
 
 import symop.tensor as st
 from symop.graph.errors import InvalidValueError, RankError
-from symop.graph.lengths import typical
 from symop.graph.origin import located
 from symop.graph.requirements import describe
-from symop.linalg.eigen import eigh
 from symop.linalg.matrices import as_floats
+from symop.linalg.singular import svdvals
 from symop.tensor.cones import root
 from symop.tensor.primitive import normalize_axes
 from symop.tensor.scaling import largest_size, unit_for
-from symop.tensor.shapes import greater_length
 
 
 def norm(x: Any, ord: float | str | None = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -76,18 +74,9 @@ def _matrix_norm(x: Any, ord: Any) -> Any:
         sums = st.sum(st.abs(x), -2 if abs(ord) == 1 else -1)
         return _largest(sums) if ord > 0 else st.min(sums, -1)
     if ord == 2:
-        rows, columns = map(typical, x.type.shape[-2:])
-        x, unit = _in_units(x, (-2, -1))
-        return root(_largest(eigh(x.mT @ x if rows >= columns else x @ x.mT).eigenvalues)) * unit
+        return _largest(svdvals(x))
     if ord in (-2, "nuc"):
-        values = _singular_values(x)
+        values = svdvals(x)
         return st.min(values, -1) if ord == -2 else st.sum(values, -1)
     orders = "'fro', 'nuc', 1, -1, 2, -2, inf or -inf"
     raise InvalidValueError(located(f"the order of a matrix norm must be {orders}, not {ord!r}"))
-
-
-def _singular_values(x: Any) -> Any:
-    """They are the largest eigenvalues of [[0, x'], [x, 0]]. Those of x'x would lose the small ones."""
-    *batch, rows, columns = x.shape
-    both = st.zeros((*batch, rows + columns, rows + columns), x.dtype).at[..., columns:, :columns].set(x)
-    return st.abs(eigh(both).eigenvalues[..., greater_length(rows, columns) :])

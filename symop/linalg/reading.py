@@ -10,11 +10,15 @@ from symop.autodiff import masks
 from symop.autodiff.flows import Flow, Need, as_flow
 from symop.autodiff.reading import cleared, own_vjp, pull_back, through_product, with_values
 from symop.graph.nodes import Apply
+from symop.linalg.banded import SolveBanded
 from symop.linalg.convolution import Convolve
-from symop.linalg.definite import Cholesky
+from symop.linalg.definite import Cholesky, CholeskyGradient
 from symop.linalg.determinants import Slogdet
 from symop.linalg.eigen import Eigh, eigh_gradient
+from symop.linalg.least_squares import PseudoInverse
 from symop.linalg.matrices import MatrixOp
+from symop.linalg.orthogonal import QR, qr_gradient
+from symop.linalg.singular import SVD, svd_gradient
 from symop.linalg.systems import Solve, SolveTriangular, identity_like
 from symop.tensor.broadcast import sum_like
 from symop.tensor.views import dimshuffle
@@ -50,13 +54,63 @@ def _by_matrix(op: MatrixOp, node: Apply, flows: Sequence[Any], needs: Sequence[
     return [as_flow(cleared(gradient, read), elements_read(node, read, needs)), *map(as_flow, rest)]
 
 
+@pull_back.register(CholeskyGradient)
+@pull_back.register(PseudoInverse)
+def _by_matrices(op: Any, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    read = matrices_read(node, flows)
+    return [as_flow(cleared(gradient, read), read) for gradient in own_vjp(node, flows)]
+
+
+@pull_back.register
+def _by_bands(op: SolveBanded, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    columns, read = masks.any_along(flows[0].mask, [-2]), matrices_read(node, flows)
+    twin = with_values(node, node.inputs, [masks.zero_outside(node.outputs[0], columns)])
+    for_a, for_b = own_vjp(twin, flows)
+    n = for_a.shape[-1]
+    rows = st.arange(-op.upper, op.lower + 1)[:, None] + st.arange(n)
+    inside = masks.of_rank((rows >= 0) & (rows < n), for_a.ndim)
+    return [
+        as_flow(cleared(for_a, read), masks.both(read, inside)),
+        as_flow(cleared(for_b, columns), columns),
+    ]
+
+
+def _lines_read(flow: Any, axis: int) -> Any:
+    """Which lines along `axis` of a result the cost reads, as a mask without that axis."""
+    return None if flow is None or flow.mask is None else st.squeeze(masks.any_along(flow.mask, [axis]), axis)
+
+
+@pull_back.register
+def _by_singular_vector(op: SVD, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    left, values, right = flows
+    for_values, of_values = values or (st.zeros_like(node.outputs[1]), None)
+    grads = [left and left.gradient, for_values, right and right.gradient]
+    gradient = svd_gradient(node, grads, [_lines_read(left, -2), of_values, _lines_read(right, -1)])
+    read = matrices_read(node, flows)
+    return [as_flow(cleared(gradient, read), read)]
+
+
+@pull_back.register
+def _by_leading_columns(op: QR, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
+    grads = [
+        st.zeros_like(y) if flow is None else flow.gradient
+        for y, flow in zip(node.outputs, flows, strict=True)
+    ]
+    lines = [_lines_read(flow, axis) for flow, axis in zip(flows, (-2, -1), strict=True) if flow is not None]
+    needed = masks.either(lines)
+    if needed is not None:
+        # A column of Q, or a row of R, needs all those before it.
+        needed = st.cumsum(st.broadcast_to(needed, grads[1].shape[:-1])[..., ::-1], -1)[..., None, ::-1] > 0
+    read = matrices_read(node, flows)
+    return [as_flow(cleared(qr_gradient(node, grads[0], grads[1], needed), read), read)]
+
+
 @pull_back.register
 def _by_eigenvector(op: Eigh, node: Apply, flows: Sequence[Any], needs: Sequence[Need]) -> list[Flow]:
     values, vectors = flows
     for_values, of_values = values or (st.zeros_like(node.outputs[0]), None)
-    for_vectors, of_vectors = vectors or (None, None)
-    columns = None if of_vectors is None else masks.any_along(of_vectors, [-2])
-    reads = of_values, None if columns is None else columns[..., 0, :]
+    for_vectors = vectors and vectors.gradient
+    reads = of_values, _lines_read(vectors, -2)
     gradient, read = eigh_gradient(node, for_values, for_vectors, reads), matrices_read(node, flows)
     return [as_flow(cleared(gradient, read), elements_read(node, read, needs))]
 

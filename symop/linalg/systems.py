@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 import symop.tensor as st
-from symop.graph.errors import ArgumentError, RankError
+from symop.graph.errors import ArgumentError, InvalidValueError, RankError
 from symop.graph.lengths import Shape
 from symop.graph.nodes import Apply, Array
 from symop.graph.origin import located
@@ -18,7 +18,16 @@ from symop.graph.parameters import FLAG, one_of
 from symop.graph.registry import stable
 from symop.graph.requirements import Requirement, describe, matching
 from symop.linalg.lu import UsesFactors, factored
-from symop.linalg.matrices import MatrixOp, as_floats, as_matrices, entries, scipy_routine, static_or_unknown
+from symop.linalg.matrices import (
+    MatrixOp,
+    as_floats,
+    as_matrices,
+    entries,
+    nan_if_singular,
+    scipy_routine,
+    static_or_unknown,
+    wants_nan,
+)
 from symop.linalg.matrices_cuda import device_solve
 from symop.loops.launches import DeviceRoutine
 from symop.tensor.broadcast import broadcast_requirements, broadcast_shape, sum_like
@@ -183,14 +192,41 @@ def solve_for_columns(caller: str, solver: Callable[[Any, Any], Any], a: Any, b:
     return st.squeeze(solver(a, column), -1)
 
 
-def solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
-    """The solution of `a @ x = b`, where only the `lower` or else the upper triangle of `a` is read."""
-    return solve_for_columns("solve_triangular", SolveTriangular(triangle_named(lower)), a, b)
+def is_transposed(trans: Any) -> bool:
+    """What SciPy's argument `trans` asks for."""
+    if not isinstance(trans, int | np.integer | str) or trans not in (0, 1, 2, "N", "T", "C"):
+        raise InvalidValueError(located(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}"))
+    return trans not in (0, "N")
 
 
-def solve(a: Any, b: Any) -> Any:
-    """The solution of `a @ x = b`, by LU factorisation with partial pivoting."""
-    return solve_for_columns("solve", lambda a, b: Solve()(*factored(a), b), a, b)
+def solve_triangular(
+    a: Any, b: Any, *, lower: bool, trans: int | str = 0, unit_diagonal: bool = False, on_error: str = "raise"
+) -> Any:
+    """The solution of `a @ x = b`, where only the `lower` or else the upper triangle of `a` is read.
+
+    `a` is (..., n, n), and `b` is (n,) or (..., n, k). With `trans=1` or "T" it solves `a.mT @ x = b`.
+    `unit_diagonal` takes the diagonal to be ones. With `on_error="nan"` a singular matrix gives NaN.
+
+        white = solve_triangular(cholesky(covariance), y, lower=True)
+    """
+    op, lenient = SolveTriangular(triangle_named(lower), is_transposed(trans)), wants_nan(on_error)
+
+    def solver(a: Any, b: Any) -> Any:
+        if unit_diagonal:
+            return op(st.where(st.eye(*a.shape[-2:], dtype="bool"), 1, a), b)
+        return op(nan_if_singular(a) if lenient else a, b)
+
+    return solve_for_columns("solve_triangular", solver, a, b)
+
+
+def solve(a: Any, b: Any, *, on_error: str = "raise") -> Any:
+    """The solution of `a @ x = b`, by LU factorisation with partial pivoting.
+
+    `a` is (..., n, n), and `b` is (n,) or (..., n, k). With `on_error="nan"` a singular matrix gives NaN.
+
+        step = solve(hessian, -gradient)
+    """
+    return solve_for_columns("solve", lambda a, b: Solve()(*factored(a, on_error), b), a, b)
 
 
 def identity_like(a: Any) -> Any:
@@ -198,7 +234,10 @@ def identity_like(a: Any) -> Any:
     return st.eye(a.shape[-2], dtype=a.dtype)
 
 
-def inv(a: Any) -> Any:
-    """The inverse of `a`. To apply it to something, `solve` is quicker and more accurate."""
+def inv(a: Any, *, on_error: str = "raise") -> Any:
+    """The inverse of `a`, which is (..., n, n). With `on_error="nan"` a singular matrix gives NaN.
+
+    An inverse that is only multiplied, as in `inv(a) @ b`, is never formed.
+    """
     (a,) = as_floats(as_matrices(a, "inv"))
-    return Solve()(*factored(a), identity_like(a))
+    return Solve()(*factored(a, on_error), identity_like(a))

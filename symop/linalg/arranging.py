@@ -1,0 +1,35 @@
+"""Block-diagonal matrices and cross products, made of other ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import symop.tensor as st
+
+
+def block_diag(*arrs: Any) -> Any:
+    """The matrix with these blocks along its diagonal. A vector is one row, and batch axes broadcast.
+
+    transition = block_diag(trend, season)
+    """
+    blocks = [st.atleast_2d(x) for x in arrs] or [st.zeros((1, 0))]
+    batch = st.broadcast_arrays(*(st.zeros(x.shape[:-2]) for x in blocks))[0].shape
+    widths = [x.shape[-1] for x in blocks]
+    rows = [
+        st.pad(
+            st.broadcast_to(x, (*batch, *x.shape[-2:])),
+            [*[(0, 0)] * (len(batch) + 1), (sum(widths[:k]), sum(widths[k + 1 :]))],
+        )
+        for k, x in enumerate(blocks)
+    ]
+    return st.concatenate(rows, -2)
+
+
+def cross(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    """The cross product of vectors of length 3 along `axis`. The other axes broadcast.
+
+    normal = cross(b - a, c - a)
+    """
+    moved = [st.moveaxis(st.as_tensor(x), axis, 0) for x in (x1, x2)]
+    a, b = (st.specify_shape(x, (3, *x.shape[1:])) for x in moved)
+    return st.stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)

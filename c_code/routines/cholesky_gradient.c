@@ -3,7 +3,7 @@
 #include "matrices.h"
 #define T TYPE_out
 #define RANK (NDIM_a - 2)
-#define BLOCK 32
+#define BLOCK 64
 
 /* Undoes the n rows of a factor l, in x. The rows of both are `step` apart. */
 SO_INLINE void SO_OWN(undo)(i64 n, i64 step, const T *restrict l, T *x) {

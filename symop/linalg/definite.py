@@ -109,7 +109,7 @@ def _gradient_formula(factor: Any, for_factor: Any) -> Any:
 @stable("cholesky_gradient")
 @dataclass(frozen=True)
 class CholeskyGradient(MatrixOp):
-    """The gradient for a matrix, from its factor and that one's gradient, in a sixth of the formula's work."""
+    """The gradient for a matrix, from its factor and the factor's, in a sixth of the formula's work."""
 
     c_template: ClassVar[str] = "cholesky_gradient.c"
     c_inputs: ClassVar[Sequence[str]] = ("a", "g")

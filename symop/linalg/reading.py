@@ -77,7 +77,8 @@ def _by_bands(op: SolveBanded, node: Apply, flows: Sequence[Any], needs: Sequenc
 
 def _lines_read(flow: Any, axis: int) -> Any:
     """Which lines along `axis` of a result the cost reads, as a mask without that axis."""
-    return None if flow is None or flow.mask is None else st.squeeze(masks.any_along(flow.mask, [axis]), axis)
+    mask = None if flow is None else masks.any_along(flow.mask, [axis])
+    return None if mask is None else st.squeeze(mask, axis)
 
 
 @pull_back.register

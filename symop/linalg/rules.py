@@ -12,11 +12,16 @@ from symop.graph.nodes import Apply, Variable
 from symop.graph.reliance import is_literal
 from symop.linalg.definite import Cholesky
 from symop.linalg.lu import LU
-from symop.linalg.systems import Solve, identity_like
+from symop.linalg.systems import Solve
 from symop.loops.definitions import LEAST_FOR_LAPACK
-from symop.rewrite.patterns import equivalent
+from symop.rewrite.patterns import made_by, uniform_value
 from symop.rewrite.rules import Replacement, built_in, decline
+from symop.tensor.elemwise import Cast
 from symop.tensor.products import MatMul
+from symop.tensor.ranges import Iota
+from symop.tensor.scalars import raw_equal, subtract
+from symop.tensor.shapes import length_variable
+from symop.tensor.views import DimShuffle
 
 
 @built_in("algebra", LU)
@@ -45,10 +50,16 @@ def _readers(x: Variable) -> list[Apply]:
     return [reader for reader, _ in x.clients]
 
 
-def _is_identity(b: Any, a: Any) -> bool:
+def _is_identity(b: Any) -> bool:
+    """Whether `b` is what `eye` makes of one length."""
     if is_literal(b):
         return b.ndim == 2 and np.array_equal(b.data, np.eye(len(b.data)))
-    return equivalent(b, identity_like(a))
+    sides = [side for x in made_by(b, Cast) for side in made_by(x, raw_equal)]
+    if not sides or uniform_value(sides[1]) != 0 or not (ranges := made_by(sides[0], subtract)):
+        return False
+    columns, rows = ranges
+    same = [x.type == columns.type for x in made_by(rows, DimShuffle) if made_by(x, Iota)]
+    return bool(made_by(columns, Iota)) and any(same) and rows.type.shape == (*columns.type.shape, 1)
 
 
 def _is_only_multiplied(x: Variable) -> bool:
@@ -61,10 +72,17 @@ def product_with_inverse(node: Apply) -> Replacement:
     operands: list[Any] = list(node.inputs)
     for side, inverse in enumerate(operands):
         made, other = inverse.owner, operands[1 - side]
-        if not (made and isinstance(made.op, Solve) and _is_identity(made.inputs[-1], made.inputs[0])):
+        if not (made and isinstance(made.op, Solve) and _is_identity(made.inputs[-1])):
             continue
         if not _is_only_multiplied(inverse):
             return decline("the inverse is needed anyway")
         solve = Solve(made.op.transposed != bool(side))
-        return [solve(*made.inputs[:3], other.mT).mT if side else solve(*made.inputs[:3], other)]
+        x = solve(*made.inputs[:3], other.mT).mT if side else solve(*made.inputs[:3], other)
+        # Before a gradient, lengths that must be equal may still be spelled in two ways.
+        product: Any = node.outputs[0]
+        return [
+            x
+            if x.type == product.type
+            else st.specify_shape(x, tuple(map(length_variable, product.type.shape)))
+        ]
     return None

@@ -13,7 +13,17 @@ from symop.runtime.abi import BLAS, LAPACK, Library, ffi
 
 _GEMM_WITH_32_BIT_LENGTHS = b"void (char *, char *, int *, int *, int *,"
 # Each with its part of SciPy, in the order of so_lapack_routines in c_code/runtime/lapack.h.
-_LAPACK_ROUTINES = {"potrf": "lapack", "getrf": "lapack", "syevd": "lapack", "trsm": "blas", "trsv": "blas", "gemm": "blas", "geqrf": "lapack", "orgqr": "lapack", "gesdd": "lapack"}
+_LAPACK_ROUTINES = {
+    "potrf": "lapack",
+    "getrf": "lapack",
+    "syevd": "lapack",
+    "trsm": "blas",
+    "trsv": "blas",
+    "gemm": "blas",
+    "geqrf": "lapack",
+    "orgqr": "lapack",
+    "gesdd": "lapack",
+}
 
 
 def load_blas() -> Any:

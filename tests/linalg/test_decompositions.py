@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import symop as so
 import symop.tensor as st
 from symop import linalg
+from tests.helpers import TARGETS
 from tests.tensor.harness import EXHAUSTIVE
 
 rng = np.random.default_rng(0)
-NATIVE = ["c", "cuda"] if EXHAUSTIVE else ["c"]
 
 
-@pytest.mark.parametrize("target", ["numpy", *NATIVE])
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["float64", "float32"] if EXHAUSTIVE else ["float64"])
 def test_rectangular_matrices_of_every_rank_and_scale(dtype, target):
     a = st.tensor3("a", dtype=dtype)
@@ -57,7 +57,7 @@ def square_cases(module, a, b):
     ]
 
 
-@pytest.mark.parametrize("target", ["numpy", *NATIVE])
+@pytest.mark.parametrize("target", TARGETS)
 def test_square_matrices_against_scipy(target):
     a, b = st.tensor3("a"), st.tensor3("b")
     f = so.function([a, b], so.vmap(lambda a, b: square_cases(linalg, a, b))(a, b), target=target)
@@ -107,7 +107,7 @@ DIFFERENTIABLE = {
     "tall svd": (lambda a: joined(linalg.svd(a, False)), (2, 4, 2)),
     "wide svd": (lambda a: joined(linalg.svd(a, False)), (3, 4)),
     "svd, square": (lambda a: joined(linalg.svd(a)), (3, 3)),
-    "svd, leading part": (lambda a: joined(x[..., 0] for x in linalg.svd(a * [1, 1, 0])[:2]), (4, 3)),
+    "svd, leading part": (lambda a: joined(x[..., 0] for x in linalg.svd(a)[:2]), (4, 3)),
     "svdvals, deficient": (lambda a: linalg.svdvals(rank_one(a))[0], (4, 3)),
     "pinv": (linalg.pinv, (2, 2, 3)),
     "pinv, deficient": (lambda a: linalg.pinv(rank_one(a)), (4, 3)),
@@ -123,7 +123,7 @@ DIFFERENTIABLE = {
 }
 
 
-@pytest.mark.parametrize("target", ["numpy", *NATIVE] if EXHAUSTIVE else ["numpy"])
+@pytest.mark.parametrize("target", TARGETS if EXHAUSTIVE else ["numpy"])
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_two_derivatives(name, target):
     build, shape = DIFFERENTIABLE[name]
@@ -136,6 +136,13 @@ def test_two_derivatives(name, target):
     (_, first, second, tangent), after, before = f(x), f(x + 1e-6 * way), f(x - 1e-6 * way)
     assert_allclose([np.sum(first * way), tangent], (after[0] - before[0]) / 2e-6, rtol=1e-6)
     assert_allclose(second, (after[1] - before[1]) / 2e-6, rtol=0, atol=1e-6 * abs(second).max())
+
+
+def test_the_leading_vector_of_a_deficient_matrix_has_its_gradient():
+    a, x = st.matrix("a"), rng.normal(size=(4, 3))
+    u = linalg.svd(rank_one(a)).U[:, 0]
+    gradients = [so.grad(cost, a) for cost in (u[1] ** 2, a[1, 0] ** 2 / st.sum(a[:, 0] ** 2))]
+    assert_allclose(*so.function([a], gradients, target="numpy")(x), atol=1e-14)
 
 
 def test_a_derivative_that_does_not_exist_is_nan():

@@ -12,6 +12,9 @@ from tests.tensor.harness import EXHAUSTIVE
 
 rng = np.random.default_rng(0)
 
+#: They round in another way, so their cases are here and not in tests/rewrite.
+ON_MATRICES = {"lu_from_cholesky", "product_with_inverse"}
+
 LENIENT = {
     "cholesky": lambda a, **how: linalg.cholesky(a, **how),
     "solve": lambda a, **how: linalg.solve(a, a[0, 0], **how)[..., None],
@@ -28,11 +31,11 @@ def definite(*shape):
     return (x + x.mT) / 2 + shape[-1] * np.eye(shape[-1])
 
 
-@pytest.mark.parametrize("name", LENIENT)
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [(name, x) for name in LENIENT for x in TARGETS if EXHAUSTIVE or x == "numpy" or name == "cholesky"],
+)
 def test_a_bad_matrix_spoils_only_its_own_results(name, target):
-    if target != "numpy" and name != "cholesky" and not EXHAUSTIVE:
-        pytest.skip("the others are made of ops that are tested on every target")
     a = st.tensor3("a")
     y, strict = LENIENT[name](a, on_error="nan"), LENIENT[name](a)
     guarded = st.where(st.isnan(y), 0, y).sum()
@@ -85,8 +88,8 @@ def test_a_cholesky_factor_is_reused_only_for_a_symmetric_matrix(target):
     f = so.function([a, b], [*outputs, linalg.cholesky(a, on_error="nan")], target=target)
     plain = so.function([a, b], outputs, target="numpy")
     assert "lu_from_cholesky" in fired(f) - fired(plain)
-    x = definite(40, 40)
-    for x in (x, x + np.tri(40, k=-1).T, -x, np.array([[1.0, 2], [2, 9]])):  # noqa: B020
+    even = definite(40, 40)
+    for x in (even, even + np.tri(40, k=-1).T, -even, np.array([[1.0, 2], [2, 9]])):
         y = rng.normal(size=len(x))
         for found, wanted in zip(f(x, y), plain(x, y), strict=False):
             assert_allclose(found, wanted, rtol=1e-12, atol=1e-14)

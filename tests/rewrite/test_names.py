@@ -11,11 +11,12 @@ RELEASED = {
     "constants": "fold_constants",
     "stabilize": (
         "log_of_exponentials log_of_one_minus log_of_one_plus difference_from_one ratio_as_sigmoid "
-        "ratio_as_softmax log_of_product"
+        "ratio_as_softmax log_of_product product_with_inverse"
     ),
     "algebra": (
         "drop_neutral absorb_negation combine_factors double scale_smaller_factor negate_after_sum "
-        "divide_by_power_of_two square_as_product expand_power settle_where drop_cast drop_derivative_formula"
+        "divide_by_power_of_two square_as_product expand_power settle_where drop_cast "
+        "drop_derivative_formula lu_from_cholesky"
     ),
     "shapes": (
         "drop_useless_view combine_views reshape_as_dimshuffle view_before_broadcast broadcast_last "

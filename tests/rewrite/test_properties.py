@@ -17,6 +17,7 @@ from symop.compile import pipeline
 from symop.rewrite import variants
 from symop.rewrite.rules import BUILT_IN, Rule
 from symop.tensor.scalars import differentiated_as
+from tests.linalg.test_structure import ON_MATRICES
 from tests.rewrite.hostile import ANY, FLOATS, NUMBERS, ROWS, Case, check, extremes
 
 Sums = partial(Case, sums=True)
@@ -404,6 +405,7 @@ def test_a_rewrite_keeps_every_answer(rule, case):
 def test_every_rewrite_has_cases():
     rules = [*BUILT_IN.values(), *(x for x in vars(pipeline).values() if isinstance(x, Rule))]
     names = {"merge", fusion.RULE, variants.RULE, *(rule.name for rule in rules if rule.stage != "stabilize")}
+    names -= {*ON_MATRICES, "cholesky_gradient_by_solves"}  # tests/linalg has their cases.
     # This one is for a GPU, where tests/pitfalls runs it. It is the float64 half of split_long_scatter.
     assert {rule for rule in CASES if CASES[rule]} == names - {"widen_long_scatter"}
 

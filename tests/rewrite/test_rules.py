@@ -14,6 +14,7 @@ from symop.rewrite.rules import BUILT_IN
 from tests.control.test_edits import ON_EDITS
 from tests.control.test_rules import IN_REGIONS
 from tests.helpers import formula
+from tests.linalg.test_structure import ON_MATRICES
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e-5, inf, -inf, nan]
 N = len(SPECIAL) ** 2
@@ -217,7 +218,7 @@ def test_every_rule_has_a_case_and_a_docstring():
     # These are there once `so.nn` has been loaded, and have their cases in tests/nn.
     on_blocks = {name for name in BUILT_IN if "block" in name}
     cases = {rule for rule, _, _ in REWRITTEN} | {*ON_TOUCHED_ROWS, *ON_LARGE_TABLES, *IN_REGIONS, *ON_EDITS}
-    assert cases | on_blocks == set(BUILT_IN)
+    assert cases | on_blocks | ON_MATRICES == set(BUILT_IN)
     assert all(rule.doc for rule in BUILT_IN.values())
 
 

@@ -17,6 +17,7 @@ import pytest
 import symop as so
 import symop.tensor as st
 from symop.rewrite.rules import BUILT_IN
+from tests.linalg.test_structure import ON_MATRICES
 
 SIZES = [0.0, 1e-30, 1e-5, 0.3, 1.0, 4.4, 4.6, 7.9, 8.1, 30.0, 100.0, 800.0]
 GRID = [*SIZES, *(-x for x in SIZES), inf, -inf, nan]
@@ -218,7 +219,7 @@ def is_close(found, wanted, floor=0, ulps=64):
 
 
 def test_every_rule_of_the_stage_has_cases():
-    assert set(CASES) == {name for name, rule in BUILT_IN.items() if rule.stage == "stabilize"}
+    assert set(CASES) == {name for name, rule in BUILT_IN.items() if rule.stage == "stabilize"} - ON_MATRICES
 
 
 @EACH_CASE

@@ -97,7 +97,7 @@ class Namespace:
         """Several entries from each row of a matrix."""
         return self.arrays.take_along_axis(x, columns, axis=1)
 
-    # Loops and linear algebra, which only the engines that run loops define
+    # Loops, which only the engines that run loops define
 
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         """Run `carry, y = step(carry, x)` along the first axis of `xs`. Return the last carry and every y."""
@@ -120,6 +120,8 @@ class Namespace:
 
     def roll(self, x: Array, shift: int) -> Array:
         return self.arrays.roll(x, shift)
+
+    # Linear algebra
 
     def cholesky(self, a: Array) -> Array:
         """The lower factor."""

@@ -19,7 +19,18 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-class JaxLayers(Namespace):
+class JaxNamespace(Namespace):
+    def cholesky(self, a: Array) -> Array:
+        return jnp.linalg.cholesky(a, symmetrize_input=False)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return jax.scipy.linalg.solve_triangular(factor, b, lower=True)
+
+    def cho_solve(self, factor: Array, b: Array) -> Array:
+        return jax.scipy.linalg.cho_solve((factor, True), b)
+
+
+class JaxLayers(JaxNamespace):
     def mixture(self, gate: Array, experts: Array) -> Array:
         return jnp.einsum("be,bew->bw", gate, experts)
 
@@ -66,7 +77,7 @@ class JaxLayers(Namespace):
         return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
 
-class JaxLoops(Namespace):
+class JaxLoops(JaxNamespace):
     def __init__(self, unroll: int) -> None:
         super().__init__(jnp, jax.nn)
         self.unroll = unroll
@@ -85,15 +96,6 @@ class JaxLoops(Namespace):
 
     def jacobian(self, function: Callable[[Array], Array], x: Array, mode: str) -> Array:
         return (jax.jacfwd if mode == "forward" else jax.jacrev)(function)(x)
-
-    def cholesky(self, a: Array) -> Array:
-        return jnp.linalg.cholesky(a, symmetrize_input=False)
-
-    def solve_lower(self, factor: Array, b: Array) -> Array:
-        return jax.scipy.linalg.solve_triangular(factor, b, lower=True)
-
-    def cho_solve(self, factor: Array, b: Array) -> Array:
-        return jax.scipy.linalg.cho_solve((factor, True), b)
 
 
 class JaxLoopsAndLayers(JaxLoops, JaxLayers):
@@ -178,5 +180,5 @@ def whole_loops(workload: Workload) -> Variants:
 def jit(workload: Workload) -> Variants:
     if workload.scans:
         return _unrolled(workload, 1, 4) if workload.native else _unrolled(workload, 1, 2, 4, 8, 16)
-    choices = spellings(workload, Namespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
+    choices = spellings(workload, JaxNamespace(jnp, jax.nn), JaxLayers(jnp, jax.nn))
     return {name: partial(_build, workload, xp) for name, xp in choices.items()}

@@ -23,6 +23,12 @@ class PyTensorNamespace(Namespace):
     def pick(self, x: Array, columns: Array) -> Array:
         return x[pt.arange(x.shape[0]), columns]
 
+    def cholesky(self, a: Array) -> Array:
+        return pt.linalg.cholesky(a, lower=True)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return pt.linalg.solve_triangular(factor, b, lower=True)
+
 
 class PyTensorLayers(PyTensorNamespace):
     def mixture(self, gate: Array, experts: Array) -> Array:

@@ -69,6 +69,12 @@ class TorchNamespace(Namespace):
     def add_rows(self, x: Array, indices: Array, rows: Array) -> Array:
         return x.index_add(0, indices, rows)
 
+    def cholesky(self, a: Array) -> Array:
+        return torch.linalg.cholesky(a)
+
+    def solve_lower(self, factor: Array, b: Array) -> Array:
+        return torch.linalg.solve_triangular(factor, b.reshape(len(b), -1), upper=False).reshape(b.shape)
+
     def scan(self, step: Step, init: Any, xs: Array) -> tuple[Any, Array | None]:
         carry, ys = init, []
         for x in xs:

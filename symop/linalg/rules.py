@@ -41,9 +41,14 @@ def lu_from_cholesky(node: Apply) -> Replacement:
         lu = st.where(st.tri(a.shape[-1], dtype="bool"), factor * roots.mT, factor.mT / roots)
         return [lu, st.broadcast_to(st.arange(a.shape[-1], dtype="int32"), a.shape[:-1])]
 
+    def each_its_own() -> list[Any]:
+        # How a matrix rounds must not depend on the rest of its batch.
+        masks = usable[..., None, None], usable[..., None]
+        return list(map(st.where, masks, scaled(), LU()(a)) if usable.ndim else LU()(a))
+
     # `cholesky` reads one triangle, and so says nothing of the other.
-    usable = st.all(a == a.mT) & st.all(st.isfinite(roots))
-    return list(cond(usable, scaled, lambda: list(LU()(a))))
+    usable = st.all(a == a.mT, (-2, -1)) & st.all(st.isfinite(roots), (-2, -1))
+    return list(cond(st.all(usable), scaled, each_its_own))
 
 
 def _readers(x: Variable) -> list[Apply]:

@@ -213,7 +213,7 @@ def solve_triangular(
 
     def solver(a: Any, b: Any) -> Any:
         if unit_diagonal:
-            return op(st.where(st.eye(*a.shape[-2:], dtype="bool"), 1, a), b)
+            return op(st.where(st.eye(a.shape[-2], a.shape[-1], dtype="bool"), 1, a), b)
         return op(nan_if_singular(a) if lenient else a, b)
 
     return solve_for_columns("solve_triangular", solver, a, b)

@@ -41,7 +41,9 @@ COPY_BYTES = 2**30
 # Multiples of the CPU's rows, so that the data is larger than any GPU's cache, or else the arithmetic takes
 # far longer than a launch. A loop's rows are its steps, of which no number would fill a GPU.
 # The networks and the dense models keep the sizes that they have on the CPU.
-SCALES = {w.name: 1 for group in ("loops", "nested", "networks", "dense") for w in GROUPS[group]} | {
+SCALES = {
+    w.name: 1 for group in ("loops", "nested", "statistics", "networks", "dense") for w in GROUPS[group]
+} | {
     "cosine": 16,
     "mixture": 16,
     "schools": 500_000,

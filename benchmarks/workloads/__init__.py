@@ -1,6 +1,17 @@
 """Every workload, by group. To add one, write its model and arguments and list it in a group."""
 
-from benchmarks.workloads import blocks, core, dense, loops, nested, networks, sparse, structured, varied
+from benchmarks.workloads import (
+    blocks,
+    core,
+    dense,
+    loops,
+    nested,
+    networks,
+    sparse,
+    statistics,
+    structured,
+    varied,
+)
 
 GROUPS = {
     "core": core.WORKLOADS,
@@ -9,6 +20,7 @@ GROUPS = {
     "nested": nested.WORKLOADS,
     "sparse": blocks.WORKLOADS + sparse.WORKLOADS,
     "structured": structured.WORKLOADS,
+    "statistics": statistics.WORKLOADS,
     "networks": networks.WORKLOADS,
     "dense": dense.WORKLOADS,
 }

@@ -36,6 +36,7 @@ from symop.graph.cell import Cell
 from symop.graph.function_graph import FunctionGraph
 from symop.graph.nodes import Apply
 from symop.graph.region import RegionOp, nested_nodes
+from symop.linalg.definite import cholesky_gradient_by_solves
 from symop.rewrite.assumptions import Assumptions
 from symop.rewrite.constants import fold_constants
 from symop.rewrite.engine import Engine, try_rule, with_plain_lengths
@@ -190,6 +191,8 @@ class _Passes:
         Engine(trace, rules, self.options.runs("merge"), self.assumptions).run()
 
     def simplify(self, trace: Trace) -> None:
+        if self.target is GPU:
+            _apply_once(trace, cholesky_gradient_by_solves)
         # Stabilisation comes first, while the formulas are still as the user spelled them.
         self._settle(trace, "user", "stabilize", "constants")
         self._settle(trace, *_SIMPLIFYING)

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 
 import symop as so
 import symop.tensor as st
-from tests.helpers import tiling_nothing
-from tests.helpers import TARGETS
+from tests.helpers import TARGETS, tiling_nothing
 
 rng = np.random.default_rng(0)
 

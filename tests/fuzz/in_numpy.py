@@ -186,6 +186,7 @@ _NAMES = {
         name: getattr(np.linalg, name)
         for name in ("cholesky", "solve", "inv", "det", "slogdet", "eigh", "norm")
     },
+    **{name: getattr(np.linalg, name) for name in ("qr", "svdvals", "pinv", "matrix_power")},
     **{name: getattr(scipy.special, name) for name in ("erf", "erfc", "gammaln", "digamma", "xlogy")},
     **{
         f.__name__: f

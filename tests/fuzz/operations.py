@@ -122,7 +122,8 @@ OPERATIONS = ELEMENTWISE | {
     ]),
     "linear algebra": (2, [
         "cholesky({definite})", "solve({definite}, {x})", "inv({definite})", "det({definite})",
-        "slogdet({definite})[1]", "eigh({definite})[0]",
+        "slogdet({definite})[1]", "eigh({definite})[0]", "svdvals({definite})", "qr({definite})[1]",
+        "pinv({definite})", "matrix_power({definite}, -2)",
         "solve_triangular(cholesky({definite}), {x}, lower=True)", "convolve({f}, {vector}, 'full')",
     ]),
     "sparse": (3, [

@@ -382,7 +382,11 @@ CASES = {
     ],
     "stream_product": [OnC(lambda large, s: large @ st.full(512, st.sign(s)))],
     "scatter_one_in_each_row": [
-        OnC(lambda m: st.zeros((m.shape[0], 9), m.dtype).at[st.arange(m.shape[0]), st.argmax(m, 1) % 9].add(m[:, 0])),
+        OnC(
+            lambda m: (
+                st.zeros((m.shape[0], 9), m.dtype).at[st.arange(m.shape[0]), st.argmax(m, 1) % 9].add(m[:, 0])
+            )
+        ),
         OnC(lambda m: so.grad(st.take_along_axis(m, st.argmax(m, 0, keepdims=True), 0).sum(), m)),
     ],
     "sort_values": [Case(lambda m: [st.sort(m.T), st.sort(m, 1)], (*FLOATS, "int8", "bool"), target="c")],

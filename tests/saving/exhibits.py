@@ -138,6 +138,15 @@ def gradients(g):
 
 
 @exhibit
+def decompositions(g):
+    square, b = g.a @ g.a.T, g.m[:, :2]
+    factor = so.linalg.cholesky(square, on_error="nan")
+    results = [*so.linalg.qr(b), *so.linalg.svd(b), so.linalg.pinv(b), *so.linalg.lu_factor(g.a)]
+    large = so.linalg.cholesky(st.eye(32) + g.x[0] ** 2)
+    return [*results, factor, so.grad(large.sum(), g.x), so.linalg.solve_banded((1, 1), square, b)]
+
+
+@exhibit
 def linalg(g):
     square, b = g.a @ g.a.T, g.m[:, :2]
     results = [so.linalg.cho_solve(so.linalg.cholesky(square), b, lower=True), so.linalg.solve(g.a, b)]

@@ -1,8 +1,10 @@
-"""Fit the polynomials and tables of the vector maths, and write them to c_code/maths/vector_coefficients.h.
+"""Fit the polynomials and tables of c_code/maths/vector_coefficients.h and special_coefficients.h.
 
-Run `python tools/fit_coefficients.py`. Each polynomial gets the fewest terms that meet its budget.
+Run `python tools/fit_coefficients.py`, or add `vector` or `special` to write only that header.
+Each polynomial gets the fewest terms that meet its budget.
 """
 
+import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 from mpmath import mp, mpf
 
-HEADER = Path(__file__).parent.parent / "c_code" / "maths" / "vector_coefficients.h"
+FOLDER = Path(__file__).parent.parent / "c_code" / "maths"
 PRECISION = {"f32": 24, "f64": 53}
 NODES = 96
 
@@ -144,6 +146,54 @@ def special_fits(dtype: str) -> Iterator[Fit]:
     )
 
 
+def bessel_fits(order: int) -> Iterator[Fit]:
+    near = of_root(lambda x: mp.besseli(order, x) / x**order)
+    formula = f"i{order}(x) = {'x ' * order}P(x^2)"
+    yield Fit(f"i{order}_near", formula, 0, 144, near, lambda z: 1 / near(z), 2)
+
+    def far(u: mpf) -> mpf:
+        return mp.besseli(order, 1 / u) * mp.exp(-1 / u) / mp.sqrt(u)
+
+    yield Fit(f"i{order}_far", f"i{order}e(x) = P(1 / x) / sqrt(x)", 0, 1 / 12, far, lambda u: 2.5, 2)
+
+
+def statistical_fits() -> Iterator[Fit]:
+    formula = "(1 + 2 x) erfcx(x) = 1 + u P(2 u - 1), for u = x / (x + 3)"
+    yield Fit("erfcx", formula, -1, 1, erfc_term, lambda t: (t + 1) / 2, 1)
+    formula = "erfinv(y) = y P(-log(1 - y^2) - 3)"
+    yield Fit("erfcinv", formula, -3, 3.5, erfinv_ratio, lambda t: 4 / (t + 7.5), 2)
+    yield Fit("gamma", "1 / gamma(2 + t) = 1 + t P(t)", -0.5, 0.5, lambda t: (mp.rgamma(2 + t) - 1) / t, abs)
+    formula = "gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x"
+    yield Fit("stirling_rest", formula, 0, 0.01, of_root(lambda u: stirling_rest(1 / u) / u), mp.sqrt, 0.05)
+    yield from bessel_fits(0)
+    yield from bessel_fits(1)
+
+
+def temme_series(count: int) -> list[mpf]:
+    """The Taylor series of eta / d after its constant 1, where eta^2 / 2 = d - log1p(d)."""
+    # d(eta) solves d d' = eta (1 + d).
+    d = [mpf(0), mpf(1)]
+    for n in range(2, count + 2):
+        d.append(d[n - 1] / (n + 1) - mp.fsum(d[k] * d[n + 1 - k] for k in range(2, n)) / 2)
+    inverse = [mpf(1)]
+    for n in range(1, count + 1):
+        inverse.append(-mp.fsum(d[k + 1] * inverse[n - k] for k in range(1, n + 1)))
+    return inverse[1:]
+
+
+def debye_polynomials(count: int) -> Iterator[mpf]:
+    """The terms of U(k, p) / p^k in p^2, for k = 1 ... count, by the recurrence DLMF 10.41.9."""
+    terms = [mpf(1)]
+    for k in range(count):
+        following = [mpf(0)] * (k + 2)
+        for j, term in enumerate(terms):
+            power = mpf(k + 2 * j)
+            following[j] += term * (power / 2 + 1 / (8 * (power + 1)))
+            following[j + 1] -= term * (power / 2 + 5 / (8 * (power + 3)))
+        terms = following
+        yield from terms
+
+
 def rounded(x: mpf, dtype: str) -> mpf:
     with mp.workprec(PRECISION[dtype]):
         return +x
@@ -218,11 +268,24 @@ class Table(NamedTuple):
     note: str = ""
 
 
+def fitted(fit: Fit, dtype: str) -> Table:
+    terms, error = shortest(fit, dtype)
+    note = f"on [{fit.low:.3g}, {fit.high:.3g}], error {float(error):.2f}"
+    return Table(f"{fit.name}_terms", fit.formula, terms, note)
+
+
+def special_tables() -> Iterator[Table]:
+    yield from (fitted(fit, "f64") for fit in statistical_fits())
+    yield Table("temme_table", "(eta / d - 1) / eta in eta, for eta^2 / 2 = d - log1p(d)", temme_series(26))
+    yield Table("debye_table", "Debye's U(k, p) / p^k in p^2, for k = 1 ... 12", list(debye_polynomials(12)))
+    nodes, weights = mp.gauss_quadrature(40, "legendre")
+    yield Table("gauss_nodes", "The positive nodes of Gauss and Legendre's rule of 40", list(nodes)[20:])
+    yield Table("gauss_weights", "Their weights", list(weights)[20:])
+
+
 def tables(dtype: str) -> Iterator[Table]:
     for fit in (*exponential_fits(dtype), *trigonometric_fits(), *special_fits(dtype)):
-        terms, error = shortest(fit, dtype)
-        note = f"on [{fit.low:.3g}, {fit.high:.3g}], error {float(error):.2f}"
-        yield Table(f"{fit.name}_terms", fit.formula, terms, note)
+        yield fitted(fit, dtype)
     yield Table("exp_table", "2^(j / 16)", [2 ** (mpf(j) / 16) for j in range(16)])
     reciprocals = [reciprocal_near(mpf(j) / 20, dtype) for j in (*range(16, 31), 15)]
     yield Table("reciprocal_table", "About 20 / j for j = 15 ... 30, at j mod 16", reciprocals)
@@ -236,19 +299,32 @@ def array(table: Table, dtype: str) -> str:
     return textwrap.fill(text, 120, subsequent_indent="    ", break_on_hyphens=False)
 
 
+def comment(text: str) -> str:
+    return textwrap.fill(f"/* {text} */", 120, subsequent_indent=" * ")
+
+
 def both_arrays(single: Table, double: Table) -> str:
     notes = f"; f32 {single.note}; f64 {double.note}" if single.note else ""
-    comment = textwrap.fill(f"/* {single.meaning}{notes} */", 120, subsequent_indent=" * ")
-    return f"{comment}\n{array(single, 'f32')}\n{array(double, 'f64')}\n"
+    return f"{comment(single.meaning + notes)}\n{array(single, 'f32')}\n{array(double, 'f64')}\n"
+
+
+def double_array(table: Table) -> str:
+    return f"{comment('; '.join(filter(None, [table.meaning, table.note])))}\n{array(table, 'f64')}\n"
 
 
 def main() -> None:
-    opening = (
-        "/* The polynomials and tables of vector_math.h. Written by tools/fit_coefficients.py: do not edit.\n"
-        " * Terms run from the constant upwards. Errors are relative, in units of 2^-24 or 2^-53. */\n"
-        "#pragma once\n"
-    )
-    HEADER.write_text("\n".join([opening, *map(both_arrays, tables("f32"), tables("f64"))]))
+    headers = {
+        "vector": ("vector_math.h", map(both_arrays, tables("f32"), tables("f64"))),
+        "special": ("special.h", map(double_array, special_tables())),
+    }
+    for name in sys.argv[1:] or headers:
+        user, arrays = headers[name]
+        opening = (
+            f"/* The polynomials and tables of {user}. Written by tools/fit_coefficients.py: do not edit.\n"
+            " * Terms run from the constant upwards. Errors are relative, in units of 2^-24 or 2^-53. */\n"
+            "#pragma once\n"
+        )
+        (FOLDER / f"{name}_coefficients.h").write_text("\n".join([opening, *arrays]))
 
 
 if __name__ == "__main__":

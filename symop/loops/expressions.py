@@ -96,12 +96,14 @@ class Function:
     """A scalar function. `code` is a C expression of {0}, {1}, ..., in which {T} is the operands' type.
 
     `cost` is roughly the time that it takes, in additions. With `by_lanes`, its code is for scalars only.
+    If it is `special`, that is in maths/special.h, which other programs are spared.
     """
 
     name: str
     code: str
     cost: float = 1
     by_lanes: bool = False
+    special: bool = False
 
     @property
     def is_long(self) -> bool:

@@ -13,6 +13,7 @@ from symop.graph.nodes import Apply, Constant
 from symop.graph.reliance import is_literal
 from symop.rewrite import tails
 from symop.rewrite.patterns import either_way, equivalent, is_fenced, made_by, uniform_value
+from symop.tensor.bessel import i0, i0e
 from symop.tensor.cumulative import CumProd
 from symop.tensor.elemwise import Cast, Where
 from symop.tensor.reduce import Reduce
@@ -141,7 +142,7 @@ def exponentials(variable: Any, depth: int = _DEEPEST) -> int | None:
     if node is None or depth == 0 or is_fenced(variable):
         return None
     op = node.op
-    if op in (exp, cosh) or tails.probability(variable):
+    if op in (exp, cosh, i0) or tails.probability(variable):
         return 1
     if isinstance(op, Cast):
         length = node.inputs[0].type.value
@@ -175,6 +176,12 @@ def _log_of_parts(variable: Any) -> Any:
         return x
     if op == cosh:
         return st.where(abs(x) < 20, st.log1p(2 * square(st.sinh(0.5 * x))), abs(x) - math.log(2))
+    if op == i0:
+        # Near 0 the scaled form would lose its digits, and its curvature to the kink.
+        near = st.log1p(
+            0.25 * x * x * (1 + x * x / 16 * (1 + x * x / 36 * (1 + x * x / 64 * (1 + x * x / 100))))
+        )
+        return st.where(abs(x) < 0.1, near, st.log(i0e(x)) + abs(x))
     if term := tails.probability(variable):
         return term.log()
     if op == differentiated_as:
@@ -250,10 +257,9 @@ def _signed_log_of_parts(variable: Any, depth: int) -> SignedLog:
     if isinstance(op, LongProduct):
         return op.signed_log(variable.owner)
     if terms := tails.interval(variable):
-        low, high, sign = _ordered(terms[1].argument, terms[0].argument)
-        return SignedLog(terms[0].plus_log_of_weight(terms[0].family.log_between(low, high)), sign)
+        return SignedLog(*terms[0].log_distance(terms[1]))
     if op == subtract:
-        low, high, sign = _ordered(log_of(rest[0]), log_of(x))
+        low, high, sign = tails.ordered(log_of(rest[0]), log_of(x))
         return SignedLog(tails.log_of_difference(high, low), sign)
     first = size, sign = signed_log(x, depth)
     if op in (multiply, divide):
@@ -269,9 +275,3 @@ def _signed_log_of_parts(variable: Any, depth: int) -> SignedLog:
     if isinstance(op, Reduce | CumProd):
         return SignedLog(_summed(op, size), None if sign is None else _summed(op, sign) % 2 == 1)
     return SignedLog(op(size, *rest), None if sign is None else op(sign, *rest))
-
-
-def _ordered(low: Any, high: Any) -> tuple[Any, Any, Any]:
-    """The two in ascending order, and where that is not the order given."""
-    swapped = high < low
-    return st.where(swapped, high, low), st.where(swapped, low, high), swapped

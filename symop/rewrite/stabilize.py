@@ -48,7 +48,7 @@ def log_of_exponentials(node: Apply) -> Replacement:
     """log of sums, products and ratios of exp(x) and sigmoid(x) -> the same in logarithms, with logsumexp.
 
     So log(1 + exp(x)) is softplus(x), and log(softmax(x)) is log_softmax(x). It also knows erfc(x), cosh(x),
-    and 1 + erf(x) and 1 + tanh(x) with either sign.
+    i0(x), 1 + erf(x) and 1 + tanh(x) with either sign, and both tails of ndtr, gammainc and betainc.
     """
     x = node.inputs[0]
     if not exponentials(x):

@@ -1,4 +1,4 @@
-"""Logarithms of the logistic and the normal distribution functions, however a formula spells those.
+"""Logarithms of the logistic, normal, gamma and beta distribution functions, however a formula spells them.
 
 No formula here takes a logarithm directly of something that the rules would recognise, so the rules settle.
 """
@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import symop.tensor as st
 from symop.graph.nodes import Constant
 from symop.rewrite.patterns import either_way, uniform_value
+from symop.tensor.gamma_functions import betainc, gammainc, gammaincc, log_beta_tail, log_gamma_tail
+from symop.tensor.normal import log_ndtr, ndtr
 from symop.tensor.scalars import add, divide, erf, erfc, multiply, negative, sigmoid, subtract, tanh
 
 _DEEPEST = 5
@@ -44,13 +47,23 @@ def _log_normal(x: Any) -> Any:
     return st.where(x == -math.inf, -math.inf, result)
 
 
-def _log_normal_between(low: Any, high: Any) -> Any:
+def _centred_ndtr(x: Any) -> Any:
+    return erf(math.sqrt(0.5) * x)
+
+
+def _log_normal_between(log: Callable[[Any], Any], centred: Callable[[Any], Any], low: Any, high: Any) -> Any:
     mirrored = low > -high
     low, high = st.where(mirrored, -high, low), st.where(mirrored, -low, high)
     # Near zero erf has all its digits, and erfc has lost them.
     central = (high > -0.5) & (low > -1)
-    plain = st.log(st.where(central, 0.5 * (erf(high) - erf(low)), 1))
-    return st.where(central, plain, log_of_difference(_log_normal(high), _log_normal(low)))
+    plain = st.log(st.where(central, 0.5 * (centred(high) - centred(low)), 1))
+    return st.where(central, plain, log_of_difference(log(high), log(low)))
+
+
+def ordered(low: Any, high: Any) -> tuple[Any, Any, Any]:
+    """The two in ascending order, and where that is not the order given."""
+    swapped = high < low
+    return st.where(swapped, high, low), st.where(swapped, low, high), swapped
 
 
 class Family(NamedTuple):
@@ -68,13 +81,21 @@ class Family(NamedTuple):
 
 
 _LOGISTIC = Family(lambda x: -st.softplus(-x), lambda x: tanh(0.5 * x), _log_logistic_between)
-_NORMAL = Family(_log_normal, erf, _log_normal_between)
+_NORMAL = Family(_log_normal, erf, partial(_log_normal_between, _log_normal, erf))
+_STANDARD_NORMAL = Family(log_ndtr, _centred_ndtr, partial(_log_normal_between, log_ndtr, _centred_ndtr))
 # Each function of x is offset + weight * F(rate * x).
 _SPELLINGS = {
     sigmoid: (0, 1, _LOGISTIC, 1),
     tanh: (-1, 2, _LOGISTIC, 2),
     erf: (-1, 2, _NORMAL, 1),
     erfc: (0, 2, _NORMAL, -1),
+    ndtr: (0, 1, _STANDARD_NORMAL, 1),
+}
+# The distributions that have shapes: the row for the logarithm of a tail, and whether the tail is the upper.
+_TAILS = {
+    gammainc: (log_gamma_tail, False),
+    gammaincc: (log_gamma_tail, True),
+    betainc: (log_beta_tail, False),
 }
 
 
@@ -95,14 +116,50 @@ class Term(NamedTuple):
         """Its logarithm, for a positive weight."""
         if self.weight == 2:
             return self.family.log_doubled(self.argument)
-        return self.plus_log_of_weight(self.family.log(self.argument))
+        return _weighted(self.weight, self.family.log(self.argument))
 
-    def plus_log_of_weight(self, logarithm: Any) -> Any:
-        """The logarithm of the weight times something, from that of the something."""
-        return logarithm if self.weight == 1 else math.log(self.weight) + logarithm
+    def complement(self, weight: float) -> Term:
+        """`weight` times the other tail."""
+        return self._replace(weight=weight, rate=-self.rate)
+
+    def log_distance(self, other: Term) -> tuple[Any, Any]:
+        """log(abs(self + other)) for a term of the opposite weight, and where that sum is negative."""
+        low, high, negative = ordered(other.argument, self.argument)
+        return _weighted(self.weight, self.family.log_between(low, high)), negative
 
 
-_Linear = tuple[float, list[Term]]
+class Tail(NamedTuple):
+    """weight * exp(family(*operands, upper)): a term of a distribution that has shapes and no symmetry."""
+
+    weight: float
+    family: Callable[..., Any]
+    upper: bool
+    operands: list[Any]
+
+    def log(self) -> Any:
+        """As for a Term."""
+        return _weighted(self.weight, self.family(*self.operands, int(self.upper)))
+
+    def complement(self, weight: float) -> Tail:
+        """As for a Term."""
+        return self._replace(weight=weight, upper=not self.upper)
+
+    def log_distance(self, other: Tail) -> tuple[Any, Any]:
+        """As for a Term. The difference of two tails near 1 is that of their complements."""
+        first, second = self._replace(weight=1).log(), other._replace(weight=1).log()
+        large = first + second > -1
+        low, high, negative = ordered(
+            st.where(large, self.complement(1).log(), second),
+            st.where(large, other.complement(1).log(), first),
+        )
+        return _weighted(self.weight, log_of_difference(high, low)), negative
+
+
+def _weighted(weight: float, logarithm: Any) -> Any:
+    return logarithm if weight == 1 else math.log(weight) + logarithm
+
+
+_Linear = tuple[float, list[Term | Tail]]
 
 
 def _scaled(form: _Linear, factor: float) -> _Linear:
@@ -119,6 +176,8 @@ def _linear(variable: Any, depth: int = _DEEPEST) -> _Linear | None:
     if spelling := next((found for function, found in _SPELLINGS.items() if op == function), None):
         offset, weight, family, rate = spelling
         return offset, [Term(weight, family, rate, inputs[0])]
+    if tail := next((found for function, found in _TAILS.items() if op == function), None):
+        return 0, [Tail(1, *tail, list(inputs))]
     if op not in (add, subtract, multiply, divide, negative) or not (left := _linear(inputs[0], depth - 1)):
         return None
     if op == negative:
@@ -133,23 +192,23 @@ def _linear(variable: Any, depth: int = _DEEPEST) -> _Linear | None:
     return next((_scaled(a, b[0]) for a, b in either_way([left, right]) if not b[1]), None)
 
 
-def terms_of(variable: Any, plus: float = 0) -> list[Term]:
+def terms_of(variable: Any, plus: float = 0) -> list[Term | Tail]:
     """The terms whose sum is `plus + variable`, the heaviest first; none if it is no such sum."""
     offset, terms = _linear(variable) or (0, [])
     offset, terms = offset + plus, sorted(terms, key=lambda term: -term.weight)
     if terms and offset == -terms[-1].weight:
-        offset, terms[-1] = 0, terms[-1]._replace(weight=offset, rate=-terms[-1].rate)
+        offset, terms[-1] = 0, terms[-1].complement(offset)
     usable = offset == 0 and all(0 < abs(term.weight) < math.inf for term in terms)
     return sorted(terms, key=lambda term: -term.weight) if usable else []
 
 
-def probability(variable: Any, plus: float = 0) -> Term | None:
+def probability(variable: Any, plus: float = 0) -> Term | Tail | None:
     """`plus + variable` as one positive term, such as 1 - erf(x) is."""
     terms = terms_of(variable, plus)
     return terms[0] if len(terms) == 1 and terms[0].weight > 0 else None
 
 
-def interval(variable: Any) -> tuple[Term, Term] | None:
+def interval(variable: Any) -> tuple[Any, Any] | None:
     """The two terms of `variable`, if it is weight * (F(a) - F(b))."""
     terms = terms_of(variable)
     if len(terms) == 2 and terms[0].weight == -terms[1].weight and terms[0].family is terms[1].family:

@@ -27,6 +27,7 @@ from symop.tensor.arithmetic import (
     rad2deg,
     round,
 )
+from symop.tensor.bessel import i0, i0e, i1, i1e, ive, kve
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
 from symop.tensor.comparisons import (
@@ -65,6 +66,16 @@ from symop.tensor.creation import (
 )
 from symop.tensor.cumulative import cumprod, cumsum, diff
 from symop.tensor.elemwise import cast, where
+from symop.tensor.gamma_functions import (
+    beta,
+    betainc,
+    betaincinv,
+    betaln,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaincinv,
+)
 from symop.tensor.inputs import as_tensor, constant, matrix, scalar, tensor, tensor3, tensor4, vector
 from symop.tensor.joining import (
     append,
@@ -78,6 +89,7 @@ from symop.tensor.joining import (
     unstack,
     vstack,
 )
+from symop.tensor.normal import erfcinv, erfcx, log_ndtr, ndtr, ndtri, ndtri_exp, owens_t
 from symop.tensor.padding import pad
 from symop.tensor.products import matmul
 from symop.tensor.ranking import top_k
@@ -165,7 +177,7 @@ from symop.tensor.scalars import (
     trunc,
 )
 from symop.tensor.searching import argsort, argwhere, flatnonzero, nonzero, searchsorted, sort
-from symop.tensor.special import log_sigmoid, log_softmax, logit, logsumexp, softmax, xlog1py, xlogy
+from symop.tensor.special import log_sigmoid, log_softmax, logit, logsumexp, sinc, softmax, xlog1py, xlogy
 from symop.tensor.statistics import (
     all,
     allclose,
@@ -226,6 +238,10 @@ __all__ = [
     "tensordot", "tile", "top_k", "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc",
     "unstack", "var", "vdot", "vecdot", "vector", "vstack", "where", "xlog1py", "xlogy", "zeros",
     "zeros_like",
+    # The special functions of statistics.
+    "beta", "betainc", "betaincinv", "betaln", "erfcinv", "erfcx", "gamma", "gammainc", "gammaincc",
+    "gammaincinv", "i0", "i0e", "i1", "i1e", "ive", "kve", "log_ndtr", "ndtr", "ndtri", "ndtri_exp",
+    "owens_t", "sinc",
 ]  # fmt: skip
 
 _publish(globals(), __all__, ("as_tensor", "matrix", "scalar", "tensor", "tensor3", "tensor4", "vector"))

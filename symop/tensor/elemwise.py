@@ -46,6 +46,10 @@ class Broadcasting(Primitive):
         """The gradient for each input before it is summed back to that input's shape."""
         raise NotImplementedError
 
+    def with_undefined(self, node: Apply, gradients: list[Any]) -> list[Any]:
+        """The inputs' `gradients`, with a marker in place of each that the op cannot give."""
+        return gradients
+
     def infer_shape(self, node: Apply, input_shapes: Sequence[Shape]) -> list[Shape]:
         return [broadcast_shape(input_shapes)]
 
@@ -53,10 +57,11 @@ class Broadcasting(Primitive):
         return broadcast_requirements(str(self), node.inputs)
 
     def vjp(self, node: Apply, grads: Sequence[Any]) -> list[Any]:
-        return [
+        gradients = [
             None if partial is None or not is_float(x.dtype) else sum_like(partial, x)
             for x, partial in zip(node.inputs, self.partials(node, grads[0]), strict=True)
         ]
+        return self.with_undefined(node, gradients)
 
     def lowering(self, node: Apply) -> Definition:
         shapes = [x.type.shape for x in node.inputs]

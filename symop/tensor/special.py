@@ -1,4 +1,4 @@
-"""SciPy's functions of logarithms and probabilities, in forms that are stable as written."""
+"""SciPy's functions of logarithms and probabilities, and sinc, in forms that are stable as written."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from symop.tensor.elemwise import Elemwise, coerce, result_type, where
 from symop.tensor.primitive import normalize_axes
 from symop.tensor.rearranging import atleast_1d, squeeze
 from symop.tensor.reduce import max_or_lowest, sum
-from symop.tensor.scalars import differentiated_as, exp, log, log1p, softplus
+from symop.tensor.scalars import differentiated_as, exp, log, log1p, rint, sin, softplus
 from symop.tensor.views import stop_gradient
 
 # A sum of exponentials below this is led by the one that is 1.
@@ -114,3 +114,15 @@ def logit(x: Any) -> Any:
 def log_sigmoid(x: Any) -> Any:
     """log(sigmoid(x)), which does not underflow."""
     return -softplus(-as_float(x))
+
+
+def sinc(x: Any) -> Any:
+    """sin(pi x) / (pi x) for each element of `x`, and 1 at 0: `st.sinc(0.5)` is 2 / pi."""
+    x = as_float(x)
+    angle, whole, series = math.pi * x, rint(x), 1
+    # Near 0 the derivatives of the quotient cancel.
+    for k in range(16, 0, -2):
+        series = 1 - angle * angle * (1 / (k * (k + 1))) * series
+    # Taking off the whole turns first keeps the digits near each zero.
+    sine = sin(math.pi * where(whole == 2 * rint(0.5 * whole), x - whole, whole - x))
+    return where(abs(x) < 0.25, series, sine / x * (1 / math.pi))

@@ -12,7 +12,15 @@ from benchmarks.timing import time_call, wait_until_idle
 
 COUNT, TURN_SECONDS = 1_000_000, 0.1
 #: The range of each kind of operand. A shape is spread evenly in its logarithm.
-RANGES = {"real": (-8, 8), "positive": (0, 30), "negative": (-30, 0), "unit": (0, 1), "shape": (0.1, 100)}
+RANGES = {
+    "real": (-8, 8),
+    "positive": (0, 30),
+    "negative": (-30, 0),
+    "unit": (0, 1),
+    "shape": (0.1, 100),
+    "small": (0.1, 5),
+    "signed": (-1, 1),
+}
 OPERANDS = {
     **dict.fromkeys(["erfcx", "ndtr", "log_ndtr", "i0", "i1", "i0e", "i1e", "sinc"], ("real",)),
     **dict.fromkeys(["erfcinv", "ndtri"], ("unit",)),
@@ -22,6 +30,7 @@ OPERANDS = {
     **dict.fromkeys(["gammainc", "gammaincc", "ive", "kve"], ("shape", "positive")),
     "gammaincinv": ("shape", "unit"),
     **dict.fromkeys(["betainc", "betaincinv"], ("shape", "shape", "unit")),
+    "hyp2f1": ("small", "small", "small", "signed"),
     "owens_t": ("real", "real"),
 }
 

@@ -37,3 +37,4 @@ SO_INLINE f64 so_polynomial_f64(f64 x, const f64 *terms, int count) {
 #include "special_incomplete.h"
 #include "special_inverses.h"
 #include "special_bessel.h"
+#include "special_hypergeometric.h"

@@ -95,7 +95,8 @@ SO_INLINE so_ratio so_gamma_ratio_near_peak(f64 a, f64 x) {
     f64 u = 1 / a, scale = so_exp_f64(so_stirling_rest_f64(a));
     so_dual sum = {0, 0}, next = {0, 0}, after = {0, 0};
     for (int m = (int)(sizeof so_temme_table_f64 / 8) - 1; m >= 0; m--) {
-        so_dual term = {so_temme_table_f64[m] + (m + 2) * u * after.value, (m + 2) * u * (after.slope - u * after.value)};
+        f64 weight = (m + 2) * u;
+        so_dual term = {so_temme_table_f64[m] + weight * after.value, weight * (after.slope - u * after.value)};
         sum.value = sum.value * eta + term.value, sum.slope = sum.slope * eta + term.slope;
         after = next, next = term;
     }

@@ -22,10 +22,10 @@ SO_INLINE Vec FN(log_ndtr)(Vec x) {
     return FN(select)(x > 0, FN(log1p)(-scaled * FN(exp)(exponent)), FN(log)(scaled) + exponent);
 }
 
-/* The x at which log(erfc(x)) is -depth, for a depth above 7, by Newton's method. */
+/* The x at which log(erfc(x)) is -depth, for a depth above 7, by Newton's method from three good digits. */
 SO_OUTLINE Vec FN(far_quantile)(Vec depth) {
-    Vec start = FN(sqrt)(depth - FN(log)(SO_ROOT_PI * FN(sqrt)(depth))), x = start;
-    for (int i = 0; i < 3; i++) {
+    Vec lost = 0.5 * FN(log)(SO_PI * depth), x = FN(sqrt)(depth - lost + (lost - 1) / (2 * depth));
+    for (int i = 0; i < 2; i++) {
         Vec scaled = FN(erfcx_positive)(x);
         x -= ((x * x - depth) - FN(log)(scaled)) * scaled * (SO_ROOT_PI / 2);
     }
@@ -83,7 +83,8 @@ SO_INLINE Vec FN(stirling_rest)(Vec x) {
 
 /* Where the poles at a whole a <= 0 and at a + b cancel, 1 - a - b, whose beta with b has the same size. Else a. */
 SO_INLINE Vec FN(past_poles)(Vec a, Vec b) {
-    return FN(select)((a == FN(floor)(a)) & (b == FN(floor)(b)) & (b > 0) & (a + b <= 0), 1 - a - b, a);
+    Vec fractions = (a - FN(floor)(a)) + (b - FN(floor)(b));
+    return FN(select)((fractions == 0) & (b > 0) & (a + b <= 0), 1 - a - b, a);
 }
 
 SO_OUTLINE Vec FN(betaln)(Vec a, Vec b) {
@@ -97,20 +98,20 @@ SO_OUTLINE Vec FN(betaln)(Vec a, Vec b) {
     }
     if (!FN(all_less)(SPLAT(SO_STIRLING_FROM), least))
         ratio = FN(select)(least >= SO_STIRLING_FROM, ratio, FN(gammaln)(high) - FN(gammaln)(sum));
-    Vec result = FN(gammaln)(low) + ratio;
-    return FN(select)(((low <= 0) & (low == FN(floor)(low))) | ((high <= 0) & (high == FN(floor)(high))),
+    Vec result = FN(gammaln)(low) + ratio, below_low = FN(floor)(low), below_high = FN(floor)(high);
+    return FN(select)(((low <= 0) & (low == below_low)) | ((high <= 0) & (high == below_high)),
                       SPLAT(__builtin_inf()), result);
 }
 
 /* 1 for an odd floor, and otherwise 0. */
 SO_INLINE Vec FN(odd_floor)(Vec x) { return FN(floor)(x) - 2 * FN(floor)(x * 0.5); }
-SO_INLINE Vec FN(gamma_sign)(Vec x) { return FN(select)((x < 0) & (FN(odd_floor)(x) != 0), SPLAT(-1), SPLAT(1)); }
+SO_INLINE Vec FN(gamma_sign)(Vec x) { return FN(select)(x < 0, 1 - 2 * FN(odd_floor)(x), SPLAT(1)); }
 
 SO_INLINE Vec FN(beta)(Vec a, Vec b) {
-    Vec size = FN(exp)(FN(betaln)(a, b)), low = FN(minimum)(a, b);
-    if (FN(all_less)(SPLAT(0), low)) return size;
+    Vec logarithm = FN(betaln)(a, b), size = FN(exp)(logarithm);
+    if (FN(all_less)(SPLAT(0), FN(minimum)(a, b))) return size;
     Vec sign = FN(gamma_sign)(a) * FN(gamma_sign)(b) * FN(gamma_sign)(a + b);
-    return FN(select)(size == __builtin_inf(), size, sign * size);
+    return FN(select)(logarithm == __builtin_inf(), size, sign * size);
 }
 
 /* Bessel functions. Each has a polynomial up to 12, and its scaled form has one beyond. */

@@ -114,7 +114,7 @@ beta = special_row(
     "beta",
     2,
     lambda g, y, a, b: _betaln_derivative(g * y, y, a, b),
-    "beta(a, b) is gamma(a) * gamma(b) / gamma(a + b), of operands that broadcast: `st.beta(2, 3)` is 1 / 12.",
+    "beta(a, b) is gamma(a) * gamma(b) / gamma(a + b), of operands that broadcast: `st.beta(2, 3)` is 1/12.",
     cost=300,
 )
 gammainc = special_row(

@@ -7,7 +7,7 @@ SETTINGS = [Setting("cuda", optimize, static) for optimize in (True, False) for 
 FOR_VALUES = {
     Setting("cuda", True, False): "smooth sums gathers sorts float32 bool int8 int64 uint64 empty large",
     Setting("cuda", True, True): """stretched-at-call-time statistics masked views joins pads slices creation
-        windows products einsums int32-float32 arrays-of-bool not-finite""",
+        special windows products einsums int32-float32 arrays-of-bool not-finite""",
 }
 FOR_GRADIENTS = {Setting("cuda", True, True): "gathers"}
 

@@ -104,3 +104,16 @@ SMOOTH = Table(
     deg2rad(x); nan_to_num(x)
     """,
 )
+
+# The shapes and orders are numbers, since they have no second derivatives.
+SPECIAL = Table(
+    "special",
+    SMOOTH.inputs,
+    SMOOTH.sizes,
+    """
+    erfcx(u); erfcinv(u); ndtr(x); log_ndtr(x); ndtri(u); ndtri_exp(-p); owens_t(x, y); sinc(x); gamma(p)
+    beta(p, u); betaln(u, 20 * p); gammainc(1.5, p); gammaincc(0.5, 4 * p); betainc(2, 0.5, u)
+    gammaincinv(1.5, u); betaincinv(2, 0.5, u); i0(x); i1(x); i0e(x); i1e(x); ive(1.5, p); kve(0.3, p)
+    hyp2f1(0.5, 1.2, 2, 0.9 - p)
+    """,
+)

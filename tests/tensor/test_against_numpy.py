@@ -8,7 +8,7 @@ import symop.tensor as st
 from tests.tensor import array_cases, elementwise_cases
 from tests.tensor.harness import EXHAUSTIVE, SETTINGS, Setting, check_gradients, check_values
 
-DIFFERENTIABLE = [elementwise_cases.SMOOTH, *array_cases.DIFFERENTIABLE]
+DIFFERENTIABLE = [elementwise_cases.SMOOTH, elementwise_cases.SPECIAL, *array_cases.DIFFERENTIABLE]
 TABLES = [
     *DIFFERENTIABLE,
     *elementwise_cases.BY_DTYPE,
@@ -21,11 +21,13 @@ TABLES = [
 
 # The same templates serve the narrower and the wider integers.
 MIDDLE_WIDTHS = ("int16", "uint16", "uint32", "arrays-of-uint8", "arrays-of-int32")
+# test_special_functions.py compiles the special functions.
+NOT_COMPILED = (*MIDDLE_WIDTHS, "special")
 # For each setting, the names of the tables that run by default; None is all of them.
 FOR_VALUES = {
     Setting("numpy", True, False): None,
     Setting("numpy", False, True): None,
-    Setting("c", True, False): " ".join(table.name for table in TABLES if table.name not in MIDDLE_WIDTHS),
+    Setting("c", True, False): " ".join(table.name for table in TABLES if table.name not in NOT_COMPILED),
     Setting("c", True, True): "sums statistics joins gathers products float32 arrays-of-int8 large",
     Setting("c", False, False): "views not-finite uint8",
 }

@@ -27,6 +27,7 @@ from symop.tensor.arithmetic import (
     rad2deg,
     round,
 )
+from symop.tensor.bessel import i0, i0e, i1, i1e, ive, kve
 from symop.tensor.broadcast import broadcast_to
 from symop.tensor.checks import check
 from symop.tensor.comparisons import (
@@ -65,6 +66,17 @@ from symop.tensor.creation import (
 )
 from symop.tensor.cumulative import cumprod, cumsum, diff
 from symop.tensor.elemwise import cast, where
+from symop.tensor.gamma_functions import (
+    beta,
+    betainc,
+    betaincinv,
+    betaln,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaincinv,
+)
+from symop.tensor.hypergeometric import hyp2f1
 from symop.tensor.inputs import as_tensor, constant, matrix, scalar, tensor, tensor3, tensor4, vector
 from symop.tensor.joining import (
     append,
@@ -78,6 +90,7 @@ from symop.tensor.joining import (
     unstack,
     vstack,
 )
+from symop.tensor.normal import erfcinv, erfcx, log_ndtr, ndtr, ndtri, ndtri_exp, owens_t
 from symop.tensor.padding import pad
 from symop.tensor.products import matmul
 from symop.tensor.ranking import top_k
@@ -165,7 +178,7 @@ from symop.tensor.scalars import (
     trunc,
 )
 from symop.tensor.searching import argsort, argwhere, flatnonzero, nonzero, searchsorted, sort
-from symop.tensor.special import log_sigmoid, log_softmax, logit, logsumexp, softmax, xlog1py, xlogy
+from symop.tensor.special import log_sigmoid, log_softmax, logit, logsumexp, sinc, softmax, xlog1py, xlogy
 from symop.tensor.statistics import (
     all,
     allclose,
@@ -204,28 +217,30 @@ __all__ = [
     "add", "all", "allclose", "amax", "amin", "any", "append", "arange", "arccos", "arccosh", "arcsin",
     "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "around",
     "array_split", "as_tensor", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d",
-    "atleast_2d", "atleast_3d", "average", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays", "broadcast_to",
-    "cast", "cbrt", "ceil", "check", "clip", "column_stack", "concat", "concatenate", "constant",
-    "copysign", "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "deg2rad", "degrees", "diag",
-    "diagonal", "diff", "digamma", "divide", "divmod", "dot", "dstack", "e", "einsum", "equal", "erf",
-    "erfc", "erfinv", "exp", "exp2", "expand_dims", "expit", "expm1", "eye", "fabs", "flatnonzero", "flip",
-    "fliplr", "flipud", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like",
-    "gammaln", "gcd", "greater", "greater_equal", "heaviside", "hstack", "hypot", "identity", "inf",
-    "inner", "invert", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "kron", "lcm",
-    "left_shift", "less", "less_equal", "linspace", "log", "log1mexp", "log1p", "log2", "log10",
-    "log_expit", "log_sigmoid", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logit", "logsumexp", "matmul", "matrix", "matrix_transpose", "max", "maximum", "mean",
-    "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "ndim", "negative",
-    "newaxis", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi",
-    "polygamma", "positive", "pow", "power", "prod", "ptp", "rad2deg", "radians", "ravel", "reciprocal",
-    "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round", "scalar", "searchsorted",
-    "shape", "sigmoid", "sign", "signbit", "sin", "sinh", "size", "sliding_window_view", "softmax",
-    "softplus", "sort", "specify_shape", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
-    "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor4",
-    "tensordot", "tile", "top_k", "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc",
-    "unstack", "var", "vdot", "vecdot", "vector", "vstack", "where", "xlog1py", "xlogy", "zeros",
-    "zeros_like",
+    "atleast_2d", "atleast_3d", "average", "beta", "betainc", "betaincinv", "betaln", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "broadcast_arrays", "broadcast_to", "cast", "cbrt", "ceil", "check", "clip",
+    "column_stack", "concat", "concatenate", "constant", "copysign", "cos", "cosh", "count_nonzero",
+    "cumprod", "cumsum", "deg2rad", "degrees", "diag", "diagonal", "diff", "digamma", "divide", "divmod",
+    "dot", "dstack", "e", "einsum", "equal", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp", "exp2",
+    "expand_dims", "expit", "expm1", "eye", "fabs", "flatnonzero", "flip", "fliplr", "flipud",
+    "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "full", "full_like", "gamma",
+    "gammainc", "gammaincc", "gammaincinv", "gammaln", "gcd", "greater", "greater_equal", "heaviside",
+    "hstack", "hyp2f1", "hypot", "i0", "i0e", "i1", "i1e", "identity", "inf", "inner", "invert", "isclose",
+    "isfinite", "isinf", "isnan", "isneginf", "isposinf", "ive", "kron", "kve", "lcm", "left_shift", "less",
+    "less_equal", "linspace", "log", "log1mexp", "log1p", "log2", "log10", "log_expit", "log_ndtr",
+    "log_sigmoid", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "logit", "logsumexp", "matmul", "matrix", "matrix_transpose", "max", "maximum", "mean", "meshgrid",
+    "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "ndim", "ndtr", "ndtri",
+    "ndtri_exp", "negative", "newaxis", "nonzero", "not_equal", "ones", "ones_like", "outer", "owens_t",
+    "pad", "permute_dims", "pi", "polygamma", "positive", "pow", "power", "prod", "ptp", "rad2deg",
+    "radians", "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll",
+    "round", "scalar", "searchsorted", "shape", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "size",
+    "sliding_window_view", "softmax", "softplus", "sort", "specify_shape", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
+    "tensor", "tensor3", "tensor4", "tensordot", "tile", "top_k", "trace", "transpose", "tri", "tril",
+    "triu", "true_divide", "trunc", "unstack", "var", "vdot", "vecdot", "vector", "vstack", "where",
+    "xlog1py", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _publish(globals(), __all__, ("as_tensor", "matrix", "scalar", "tensor", "tensor3", "tensor4", "vector"))

@@ -53,6 +53,7 @@ bench: .venv-peers/.installed
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks compile)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks products)
+	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks special)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks cliffs)
 	$(if $(ARGS),,.venv-peers/bin/python -m benchmarks.gaussian_process)
 

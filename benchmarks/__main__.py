@@ -8,6 +8,7 @@ examples:
   python -m benchmarks tables                            a sparse step's time on a table 100 times larger
   python -m benchmarks convolve                          so.linalg.convolve beside NumPy and SciPy
   python -m benchmarks products                          matrix products beside BLAS and the processor's peak
+  python -m benchmarks special                           the special functions beside SciPy's
   python -m benchmarks cliffs --only sum0,float32        formulas over a grid of shapes, beside NumPy
   python -m benchmarks graphs --scale 0.1                the time to compile against the size of the graph
 """
@@ -28,6 +29,7 @@ from benchmarks.modes import (
     graph_sizes,
     memory,
     products,
+    special,
     startup,
     table_sizes,
     throughput,
@@ -46,6 +48,7 @@ DEFAULT_ROUNDS = {
     "tables": 7,
     "convolve": 5,
     "products": 5,
+    "special": 3,
     "graphs": 1,
     "cliffs": 5,
 }
@@ -72,6 +75,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         found = list(products.measure(options.rounds, options.scale))
         print(machine.describe([ENGINES["symop"]]), products.table(found), sep="\n\n")
         return int(any(row.wrong for row in found))
+    if options.mode == "special":
+        timings = list(special.measure(options.rounds, options.scale))
+        print(machine.describe([ENGINES["symop"]]), special.table(timings), sep="\n\n")
+        return int(any(row.wrong for row in timings))
     if options.mode == "convolve":
         return int(any(timing.verdict for timing in _convolve(options)))
     run = {"throughput": _throughput, "startup": _startup, "memory": _memory, "tables": _tables}[options.mode]
@@ -176,7 +183,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--rounds and --scale must be positive")
     if options.mode != "throughput" and (options.engines or options.chart):
         parser.error("--engines and --chart apply to the throughput mode only")
-    if options.mode in ("compile", "convolve", "graphs", "products") and options.only:
+    if options.mode in ("compile", "convolve", "graphs", "products", "special") and options.only:
         parser.error(f"the {options.mode} mode has cases of its own, and takes no --only")
     if options.chart and len({ENGINES[name].peer for name in options.engines or ENGINES}) < 2:
         parser.error("a chart needs both symop and a peer")

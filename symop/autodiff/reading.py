@@ -137,7 +137,7 @@ def _elementwise(op: Broadcasting, node: Apply, flows: Sequence[Any], needs: Seq
     if op == scalars.multiply and guard is not None:
         # Clearing the factors costs as much, and need not wait for the gradient.
         twin, guard = with_values(node, [zero_outside(x, mask) for x in node.inputs], node.outputs), None
-    return [
+    found: list[Flow] = [
         Cotangent(
             sum_like(zero_outside(partial, guard), x),
             for_operand(masks.both(mask, side), result, x) if need == Need.MASK else None,
@@ -146,6 +146,7 @@ def _elementwise(op: Broadcasting, node: Apply, flows: Sequence[Any], needs: Seq
         else None
         for x, need, partial, side in zip(node.inputs, needs, op.partials(twin, grad), taken, strict=True)
     ]
+    return op.with_undefined(node, found)
 
 
 def _taken(node: Apply) -> list[Any]:

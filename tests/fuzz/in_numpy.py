@@ -188,6 +188,9 @@ _NAMES = {
     },
     **{name: getattr(np.linalg, name) for name in ("qr", "svdvals", "pinv", "matrix_power")},
     **{name: getattr(scipy.special, name) for name in ("erf", "erfc", "gammaln", "digamma", "xlogy")},
+    **{name: getattr(scipy.special, name) for name in ("ndtr", "log_ndtr", "i1e", "sinc")},
+    # SciPy lets a Python number widen the result.
+    "gammainc": lambda a, x: scipy.special.gammainc(a, x).astype(np.result_type(a, x)),
     **{
         f.__name__: f
         for f in (

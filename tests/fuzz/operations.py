@@ -11,6 +11,7 @@ ELEMENTWISE = {
         "erfc({f})", "arctan({f})", "arcsinh({f})", "-{f}", "abs({x})", "exp(-abs({f}))", "expm1(sin({f}))",
         "log(1 + {f} * {f})", "log1p(square({f}))", "sqrt({f} * {f} + 1)", "cbrt(2 + sin({f}))",
         "log(1 + exp(tanh({f})))", "1 / (1 + exp(sin({f})))", "exp(cos({f})) - 1", "log(sigmoid(sin({f})))",
+        "ndtr({f})", "log_ndtr(sin({f}))", "i1e(2 + sin({f}))", "gammainc(1.5, 2 + sin({f}))", "sinc({f})",
         "gammaln(2 + abs({f}))", "maximum({x}, 0)", "clip({f}, -1, 0.5)", "0.3 * {f}", "{f} / 4 - 1",
         "-(2 * {f}) * 0.25", "{f} ** 2", "{f} ** 3 / 8", "{f} * {f} + {f}", "(abs({f}) + 1) ** -1.5",
         "{f} * stop_gradient({f})", "{f} - floor({f})", "{f} * sign({f})", "{x} * 1 + 0", "{x}.copy()",

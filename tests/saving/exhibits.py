@@ -13,6 +13,7 @@ import symop.tensor as st
 from symop.graph.registry import BY_NAME
 from symop.saving.archive import VERSION
 from symop.tensor.elemwise import Elemwise
+from symop.tensor.special_rows import Special
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXHIBITS = {}
@@ -67,6 +68,14 @@ def scalars(g):
         except so.DTypeError:
             results.append(row(*[g.i + 4, g.k][:count]))
     return results
+
+
+@exhibit
+def special(g):
+    rows = (entry.op for entry in BY_NAME.values() if isinstance(entry.op, Special))
+    operands = {"ndtri_exp": [-g.x], "log_gamma_tail": [g.y, g.x, 1], "gammaincinv": [g.y, g.x]}
+    operands["hyp2f1"] = [g.x, 1, g.y, -g.x]
+    return [row(*operands.get(row.name, [g.x, g.y, g.x, 1])[: row.arity]) for row in rows]
 
 
 @exhibit

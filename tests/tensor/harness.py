@@ -119,12 +119,14 @@ def _stable(function):
 
 
 _SCIPY_UFUNCS = ["expit", "log_expit", "logit", "erf", "erfc", "erfinv", "gammaln", "digamma"]
+_STATISTICAL = """erfcx erfcinv ndtr log_ndtr ndtri ndtri_exp owens_t gamma beta betaln gammainc gammaincc
+betainc gammaincinv betaincinv i0 i1 i0e i1e ive kve hyp2f1"""
 NUMPY = {
     **{name: getattr(np, name) for name in st.__all__ if hasattr(np, name)},
     **{name: _like_exp(getattr(scipy.special, name)) for name in _SCIPY_UFUNCS},
     **{
         name: getattr(scipy.special, name)
-        for name in ["softmax", "log_softmax", "logsumexp", "xlogy", "xlog1py"]
+        for name in ["softmax", "log_softmax", "logsumexp", "xlogy", "xlog1py", *_STATISTICAL.split()]
     },
     "sigmoid": _like_exp(scipy.special.expit),
     "log_sigmoid": _like_exp(scipy.special.log_expit),

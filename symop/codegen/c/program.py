@@ -96,6 +96,10 @@ def _common_includes(plan: CpuPlan, headers: Headers) -> list[str]:
     for lanes in sorted(headers.vectors):
         for header in ("vector.h", "vector_math.h")[: 1 + (lanes in headers.maths)]:
             lines += _including(plan, header, SO_LANES=lanes)
+    if headers.special:
+        lines += _including(plan, "special.h")
+        for lanes in sorted(headers.maths):
+            lines += _including(plan, "vector_statistics.h", SO_LANES=lanes)
     return [*lines, *headers.wrappers.values()]
 
 

@@ -42,6 +42,8 @@ class Headers:
 
     vectors: set[int] = field(default_factory=set)
     maths: set[int] = field(default_factory=set)
+    #: Whether any function of special.h is called.
+    special: bool = False
     #: The definitions of out-of-line vector functions, by name.
     wrappers: dict[str, str] = field(default_factory=dict)
     inlined: int = 0
@@ -184,6 +186,7 @@ class ValuePrinter:
 
     def _call(self, expr: Expr, values: Sequence[Value]) -> Value:
         function, dtype = expr.subject, expr.operands[-1].dtype
+        self._headers.special |= function.special
         if not any(value.varying for value in values):
             texts = [value.text for value in values]
             if function is CAST:

@@ -39,11 +39,14 @@ class PrintedJob(NamedTuple):
     lines: list[str]
     buffers: list[Buffer]
     lengths: list[Atom]
+    #: Whether it needs special.h.
+    special: bool
 
 
 def print_job(name: str, job: Tiles | Strips, memory: Callable[[Buffer], Buffer], alone: bool) -> PrintedJob:
     """The function for `job`. If it is always `alone` in a launch, nothing writes what it only reads."""
-    printer = _JobPrinter(memory)
+    headers = Headers()
+    printer = _JobPrinter(headers, memory)
     scratch = printer.strips(job) if isinstance(job, Strips) else printer.tiles(job)
     buffers = [buffer for buffer in printer.buffers if buffer not in scratch]
     parameters = ["const so_block &block"]
@@ -53,7 +56,9 @@ def print_job(name: str, job: Tiles | Strips, memory: Callable[[Buffer], Buffer]
         parameters.append(f"{kind} *{name_of}" if printer.buffers[buffer] else read_only)
     parameters += [f"const i64 {text}" for text in printer.parameters.values()]
     head = f"SO_INLINE void {name}({', '.join(parameters)}) {{"
-    return PrintedJob([head, *printer.code.lines, "}", ""], buffers, list(printer.parameters))
+    return PrintedJob(
+        [head, *printer.code.lines, "}", ""], buffers, list(printer.parameters), headers.special
+    )
 
 
 def parameter_name(names: Names, atom: Atom) -> str:
@@ -62,8 +67,8 @@ def parameter_name(names: Names, atom: Atom) -> str:
 
 
 class _JobPrinter(ValuePrinter):
-    def __init__(self, memory: Callable[[Buffer], Buffer]) -> None:
-        super().__init__(Names(), Headers(), memory)
+    def __init__(self, headers: Headers, memory: Callable[[Buffer], Buffer]) -> None:
+        super().__init__(Names(), headers, memory)
         self.parameters: dict[Atom, str] = {}
         self.bound[BLOCK] = "block.index"
 

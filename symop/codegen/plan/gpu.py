@@ -115,7 +115,9 @@ class _GpuPlanner(Planner[Plan]):
         for number, job in enumerate(schedule.jobs, 1):
             function = code.name + f"_{number}" * (len(schedule.jobs) > 1)
             alone = not self.around and job.blocks != 1
-            lines, used, lengths = print_job(function, job, schedule.aliases.memory, alone)
+            lines, used, lengths, special = print_job(function, job, schedule.aliases.memory, alone)
+            if special:
+                self.plan.files["special.h", ()] = None
             buffers = []
             for buffer in used:
                 if buffer not in given and buffer not in code.scratch:

@@ -1,4 +1,4 @@
-"""A product with a lazy operator. It has no state, and each engine's code is in `benchmarks.steps`."""
+"""Products with lazy operators. They have no state, and each engine's code is in `benchmarks.steps`."""
 
 import numpy as np
 import scipy.linalg
@@ -30,4 +30,31 @@ _ENGINES = {
     "linear-operator": "ski_linear_operator.VARIANTS",
 }
 
-WORKLOADS = [Training("ski_matmul", "float64", ski_matmul, _arguments, _ENGINES)]
+
+def sparse_product(
+    state: State, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> list[np.ndarray]:
+    """|A x - y|^2 / 2 and its gradient for x. A is 100,000 by 20,000, with about 10 entries to a row."""
+    rows = np.repeat(np.arange(len(y)), np.diff(indptr))
+    residual = np.bincount(rows, data * x[indices], len(y)) - y
+    return [residual @ residual / 2, np.bincount(indices, data * residual[rows], len(x))]
+
+
+def _sparse_arguments(draw: Draw) -> Data:
+    rows, columns = draw.rows(100_000), draw.rows(20_000)
+    places = np.unique(draw.indices(10 * rows, rows * columns))
+    indptr = np.searchsorted(places, np.arange(rows + 1) * columns)
+    matrix = draw.normal(len(places)), (places % columns).astype(np.int32), indptr.astype(np.int32)
+    return Data({}, [(*matrix, draw.normal(columns), draw.normal(rows))])
+
+
+_SPARSE_ENGINES = {
+    "symop": "sparse_symop.CONSTANT",
+    "symop-any": "sparse_symop.ANY_MATRIX",
+    "scipy": "sparse_scipy.VARIANTS",
+}
+
+WORKLOADS = [
+    Training("ski_matmul", "float64", ski_matmul, _arguments, _ENGINES),
+    Training("sparse_product", "float64", sparse_product, _sparse_arguments, _SPARSE_ENGINES),
+]

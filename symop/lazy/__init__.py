@@ -11,6 +11,7 @@ from symop.lazy.elementary import Diag as Diag
 from symop.lazy.elementary import Toeplitz as Toeplitz
 from symop.lazy.interpolated import Interpolated as Interpolated
 from symop.lazy.protocol import Operator as Operator
+from symop.lazy.sparse import Sparse as Sparse
 from symop.lazy.tiled import BlockDiag as BlockDiag
 from symop.lazy.tiled import Kronecker as Kronecker
 from symop.tensor.results import offer as _offer

@@ -13,6 +13,7 @@ from symop.lazy.nesting import once_per_part
 from symop.lazy.products import times
 from symop.lazy.protocol import Operator, Structured
 from symop.lazy.shapes import entries_of, grid
+from symop.lazy.sparse import Sparse
 from symop.tensor.dtypes import dtype_name
 
 
@@ -20,7 +21,7 @@ def to_dense(a: Operator) -> Any:
     """The matrices of `a`."""
     if isinstance(a, Dense):
         return a.tensor
-    if isinstance(a, Diag | Toeplitz):
+    if isinstance(a, Diag | Toeplitz | Sparse):
         return a.entries(*grid(a.shape))
     return times(a, st.eye(a.shape[-1], dtype=a.dtype))
 

@@ -169,7 +169,9 @@ class TensorVariable(Variable):
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         message = f"{describe(self)} is symbolic: use symop.tensor's functions on it, or eval for its value"
-        if not self.dtype.startswith("float"):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
+            message = f"SciPy cannot compute with {describe(self)}: write so.lazy.Sparse(matrix) @ x"
+        elif not self.dtype.startswith("float"):
             message += ". To index an ndarray with it, pass that to as_tensor first"
         raise ArgumentError(located(message))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 import symop.tensor as st
 from symop import lazy
@@ -121,6 +122,11 @@ CASES = {
         [DECAY, *taps(4, 3, 2), *taps(3, 5, 2)],
         lambda c, i, v, j, w: interpolated(interpolated(toeplitz(c), i, v, i, v), j, w, j, w),
         True,
+    ),
+    "sparse, with duplicates and empty rows": Case(
+        lambda *parts: lazy.Sparse((parts, (5, 4))),
+        [normal(6), np.int32([3, 0, 3, 1, 1, 0]), np.uint8([0, 0, 3, 3, 6, 6])],
+        lambda *parts: scipy.sparse.csr_array(parts, (5, 4)).toarray(),
     ),
     "a user's own": Case(Outer, [normal(2, 2, 3), normal(2, 2, 4)], outer),
     "empty": Case(

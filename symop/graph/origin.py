@@ -77,6 +77,17 @@ def current_origin() -> Origin:
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
+def caller_of(package: str) -> Origin | None:
+    """If it is `package` that has called symop, the line that called `package`."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and is_ours(frame):
+        frame = frame.f_back
+    innermost = frame
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(package):
+        frame = frame.f_back
+    return None if frame is innermost else Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
 class inheriting:
     """Nodes built inside take `origin`: a gradient or a rewrite belongs to the line it came from."""
 

@@ -72,7 +72,7 @@ class Sparse(Operator):
         if scipy_sparse and scipy_sparse.issparse(matrix):
             matrix, self._flipped = _from_scipy(matrix)
         match matrix:
-            case tuple([tuple([data, indices, indptr]), [rows, columns]]):
+            case [[data, indices, indptr], [rows, columns]]:
                 self._stored_shape = rows, columns = outline(as_lengths((rows, columns)), "").shape
             case _:
                 expected = "a SciPy sparse matrix, or ((data, indices, indptr), (rows, columns))"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symop.random.keys import blocks, fraction
-from symop.random.parameters import as_floats, is_just, provided, shaped
+from symop.random.keys import bits, blocks, fraction, open_fraction
+from symop.random.parameters import as_floats, is_finite_size, is_just, provided, shaped
 from symop.random.scalars import box_muller
 from symop.tensor.elemwise import cast, where
-from symop.tensor.scalars import rounded_product
+from symop.tensor.scalars import log, rounded_product
 
 
 def uniform(key: Any, shape: Any = None, dtype: Any = None, low: Any = 0.0, high: Any = 1.0) -> Any:
@@ -29,10 +29,21 @@ def uniform(key: Any, shape: Any = None, dtype: Any = None, low: Any = 0.0, high
 def normal(key: Any, shape: Any = None, dtype: Any = None, loc: Any = 0.0, scale: Any = 1.0) -> Any:
     """Gaussian floats with mean `loc` and standard deviation `scale`, at most 8.58 of those from the mean."""
     loc, scale = as_floats("normal", dtype, loc, scale)
-    key = provided(key, "normal needs a finite scale >= 0", lambda s: (s >= 0) & (s < math.inf), scale=scale)
+    key = provided(key, "normal needs a finite scale >= 0", is_finite_size, scale=scale)
     shape, (loc, scale) = shaped(shape, loc, scale)
     first, second = blocks(key, shape)
     sample = cast(box_muller(1 - fraction(first), fraction(second) - 0.5), loc.dtype)
     if is_just(loc, 0) and is_just(scale, 1):
         return sample
     return loc + rounded_product(scale, sample)
+
+
+def exponential(key: Any, scale: Any = 1.0, *, shape: Any = None, dtype: Any = None) -> Any:
+    """Floats with a density proportional to `exp(-x / scale)`, at most 36.8 times their mean, `scale`.
+
+    `scale` broadcasts to `shape`, by default its own. `exponential(key, 2, shape=9)` has mean 2.
+    """
+    (scale,) = as_floats("exponential", dtype, scale)
+    key = provided(key, "exponential needs a finite scale >= 0", is_finite_size, scale=scale)
+    shape, (scale,) = shaped(shape, scale)
+    return scale * cast(-log(open_fraction(bits(key, shape))), scale.dtype)

@@ -9,14 +9,16 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.dtypes import is_integer
-from symop.graph.errors import DTypeError
+from symop.graph.errors import ArgumentError, DTypeError, InvalidValueError, RankError
 from symop.graph.origin import located
+from symop.random.continuous import exponential
 from symop.random.keys import as_key, bits, blocks, fraction
-from symop.random.parameters import as_floats, provided, shaped
+from symop.random.parameters import as_floats, as_probabilities, provided, shaped
 from symop.random.scalars import high_product
+from symop.tensor.checks import require
 from symop.tensor.dtypes import dtype_name, require_integers
 from symop.tensor.primitive import normalize_axis
-from symop.tensor.shapes import as_length
+from symop.tensor.shapes import as_length, as_lengths, lesser_length
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Any:
@@ -84,3 +86,40 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> A
     if independent:
         return st.take_along_axis(x, st.argsort(bits(key, x.shape), axis), axis)
     return st.take(x, st.argsort(bits(key, x.shape[axis])), axis)
+
+
+def choice(key: Any, a: Any, replace: bool = True, p: Any = None, axis: int = 0, *, shape: Any = ()) -> Any:
+    """Items along an `axis` of `a`, or of `arange(a)` for an integer. `shape` takes the place of that axis.
+
+    `p` is a vector of their probabilities, by default equal. Without `replace`, each is drawn from those
+    that are left. `choice(key, 52, replace=False, shape=5)` deals five cards.
+    """
+    if not isinstance(replace, bool | np.bool_):
+        raise ArgumentError(located("choice's replace must be a bool: pass shape by name"))
+    a, shape = st.as_tensor(a), as_lengths(shape)
+    axis = normalize_axis(axis, a, max(a.ndim, 1))
+    size, count = a.shape[axis] if a.ndim else as_length(a), math.prod(shape)
+    if p is not None:
+        key, p = as_probabilities("choice", key, p=p)
+        if p.ndim != 1:
+            raise RankError(located(f"choice's p must be a vector, but has rank {p.ndim}"))
+        p = require(p, "equal", p.shape[0], size, "choice's p has length {0}, but there are {1} item(s)")
+    if replace:
+        message = "choice has no items to draw from"
+        key = require(as_key(key), "at_most", lesser_length(count, 1), size, message, InvalidValueError)
+        chosen = (
+            integers(key, st.maximum(size, 1), shape=shape)
+            if p is None
+            else categorical(key, st.log(p), shape=shape)
+        )
+    else:
+        message = "choice cannot draw {0} of {1} item(s) without replacement"
+        key = require(as_key(key), "at_most", count, size, message, InvalidValueError)
+        if p is None:
+            order = permutation(key, size)
+        else:
+            key = st.check(key, st.sum(p > 0) >= count, "choice's p has too few items that can be drawn")
+            # Each item waits for a time whose rate is its probability.
+            order = st.argsort(st.log(exponential(key, shape=p.shape)) - st.log(p))
+        chosen = order[:count].reshape(shape)
+    return st.take(a, chosen, axis) if a.ndim else chosen

@@ -21,7 +21,7 @@ from symop.tensor.shapes import as_lengths
 from symop.tensor.views import Reshape
 
 # The high half of Philox's counter. It keeps a key's samples apart from the keys that are derived from it.
-_SAMPLE, _SPLIT, _FOLD = 0, 1, 2
+_SAMPLE, _SPLIT, _FOLD, _INNER = 0, 1, 2, 3
 
 
 def as_key(key: Any) -> Any:
@@ -67,6 +67,16 @@ def fraction(words: Any, dtype: str = "float64") -> Any:
     digits = np.finfo(dtype).nmant + 1
     # Before AVX-512, only signed integers convert quickly.
     return cast(cast(words >> (64 - digits), "int32" if digits < 32 else "int64"), dtype) * 2.0**-digits
+
+
+def open_fraction(words: Any) -> Any:
+    """The leading 52 bits as a float64 that is neither 0 nor 1, so that its logarithm is finite."""
+    return (cast(cast(words >> 12, "int64"), "float64") + 0.5) * 2.0**-52
+
+
+def inner_key(key: Any, number: Any) -> Any:
+    """A key for one part of a sample, which no `split` or `fold_in` of the user's repeats."""
+    return philox_first(key, _as_words(number, "a part's number"), _INNER)
 
 
 def key(seed: Any) -> Any:

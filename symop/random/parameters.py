@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from symop.graph.dtypes import is_float
-from symop.graph.errors import DTypeError, InvalidValueError
+from symop.graph.errors import DTypeError, InvalidValueError, RankError
 from symop.graph.nodes import Constant, Variable
 from symop.graph.origin import located
 from symop.graph.reliance import is_literal
+from symop.graph.requirements import describe
 from symop.random.keys import as_key
 from symop.tensor import broadcast_arrays, broadcast_to, check
+from symop.tensor.checks import require
 from symop.tensor.dtypes import dtype_name
 from symop.tensor.elemwise import coerce, result_type
 from symop.tensor.inputs import as_tensor, constant
+from symop.tensor.shapes import as_lengths
 
 
 def as_floats(sampler: str, dtype: Any, *parameters: Any) -> list[Any]:
@@ -42,6 +45,40 @@ def shaped(shape: Any, *parameters: Any) -> tuple[Any, list[Any]]:
     if shape is None:
         shape = broadcast_arrays(*parameters)[0].shape
     return shape, [broadcast_to(x, shape) if x.ndim else x for x in parameters]
+
+
+def batched(shape: Any, *parameters: tuple[Any, int]) -> tuple[Any, list[Any]]:
+    """As `shaped`, for parameters that each come with the number of their last axes, which do not stretch."""
+    split = [(x, x.shape[: x.ndim - core], x.shape[x.ndim - core :]) for x, core in parameters]
+    if shape is None:
+        shape = broadcast_arrays(*(broadcast_to(False, batch) for _, batch, _ in split))[0].shape
+    shape = as_lengths(shape)
+    return shape, [broadcast_to(x, (*shape, *rest)) for x, _, rest in split]
+
+
+def as_vectors(x: Any, role: str) -> Any:
+    """A parameter whose last axis is one distribution's."""
+    if x.ndim == 0:
+        raise RankError(located(f"{role} must be a vector or a batch of them, but {describe(x)} is a scalar"))
+    return require(x, "at_most", 1, x.shape[-1], f"{role} cannot be empty")
+
+
+def as_probabilities(sampler: str, key: Any, **parameter: Any) -> tuple[Any, Any]:
+    """The key, provided that the one parameter holds vectors of probabilities, and those as float64."""
+    ((name, value),) = parameter.items()
+    (p,) = as_floats(sampler, "float64", value)
+    vectors = as_vectors(p, f"{sampler}'s {name}")
+    key = provided(key, f"{sampler} needs {name} >= 0", lambda p: p >= 0, **{name: p})
+    total = constant(p.data.sum(-1)) if is_literal(p) else p.sum(-1)
+    # The margin is wide enough for a softmax in float32.
+    return provided(
+        key, f"{sampler} needs {name} to sum to 1", lambda s: abs(s - 1) <= 1e-4, sum=total
+    ), vectors
+
+
+def is_finite_size(x: Any) -> Any:
+    """Whether each element is finite and not negative."""
+    return (x >= 0) & (x < np.inf)
 
 
 def provided(key: Any, message: str, holds: Callable[..., Any], **parameters: Any) -> Any:

@@ -81,7 +81,9 @@ def _as_array(value: Any, label: str, dtype: Any = None) -> Array:
     if array.dtype.kind in "OUS":
         advice = ": call it on variables, and pass what it returns" if callable(value) else ""
         if type(value).__module__.startswith("scipy.sparse"):
-            advice = ": multiply by so.lazy.Sparse(matrix)"
+            raise DTypeError(
+                located("a SciPy sparse matrix is no tensor: multiply by so.lazy.Sparse(matrix)")
+            )
         raise DTypeError(located(f"cannot make a tensor of {value!r:.60}{advice}"))
     return array.astype(widened(array.dtype), copy=False)
 

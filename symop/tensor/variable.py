@@ -12,7 +12,7 @@ import symop.tensor as st
 from symop.graph.conversion import convert_argument
 from symop.graph.errors import ArgumentError, ShapeError
 from symop.graph.nodes import Array, Constant, Shared, Type, Variable
-from symop.graph.origin import is_ours, located
+from symop.graph.origin import caller_of, is_ours, located
 from symop.graph.requirements import describe
 from symop.tensor.results import public
 
@@ -169,11 +169,11 @@ class TensorVariable(Variable):
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         message = f"{describe(self)} is symbolic: use symop.tensor's functions on it, or eval for its value"
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
+        if caller := caller_of("scipy.sparse"):
             message = f"SciPy cannot compute with {describe(self)}: write so.lazy.Sparse(matrix) @ x"
         elif not self.dtype.startswith("float"):
             message += ". To index an ndarray with it, pass that to as_tensor first"
-        raise ArgumentError(located(message))
+        raise ArgumentError(located(message, caller))
 
     def __float__(self) -> NoReturn:
         advice = "use symop.tensor's functions on it, scan to count up to it, or eval for its value"

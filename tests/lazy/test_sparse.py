@@ -118,5 +118,5 @@ def test_a_damaged_scipy_matrix_is_refused(kind, part):
     ],
 )
 def test_a_bad_argument_is_named(build, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=f"(?s){message}.*test_sparse.py"):
         build()

@@ -67,6 +67,7 @@ SCALES = {
     "bag_adagrad": 4,
     "bag_zipf": 4,
     "ski_matmul": 8,
+    "sparse_product": 8,
 }
 
 # The engines share the GPU, and all of them multiply float32 as float32 and not as TF32.

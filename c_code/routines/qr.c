@@ -6,7 +6,7 @@
 
 /* LAPACK counts its workspace in 32 bits. */
 SO_INLINE const so_lapack *SO_OWN(library)(const so_args *args, i64 m, i64 n) {
-    return so_most(m, n) < 1 << 25 ? so_lapack_for(args->call, so_least(m, n)) : 0;
+    return so_most(m, n) < 1 << 25 ? so_lapack_for(args->call, so_side(m, n)) : 0;
 }
 
 SO_STEP void SO_OWN(entries)(const void *context, i64 begin, i64 end, int worker) {

@@ -7,7 +7,7 @@
 
 /* LAPACK counts its workspace in 32 bits. */
 SO_INLINE const so_lapack *SO_OWN(library)(const so_args *args, i64 m, i64 k) {
-    return k < 20000 && m < 1 << 28 ? so_lapack_for(args->call, k) : 0;
+    return k < 20000 && m < 1 << 28 ? so_lapack_for(args->call, so_side(m, k)) : 0;
 }
 
 SO_INLINE void SO_OWN(rotate)(i64 n, f64 *restrict x, f64 *restrict y, f64 c, f64 s) {

@@ -4,6 +4,12 @@
 /* Smaller matrices are no slower in our own loops. symop/loops/definitions.py has the same number. */
 enum { SO_LEAST_FOR_LAPACK = 32 };
 
+/* The side of a square matrix that gains as much from LAPACK. A long one does too, unless it is a vector. */
+SO_INLINE i64 so_side(i64 rows, i64 columns) {
+    const i64 least = rows < columns ? rows : columns;
+    return least + (rows + columns - 2 * least) / 16 * (least > 1);
+}
+
 typedef struct {
     void (*potrf)(const char *uplo, const int *n, void *a, const int *lda, int *info);
     void (*getrf)(const int *m, const int *n, void *a, const int *lda, int *pivots, int *info);

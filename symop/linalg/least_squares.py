@@ -118,7 +118,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None, *, on_error: str = "raise") -> tupl
 def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Any:
     """How many singular values of each matrix (..., m, n) exceed `tol`, or `rtol` of the largest.
 
-    By default that is max(m, n) roundings of the largest. A matrix that is not finite has rank 0.
+    By default that is max(m, n) roundings of the largest. A NaN is an error, and an infinity gives 0.
 
         full = matrix_rank(design) == design.shape[1]
     """
@@ -127,7 +127,7 @@ def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Any:
     (a,) = as_floats(st.as_tensor(a))
     if a.ndim < 2:
         return st.cast(st.any(a != 0), "int64")
-    s = svdvals(a)
+    s = svdvals(st.check(a, ~st.isnan(a), "a matrix with a NaN has no rank"))
     if tol is None:
         tol = (_rounding_share(a) if rtol is None else rtol) * largest_size(s, -1)[..., 0]
     return st.sum(s > st.as_tensor(tol)[..., None], -1)

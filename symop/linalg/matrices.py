@@ -13,7 +13,7 @@ import numpy as np
 
 import symop.tensor as st
 from symop.graph.errors import InvalidValueError, LinAlgError, RankError
-from symop.graph.lengths import Length, Shape, minimum, product
+from symop.graph.lengths import Length, Shape, minimum, positive, product
 from symop.graph.nodes import Apply, Array, Variable
 from symop.graph.origin import located
 from symop.graph.registry import Named
@@ -66,6 +66,12 @@ def fold_into_triangle(gradient: Any) -> Any:
     """The gradient for the lower triangle that a symmetric matrix is read from, given that for the matrix."""
     identity = st.eye(gradient.shape[-1], dtype="bool")
     return st.where(identity, gradient, st.tril(gradient + gradient.mT))
+
+
+def _side(rows: Length, columns: Length) -> Length:
+    """The twin of `so_side` in c_code/runtime/lapack.h."""
+    least = minimum(rows, columns)
+    return least + (rows + columns - 2 * least) // 16 * minimum(positive(least - 1), 1)
 
 
 def scipy_routine(name: str, dtype: Any, library: str = "lapack") -> Any:
@@ -134,7 +140,7 @@ class MatrixOp(Named, COp):
         return dataclasses.replace(
             routine,
             error=partial(self._failure_in_c, node) if self.can_fail else None,
-            lapack_size=minimum(*node.inputs[0].type.shape[-2:]) if self.uses_lapack else 0,
+            lapack_size=_side(*node.inputs[0].type.shape[-2:]) if self.uses_lapack else 0,
         )
 
     def device_routine(self, node: Apply) -> DeviceRoutine | None:

@@ -134,30 +134,36 @@ def _spread(logarithm: Any, variable: Any) -> Any:
     return logarithm if same else st.broadcast_to(logarithm, variable.shape)
 
 
-def exponentials(variable: Any, depth: int = _DEEPEST) -> int | None:
-    """How many exponentials at risk `variable` is built from, if it is plainly not negative; else None."""
+def exponentials(variable: Any, depth: int = _DEEPEST, summed: bool = False) -> int | None:
+    """How many exponentials at risk `variable` is built from, if it is plainly not negative; else None.
+
+    If it is to be `summed`, no part may reach 0 with a slope, which its logarithm would lose.
+    """
     node = variable.owner
     if isinstance(variable, Constant):
         return 0 if (variable.data >= 0).all() else None
     if node is None or depth == 0 or is_fenced(variable):
         return None
     op = node.op
-    if op in (exp, cosh, i0) or tails.probability(variable):
+    if term := tails.probability(variable):
+        return None if summed and isinstance(term, tails.Tail) and term.ends else 1
+    if op in (exp, cosh, i0):
         return 1
+    summed = summed or op == add or _reduces(variable, add)
     if isinstance(op, Cast):
         length = node.inputs[0].type.value
         return 0 if length is not None and at_most(0, length) else None
     if _reduces(variable, add) and is_shifted(node.inputs[0]):
         return 0
     if op in (add, multiply, divide) or isinstance(op, Where):
-        left = exponentials(node.inputs[-2], depth - 1)
-        right = None if left is None else exponentials(node.inputs[-1], depth - 1)
+        left = exponentials(node.inputs[-2], depth - 1, summed)
+        right = None if left is None else exponentials(node.inputs[-1], depth - 1, summed)
         return None if left is None or right is None else left + right
     if op == differentiated_as:
-        return exponentials(node.inputs[1], depth)
+        return exponentials(node.inputs[1], depth, summed)
     if _power(variable) or isinstance(op, View | Gather | CumProd) or _reduces(variable, add):
-        return exponentials(node.inputs[0], depth - 1)
-    return exponentials(node.inputs[0], depth - 1) if _reduces(variable, multiply) else None
+        return exponentials(node.inputs[0], depth - 1, summed)
+    return exponentials(node.inputs[0], depth - 1, summed) if _reduces(variable, multiply) else None
 
 
 def log_of(variable: Any) -> Any:
@@ -224,7 +230,7 @@ def _is_long_product(variable: Any) -> bool:
 
 def _is_difference(variable: Any) -> bool:
     parts = made_by(variable, subtract)
-    return bool(parts) and all(map(exponentials, parts))
+    return bool(parts) and all(exponentials(x, summed=True) for x in parts)
 
 
 def has_risky_factor(variable: Any, depth: int = _DEEPEST) -> bool:

@@ -51,7 +51,7 @@ def log_of_exponentials(node: Apply) -> Replacement:
     i0(x), 1 + erf(x) and 1 + tanh(x) with either sign, and both tails of ndtr, gammainc and betainc.
     """
     x = node.inputs[0]
-    if not exponentials(x):
+    if not exponentials(x, summed=node.op == log1p):
         return decline("its argument is not built from exponentials and positive constants alone")
     if node.op in (log, log1p):
         return [log_of(x) if node.op == log else softplus(log_of(x))]
@@ -140,7 +140,7 @@ def ratio_as_sigmoid(node: Apply) -> Replacement:
         if not (inner := made_by(term, exp)):
             continue
         x = inner[0]
-        if above and equivalent(above[0], term) and exponentials(other) is not None:
+        if above and equivalent(above[0], term) and exponentials(other, summed=True) is not None:
             return like_output(node, sigmoid(x if uniform_value(other) == 1 else x - log_of(other)))
         if uniform_value(other) == 1:
             result = sigmoid((made_by(x, negative) or [-x])[0])

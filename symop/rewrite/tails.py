@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import symop.tensor as st
 from symop.graph.nodes import Constant
 from symop.rewrite.patterns import either_way, uniform_value
@@ -138,7 +140,25 @@ class Tail(NamedTuple):
 
     def log(self) -> Any:
         """As for a Term."""
-        return _weighted(self.weight, self.family(*self.operands, int(self.upper)))
+        *shapes, x = self.operands
+        # An open end is not read, so that what scales it gets no NaN.
+        return _weighted(
+            self.weight, self.family(*shapes, st.where(x == math.inf, math.inf, x), int(self.upper))
+        )
+
+    @property
+    def ends(self) -> bool:
+        """Whether it is 0 at a finite point."""
+        return not self.upper or self.family == log_beta_tail
+
+    def _from_end(self, logarithm: Any) -> Any:
+        """0, with the slope of the tail that has this `logarithm` where that ends, if it is finite."""
+        a, *others, x = self.operands
+        b = others[0] if others else 1
+        slope = st.where((x == 0) & (a == 1), b * x, 0)
+        if others:
+            slope = slope + st.where((x == 1) & (b == 1), a * (1 - x), 0)
+        return st.where(logarithm == -math.inf, slope, 0)
 
     def complement(self, weight: float) -> Tail:
         """As for a Term."""
@@ -148,11 +168,15 @@ class Tail(NamedTuple):
         """As for a Term. The difference of two tails near 1 is that of their complements."""
         first, second = self._replace(weight=1).log(), other._replace(weight=1).log()
         large = first + second > -1
-        low, high, negative = ordered(
+        less, more = (
             st.where(large, self.complement(1).log(), second),
             st.where(large, other.complement(1).log(), first),
         )
-        return _weighted(self.weight, log_of_difference(high, low)), negative
+        low, high, negative = ordered(less, more)
+        # A logarithm of -inf has no gradient, but the tail may have.
+        lost = self._from_end(st.where(large, less, more)) + other._from_end(st.where(large, more, less))
+        scale = st.exp(st.minimum(-high, math.floor(math.log(np.finfo(high.dtype).max))))
+        return _weighted(self.weight, log_of_difference(high, low) - lost * scale), negative
 
 
 def _weighted(weight: float, logarithm: Any) -> Any:

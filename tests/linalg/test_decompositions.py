@@ -178,3 +178,16 @@ def test_bad_arguments(call, message):
     a = st.matrix("a")
     with pytest.raises(so.SymopError, match=message):
         so.function([a], call(a), target="numpy")(np.eye(2))
+
+
+def test_long_narrow_matrices_and_one_without_a_rank():
+    a = st.matrix("a")
+    f = so.function([a], [*linalg.qr(a), linalg.svdvals(a), linalg.matrix_rank(a)])
+    for shape in (700, 2), (3, 900), (800, 1):
+        value = np.random.default_rng(0).normal(size=shape)
+        q, r, s, rank = f(value)
+        assert_allclose(q @ r, value, atol=1e-13)
+        assert_allclose(s, np.linalg.svdvals(value))
+        assert rank == min(shape)
+    with pytest.raises(so.SymopError, match="has no rank"):
+        f(np.array([[1, np.nan]]))

@@ -172,3 +172,25 @@ def test_other_programs_are_spared_the_headers():
     assert "vector_statistics.h" in compiled().source
     plain = so.function([x], st.erfc(x))
     assert "special.h" not in plain.source and "vector_statistics.h" not in plain.source
+
+
+@pytest.mark.parametrize("target", ["numpy", "c"])
+def test_slopes_at_the_ends_of_a_support(target):
+    zero, one, rate = (st.scalar(name) for name in ("zero", "one", "rate"))
+    cases = [
+        (st.log(st.gammainc(1, one) - st.gammainc(1, zero)), zero, -1 / (1 - np.exp(-1))),
+        (st.log(st.gammaincc(1, zero) - st.gammaincc(1, 9 * one)), zero, -1 / (1 - np.exp(-9))),
+        (st.log(st.betainc(1, 3, 0.5) - st.betainc(1, 3, zero)), zero, -3 / 0.875),
+        (st.log(st.betainc(2, 1, one) - st.betainc(2, 1, 0.9)), one, 2 / 0.19),
+        (st.log(st.gammainc(1, zero) + 0.5), zero, 2),
+        (st.log1p(st.gammainc(2, zero)), zero, 0),
+        (st.log(0.01 + 0.99 * st.gammainc(2, rate * np.array([0, 1.0]))).sum(), rate, 0.99 / (np.e - 1.98)),
+        (st.log(st.gammainc(2, np.inf * rate) - st.gammainc(2, rate)), rate, -0.5),
+        (
+            st.log(st.gammainc(0.5, rate) - st.gammainc(0.5, zero * rate)),
+            rate,
+            1 / (np.e * np.pi**0.5 * 0.8427007929497149),
+        ),
+    ]
+    f = so.function([zero, one, rate], [so.grad(cost, x) for cost, x, _ in cases], target=target)
+    assert_allclose(f(0, 1, 1), [slope for _, _, slope in cases], 1e-12)

@@ -111,6 +111,10 @@ def through_product(node: Apply, flows: Sequence[Any], reads: Sequence[Any]) -> 
     return [as_flow(cleared(g, read), read) for g, read in zip(gradients, reads, strict=True)]
 
 
+def _size(x: Variable) -> float:
+    return math.prod(map(typical, x.type.shape))
+
+
 def _moved(
     node: Apply, flows: Sequence[Any], needs: Sequence[Need], read: Callable[[int, Any], Any]
 ) -> list[Flow]:
@@ -119,7 +123,10 @@ def _moved(
 
     def marked(position: int) -> Any:
         exact, plain = read(position, mask), None if mask is None else masks.without_choices(mask)
-        if plain is mask or exact is None or exact is mask:
+        # The mask of a few elements of a large array has to stay a plain edit, for rules to keep it sparse.
+        edits = isinstance(node.op, Scatter | UpdateSlice | ScatterCombine) and position == 0
+        picks = 2 * _size(node.outputs[0]) < _size(node.inputs[position])
+        if plain is mask or exact is None or exact is mask or edits or picks:
             return exact
         return masks.both(read(position, plain), masks.Chosen()(exact))
 
@@ -357,7 +364,7 @@ def _matmul(op: MatMul, node: Apply, flows: Sequence[Any], needs: Sequence[Need]
 
 
 def _larger_first(factors: Sequence[Any]) -> list[int]:
-    return sorted((1, 0), key=lambda k: -math.prod(map(typical, factors[k].type.shape)))
+    return sorted((1, 0), key=lambda k: -_size(factors[k]))
 
 
 @pull_back.register

@@ -135,9 +135,12 @@ def _affordable(
 def _is_better_inside(
     outputs: Sequence[Variable], start: Container[Variable], new: Iterable[Variable]
 ) -> bool:
-    """Whether it takes a stack of large arrays to move out some work that has no product to gain by that."""
-    is_large = any(at_most(_LARGE_IN_A_STEP, product(x.type.shape)) for x in new)
-    return is_large and not any(isinstance(node.op, _GAINING) for node in toposort(outputs, start))
+    """Whether some work goes through large arrays, needs a stack of them, and would gain nothing outside."""
+    nodes = [node for node in toposort(outputs, start) if not _is_free(node)]
+    return not any(isinstance(node.op, _GAINING) for node in nodes) and all(
+        any(at_most(_LARGE_IN_A_STEP, product(x.type.shape)) for x in arrays)
+        for arrays in (new, [y for node in nodes for y in node.outputs])
+    )
 
 
 def _is_inlined(node: Apply) -> bool:

@@ -30,7 +30,7 @@ def lu_from_cholesky(node: Apply) -> Replacement:
     a: Any = node.inputs[0]
     factors: list[Any] = [reader.outputs[0] for reader in _readers(a) if isinstance(reader.op, Cholesky)]
     if node.op != LU() or not factors:
-        return None
+        return decline("nothing takes the Cholesky factor of its matrix")
     if isinstance(n := a.type.shape[-1], int) and n < LEAST_FOR_LAPACK:
         return decline("so small a matrix is factorised as quickly as it is tested")
     factor = factors[0]
@@ -90,4 +90,4 @@ def product_with_inverse(node: Apply) -> Replacement:
             if x.type == product.type
             else st.specify_shape(x, tuple(map(length_variable, product.type.shape)))
         ]
-    return None
+    return decline("neither factor is an inverse")

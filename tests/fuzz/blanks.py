@@ -286,6 +286,11 @@ class Blanks(dict):
         images = f"{self.value}{'[None]' * (len(self.shape) == 2)}"
         return _items([images, filters, window, stride, w.choice([0, 1, 2]), dilation, groups])
 
+    def _paired(self):
+        """The operand as a float, if an array for all the pairs of its rows is not too large."""
+        require(len(self.shape) > 1 and largest([*self.shape[:-1], self.shape[-2]]) <= 2**22)
+        return self["f"]
+
     def _factor(self, inner, kept, on_right):
         w, dtype = self.w, self.value.dtype if self.w.chance(0.9) else None
         require(not self.value.ragged)

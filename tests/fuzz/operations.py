@@ -103,9 +103,9 @@ OPERATIONS = ELEMENTWISE | {
     ]),
     "product": (8, [
         "{x} @ {right}", "{left} @ {x}", "{scale} * ({f} @ {right})", "tanh({scale} * ({f} @ {right}) + 0.5)",
-        "({f} * {scale}) @ {right}", "{f} + {scale} * (({f} @ {f}.mT) @ {f}) * {scale}",
+        "({f} * {scale}) @ {right}", "{f} + {scale} * (({paired} @ {f}.mT) @ {f}) * {scale}",
         "einsum('...i,...i->...', {x}, {same})", "{x}.mT @ {same}",
-        "softmax({scale} * ({f} @ {same}.mT), -1) @ {f}", "{f}.mT @ tanh({scale} * ({f} @ {right}))",
+        "softmax({scale} * ({paired} @ {same}.mT), -1) @ {f}", "{f}.mT @ tanh({scale} * ({f} @ {right}))",
     ]),
     "convolution": (2, ["{scale} * conv({convolved})", "{scale} * conv_transpose({convolved})"]),
     "cumulative": (3, ["cumsum({x}, {axis})", "cumsum({x}[::-1], {axis})", "cumprod({x}, {short})"]),

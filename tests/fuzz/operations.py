@@ -20,7 +20,9 @@ ELEMENTWISE = {
         "{f} + {y}", "{y} + {f}", "{f} - {y}", "{y} - {f}", "{f} * {y}", "{y} * {f}", "{f} * {y} + {y2}",
         "{f} / (1 + {g} * {g})", "0.5 * {f} - 2 * {g}", "{f} * {g} - {g} * {g2}", "maximum({x}, {y})",
         "minimum({y}, {x})", "logaddexp({f}, {g})", "hypot({f}, 1 + abs({g}))", "arctan2({f}, 2 + sin({g}))",
-        "(2 + sin({f})) ** cos({g})", "xlogy({f}, 1 + {g} * {g})", "clip({f}, -abs({g}), abs({g2}))",
+        "(2 + sin({f})) ** cos({g})", "xlogy({f}, 1 + {g} * {g})",
+        # With one exact zero in all three places, a tie would meet the kink of abs.
+        "clip({f}, -0.125 - abs({g}), 0.125 + abs({g2}))",
     ]),
     "choice": (3, [
         "where({test}, {x}, {y})", "where({test}, {y}, {x})", "where({test}, {x}, 1)",

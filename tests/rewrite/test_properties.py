@@ -387,7 +387,9 @@ CASES = {
                 st.zeros((m.shape[0], 9), m.dtype).at[st.arange(m.shape[0]), st.argmax(m, 1) % 9].add(m[:, 0])
             )
         ),
-        OnC(lambda m: so.grad(st.take_along_axis(m, st.argmax(m, 0, keepdims=True), 0).sum(), m)),
+        OnC(
+            lambda m: so.grad(st.take_along_axis(y := st.stack([m, -m], 1), 1 * (m[:, None] > 0), 1).sum(), y)
+        ),
     ],
     "sort_values": [Case(lambda m: [st.sort(m.T), st.sort(m, 1)], (*FLOATS, "int8", "bool"), target="c")],
     "split_long_scatter": [

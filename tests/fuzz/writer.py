@@ -163,7 +163,15 @@ class Writer:
             with quietly():
                 for scope in self.scopes:
                     exec(code, scope)
-        except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, AssertionError) as error:
+        except (
+            ValueError,
+            TypeError,
+            IndexError,
+            AttributeError,
+            ArithmeticError,
+            AssertionError,
+            MemoryError,
+        ) as error:
             raise UnfitError from error
         return [self._described([scope[name] for scope in self.scopes]) for name in names]
 
